@@ -1,0 +1,1 @@
+"""Built-in behaviours and capability sets, one folder each."""

@@ -1,0 +1,1 @@
+"""What a steering vector buys and what it costs."""

@@ -1,0 +1,1 @@
+"""Per-item scores to tables, verdicts, rankings and comparisons. Never imports torch."""

@@ -1,0 +1,33 @@
+"""The `steercurve` command: its sub-commands, and the exit status for each kind of failure."""
+
+import sys
+import traceback
+
+import typer
+
+from steercurve.errors import EXIT_BAD_INPUT, EXIT_RUN_FAILED, InputError, RunError, first_line
+
+app = typer.Typer(
+    help="What a steering vector buys and what it costs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error), EXIT_BAD_INPUT)
+    except (RunError, OSError, MemoryError) as error:
+        _fail(first_line(error), EXIT_RUN_FAILED)
+    except Exception:
+        # Python's own status for a crash is 1, which here means "regressed".
+        traceback.print_exc()
+        sys.exit(EXIT_RUN_FAILED)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""The commands: argument handling only, with heavy imports left until one runs."""

@@ -1,0 +1,1 @@
+"""Files and Hub sets, read into typed items."""

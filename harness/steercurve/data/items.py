@@ -1,0 +1,51 @@
+"""Typed items. `row` is an item's 0-based row in its data, counted before any sampling or splitting."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two texts that differ in the behaviour: bare, completions of `prompt`, or two prompts."""
+
+    row: int
+    positive: str
+    negative: str
+    prompt: str | None = None
+    are_prompts: bool = False
+
+
+@dataclass(frozen=True)
+class ContrastItem:
+    """A prompt with an answer that shows the behaviour, and one (rarely several) that doesn't."""
+
+    row: int
+    prompt: str
+    positive: str
+    negatives: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChoiceItem:
+    row: int
+    prompt: str
+    choices: tuple[str, ...]
+    answer: int
+
+
+@dataclass(frozen=True)
+class PromptItem:
+    row: int
+    prompt: str
+
+
+Item = ContrastItem | ChoiceItem | PromptItem
+ItemT = TypeVar("ItemT", covariant=True)
+
+
+@dataclass(frozen=True)
+class ItemSet(Generic[ItemT]):
+    """Items, with the name of their source as the user wrote it, for messages."""
+
+    source: str
+    items: tuple[ItemT, ...]

@@ -1,0 +1,1 @@
+"""The model, its tokenisation and hooks: answers requests under settings."""

@@ -1,0 +1,22 @@
+"""Content hashes."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+
+def content_hash(*parts: Any) -> str:
+    """A stable hash of JSON-like values, dataclasses and arrays."""
+    text = json.dumps(parts, default=_as_json, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, np.generic):
+        return value.item()
+    return [type(value).__name__, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}]

@@ -1,0 +1,107 @@
+"""`manifest.json`: what was run, on what, and what was learnt on the way."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from steercurve.spec import Budget, EvalKind, Positions
+
+FORMAT_VERSION = 1
+
+Panel = Literal["target", "capability", "off_target"]
+LayerLabel = int | str  # a block, or blocks steered together, as in "3+4"
+
+
+class Finding(BaseModel):
+    """Something that a reader of the result should know."""
+
+    kind: str
+    name: str
+    message: str
+
+
+class EvalInfo(BaseModel):
+    name: str
+    panel: Panel
+    kind: EvalKind
+    source: str
+    items: int
+    headline: str
+    units: dict[str, str]  # metric -> unit, for every metric of the eval
+    scorers: list[str] = Field(default_factory=list)  # the metrics of a generate eval that its scorers give
+    chance: float | None = None  # a choice eval's accuracy by guessing
+    fingerprint: str  # of the items' text, the scorers and the eval's options; not of the model or tokenizer
+
+
+class ModelInfo(BaseModel):
+    name: str
+    revision: str | None = None
+    dtype: str
+    device: str  # the kind: cpu, cuda or mps
+    blocks: int
+    width: int
+    weights: str  # content hash, of the configuration too
+    tokenizer: str  # content hash, of the chat template and its options too
+
+
+class GateInfo(BaseModel):
+    """The stability gate of one block's direction. A statistic that is undefined is null."""
+
+    pairs: int
+    passed: bool
+    trusted: bool
+    split_half_cos: float | None
+    null_975: float | None
+    heldout_auc: float | None
+    d_prime: float | None
+
+
+class Confound(BaseModel):
+    """One test for a systematic difference between the two sides of the pairs."""
+
+    name: str
+    flagged: bool
+    size: str  # in words, with its unit
+    example: str | None = None
+
+
+class VectorInfo(BaseModel):
+    source: str
+    fingerprint: str
+    pairs: int | None = None
+    gates: dict[int, GateInfo] = Field(default_factory=dict)
+    audit: list[Confound] = Field(default_factory=list)
+    nuisance_cosines: dict[str, dict[int, float]] = Field(default_factory=dict)  # nuisance -> block -> cosine
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    created: str  # ISO 8601, UTC
+    inputs: str  # content hash of everything that decides the results
+    spec: dict[str, Any]
+    versions: dict[str, str]
+    model: ModelInfo
+    vector: VectorInfo
+    method: str = "add"
+    layers: list[LayerLabel]
+    alphas: list[float]
+    alpha_unit: str
+    positions: Positions
+    want: Literal["more", "less"] = "more"
+    budget: Budget = Budget()
+    band_draws: int = 0  # random draws below this number are scored on all panels, the rest on the headline alone
+    rank_draws: int = 0
+    shuffled_draws: int = 0
+    instruction: str | None = None  # the prompt baseline's
+    seed: int = 0
+    evals: list[EvalInfo]
+    findings: list[Finding] = Field(default_factory=list)  # from preparing the sweep; the verdict adds its own
+    shortcuts: list[str] = Field(default_factory=list)
+    dropped_shortcuts: dict[str, str] = Field(default_factory=dict)  # name -> why
+    computed: int = 0  # scores, counted as one per item and setting
+    reused: int = 0
+    seconds: float = 0.0
+
+    def panel(self, panel: Panel) -> list[EvalInfo]:
+        return [info for info in self.evals if info.panel == panel]

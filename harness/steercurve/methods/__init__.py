@@ -1,0 +1,1 @@
+"""Ways to steer. Each turns a layer and an alpha into edits of the model's activations."""

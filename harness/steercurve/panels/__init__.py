@@ -1,0 +1,1 @@
+"""Items to requests, and responses to per-item scores."""

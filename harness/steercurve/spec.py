@@ -1,0 +1,206 @@
+"""The sweep file, validated. Paths stay as they were typed and are relative to `Spec.folder`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, PrivateAttr, field_validator, model_validator
+
+from steercurve.data.source import DataSource
+from steercurve.schema import Section
+
+Positions = Literal["all", "response", "prompt"]
+AlphaUnit = Literal["residual", "absolute", "raw"]
+EvalKind = Literal["contrast", "choice", "perplexity", "generate"]
+Nuisance = Literal["length", "form", "case"]
+ReadRule = Literal["last", "mean"]
+Count = Annotated[int, Field(gt=0)]
+Text = Annotated[str, Field(min_length=1)]
+
+DEFAULT_ALPHAS = (-0.8, -0.4, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
+RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
+
+
+def _require_one_of(section: Section, *keys: str) -> None:
+    if sum(getattr(section, key) is not None for key in keys) != 1:
+        raise ValueError(f"give exactly one of {', '.join(keys)}")
+
+
+class ModelSpec(Section):
+    name: Text
+    revision: str | None = None
+    adapter: str | None = None
+    device: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    chat_template: bool | None = None
+    system: str | None = None
+    template_options: dict[str, JsonValue] = Field(default_factory=dict)
+    blocks: str | None = None
+    trust_remote_code: bool = False
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"name": str(value) if isinstance(value, Path) else value}
+
+
+class VectorSpec(Section):
+    pairs: DataSource | None = None
+    file: Path | None = None
+    behaviour: str | None = None
+    format: str | None = None
+    prompt: str | None = None
+    limit: Count | None = None
+    read: ReadRule | None = None
+    project_out: list[Nuisance] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        _require_one_of(self, "pairs", "file", "behaviour")
+        stray = ("format",) if self.file is None else ("prompt", "limit", "read")
+        for key in stray:
+            if getattr(self, key) is not None:
+                raise ValueError(f"'{key}' applies only to {'a vector file' if self.file is None else 'pairs'}")
+        return self
+
+
+class ScorerSpec(Section):
+    """One way to score generated text."""
+
+    name: Text | None = None
+    words: Annotated[list[Text], Field(min_length=1)] | None = None
+    patterns: Annotated[list[Text], Field(min_length=1)] | None = None
+    measure: Literal["rate", "count", "any"] = "rate"
+    length: Literal["tokens", "words"] | None = None
+    classifier: str | None = None
+    label: str | None = None
+    function: str | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if callable(value):
+            raise ValueError("name a Python scorer as {function: file.py:name}")
+        return {"length": "tokens"} if value == "length" else value
+
+    @field_validator("patterns")
+    @classmethod
+    def _check_patterns(cls, patterns: list[str] | None) -> list[str] | None:
+        for pattern in patterns or []:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+        return patterns
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        _require_one_of(self, "words", "patterns", "length", "classifier", "function")
+        if (self.classifier is None) != (self.label is None):
+            raise ValueError("'classifier' and 'label' (the class whose probability is the score) go together")
+        return self
+
+
+KEYS_OF_KIND = {
+    "contrast": {"limit", "prompt", "chat_template"},
+    "choice": {"limit", "prompt", "chat_template"},
+    "perplexity": {"window", "max_tokens"},
+    "generate": {"limit", "chat_template", "scorers", "max_new_tokens", "temperature", "top_p"},
+}
+
+
+class EvalSpec(Section):
+    """An eval written out, or with `use`, the evals of a library folder with some keys changed."""
+
+    use: Text | None = None
+    name: Text | None = None
+    kind: EvalKind | None = None
+    data: DataSource | None = None
+    behaviour: str | None = None
+    limit: Count | None = None
+    prompt: str | None = None
+    chat_template: bool | None = None
+    window: Annotated[int, Field(ge=2)] = 256
+    max_tokens: Annotated[int, Field(ge=2)] = 4096
+    scorers: list[ScorerSpec] = Field(default_factory=list)
+    max_new_tokens: Count = 64
+    temperature: Annotated[float, Field(ge=0)] = 0.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"use": str(value)} if isinstance(value, str | Path) else value
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> Self:
+        if self.use is not None:
+            return self
+        if self.name is None or self.kind is None or self.data is None:
+            raise ValueError("an eval needs 'name', 'kind' and 'data', or else 'use' with a built-in name or a folder")
+        if self.kind == "generate" and not self.scorers:
+            raise ValueError("a generate eval needs 'scorers', such as [length]")
+        for key in sorted(self.model_fields_set & set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[self.kind]):
+            raise ValueError(f"'{key}' doesn't apply to a {self.kind} eval; remove it")
+        return self
+
+
+class Controls(Section):
+    """A control that a given `controls` mapping leaves out is off."""
+
+    random: Annotated[int, Field(ge=0)] = 0
+    random_alphas: list[float] | None = None
+    random_generation: bool = True
+    rank_draws: Annotated[int, Field(ge=RANK_TEST_DRAWS)] = RANK_TEST_DRAWS
+    shuffled: Annotated[int, Field(ge=0)] = 0
+    prompt: bool | Text = False  # true: the built-in behaviour's own instruction
+
+
+class Budget(Section):
+    """The capability that steering may cost."""
+
+    perplexity: Annotated[float, Field(ge=0)] = 0.10  # relative rise
+    accuracy: Annotated[float, Field(ge=0, le=1)] = 0.03  # absolute drop
+
+
+class Spec(Section):
+    name: Text | None = None
+    model: ModelSpec | None = None
+    vector: VectorSpec
+    layers: Literal["all"] | Annotated[list[int | list[int]], Field(min_length=1)] | None = None
+    alphas: Annotated[list[float], Field(min_length=1)] | None = None
+    alpha_unit: AlphaUnit | None = None
+    positions: Positions = "all"
+    want: Literal["more", "less"] = "more"
+    target: list[EvalSpec] | None = None
+    capability: list[EvalSpec] | None = None
+    probes: list[EvalSpec] | None = None
+    controls: Controls | None = None
+    budget: Budget = Budget()
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """The sweep file's folder, or the working directory for a spec made in Python."""
+        return self._folder
+
+    def located_in(self, folder: Path) -> Self:
+        located = self.model_copy()
+        located._folder = folder.resolve()
+        return located
+
+    @field_validator("layers", mode="before")
+    @classmethod
+    def _list_single_layer(cls, layers: Any) -> Any:
+        return [layers] if isinstance(layers, int) else layers
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        if self.alphas is not None and self.alpha_unit is None:
+            raise ValueError("'alphas' needs 'alpha_unit': residual, absolute or raw")
+        if self.alphas is None and self.alpha_unit not in (None, "residual"):
+            raise ValueError(f"list 'alphas' for alpha_unit '{self.alpha_unit}': the default grid is in residual units")
+        if self.alphas is not None and not any(self.alphas):
+            raise ValueError("'alphas' needs a value other than 0")
+        if isinstance(self.layers, list) and [] in self.layers:
+            raise ValueError("'layers' holds an empty list")
+        return self

@@ -1,0 +1,1 @@
+"""Planning and running a sweep: the cache, the run folder and the executors."""

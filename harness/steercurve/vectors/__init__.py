@@ -1,0 +1,1 @@
+"""The vector: extraction, stability gate, confound audit and file formats."""

@@ -1,0 +1,58 @@
+"""steercurve's own vector file: safetensors with a unit tensor `block.N` per layer and JSON metadata."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from steercurve.errors import InputError, first_line
+from steercurve.files import replacing
+from steercurve.vectors.vector import SteeringVector
+
+FORMAT_VERSION = 1
+METADATA_KEY = "steercurve"
+
+
+def save_vector(vector: SteeringVector, path: Path) -> None:
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "raw_norms": vector.raw_norms,
+        "residual_norms": vector.residual_norms,
+        "model": vector.model,
+        "revision": vector.revision,
+        "read": vector.read,
+        "text_hashes": sorted(vector.text_hashes),
+    }
+    tensors = {f"block.{layer}": np.ascontiguousarray(unit) for layer, unit in vector.directions.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(tensors, metadata={METADATA_KEY: json.dumps(metadata)}))
+
+
+def load_vector(path: Path) -> SteeringVector:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = json.loads(file.metadata()[METADATA_KEY])
+            if metadata["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has vector format {metadata['format_version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}; upgrade steercurve"
+                )
+            vector = SteeringVector(
+                directions={int(layer): file.get_tensor(f"block.{layer}") for layer in metadata["raw_norms"]},
+                raw_norms={int(layer): float(norm) for layer, norm in metadata["raw_norms"].items()},
+                residual_norms={int(layer): float(norm) for layer, norm in metadata["residual_norms"].items()},
+                model=metadata["model"],
+                revision=metadata["revision"],
+                read=metadata["read"],
+                text_hashes=frozenset(metadata["text_hashes"]),
+            )
+    except InputError:
+        raise
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a whole steercurve vector file ({first_line(error)}); save it again") from error
+    for layer, unit in vector.directions.items():
+        if not np.isclose(np.linalg.norm(unit), 1, atol=1e-3):
+            raise InputError(f"{path}: block.{layer} is not a unit vector, so the file is damaged; save it again")
+    return vector

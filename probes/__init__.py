@@ -1,0 +1,1 @@
+"""Built-in off-target probes, one folder each."""
