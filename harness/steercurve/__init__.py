@@ -1,1 +1,21 @@
 """What a steering vector buys and what it costs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from steercurve.errors import InputError as InputError
+    from steercurve.run import Run as Run
+
+# Imported on first use, so that the commands that need no model never load torch.
+_MODULE_OF = {
+    "InputError": "errors",
+    "Run": "run",
+}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'steercurve' has no attribute '{name}'")
+    return getattr(import_module(f"steercurve.{_MODULE_OF[name]}"), name)
