@@ -1,0 +1,89 @@
+"""The look of every figure, and saving one so that the same figure always gives the same bytes."""
+
+from contextlib import AbstractContextManager
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from steercurve.files import replacing
+
+ONE_COLUMN = 3.3  # inches
+TWO_COLUMNS = 6.75
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers and dashes do the same in grey.
+BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+ORANGE, SKY, INK, GREY = "#E69F00", "#56B4E9", "#1A1A1A", "#808080"
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, INK, ORANGE, SKY)
+MARKERS = ("o", "s", "^", "v", "P", "<", ">", "p")
+DASHES = ("-", "--", "-.", ":")
+
+_PARAMETERS: dict[str, Any] = {
+    "font.size": 7.5,
+    "axes.titlesize": 8,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "figure.titlesize": 8.5,
+    "figure.constrained_layout.use": True,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.2,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "savefig.dpi": 300,
+    "text.parse_math": False,  # a "$" in a name is a dollar sign
+    "svg.fonttype": "none",
+    "svg.hashsalt": "steercurve",  # element ids are otherwise random
+    "pdf.fonttype": 42,  # TrueType, since many venues refuse Type 3
+}
+_UNDATED: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+FIGURE_FORMATS = tuple(_UNDATED)
+
+
+def paper_style() -> AbstractContextManager[None]:
+    """Build figures inside this. The user's own matplotlib settings are ignored there, and restored afterwards."""
+    return matplotlib.style.context(["default", _PARAMETERS])
+
+
+def series_style(index: int) -> dict[str, Any]:
+    """The colour, marker and dashes of one of several lines."""
+    return {
+        "color": PALETTE[index % len(PALETTE)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": DASHES[index % len(DASHES)],
+    }
+
+
+def fix_layout(figure: Figure) -> Figure:
+    """Lay the figure out for good. The layout engine would otherwise move things slightly at every save."""
+    if figure.get_constrained_layout():
+        with paper_style():
+            figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+    return figure
+
+
+def figure_bytes(figure: Figure, file_format: str) -> bytes:
+    """The figure as png, svg or pdf."""
+    buffer = BytesIO()
+    with paper_style():
+        fix_layout(figure).savefig(buffer, format=file_format, metadata=_UNDATED[file_format])
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write the figure in the format that the path's suffix names."""
+    content = figure_bytes(figure, path.suffix.lower().removeprefix("."))
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
