@@ -1,0 +1,94 @@
+"""Per-item scores as one matrix for each metric."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from steercurve.analysis.intervals import Design, Floats
+from steercurve.manifest import LayerLabel
+from steercurve.records import SETTING_COLUMNS
+
+MetricKey = tuple[str, str, str]  # panel, eval, metric
+Setting = tuple[LayerLabel, float]  # layer, alpha
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One metric of one eval. Perplexity is held as its logarithm, the scale on which it is averaged."""
+
+    settings: pd.DataFrame  # [S]: the setting columns and `push`, indexed by a number that all metrics share
+    values: Floats  # [S, N]
+    groups: NDArray[Any]  # [N]
+    weights: Floats  # [N]
+    labels: NDArray[Any]  # [N]
+    is_log: bool
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.groups, self.weights)
+
+    @cached_property
+    def unsteered(self) -> NDArray[np.bool_]:
+        """[S]: the rows of the unsteered model, one for each layer."""
+        return np.asarray(self.settings["alpha"] == 0)
+
+    @property
+    def baseline(self) -> Floats:
+        """[N]: the unsteered model's scores."""
+        return np.asarray(self.values[self.unsteered][0])
+
+    def at(self, setting: Setting, condition: str = "vector") -> Floats:
+        """[draws, N]: the scores of each direction of a condition that was scored at this setting."""
+        return self.values[self.rows(setting, condition)]
+
+    def rows(self, setting: Setting, condition: str) -> list[int]:
+        return self._rows.get((condition, *setting), [])
+
+    def of_items(self, kept: NDArray[np.bool_]) -> Self:
+        parts = {name: getattr(self, name)[..., kept] for name in ("values", "groups", "weights", "labels")}
+        return replace(self, **parts)
+
+    @cached_property
+    def _rows(self) -> dict[tuple[Any, ...], list[int]]:
+        rows: dict[tuple[Any, ...], list[int]] = {}
+        keys = zip(*(self.settings[name].tolist() for name in ("condition", "layer", "alpha")), strict=True)
+        for row, key in enumerate(keys):
+            rows.setdefault(key, []).append(row)
+        return rows
+
+
+def scores_by_metric(items: pd.DataFrame) -> dict[MetricKey, Scores]:
+    """The matrices, in the order in which the metrics first appear. A score that is missing from one is NaN."""
+    setting_ids = items.groupby(SETTING_COLUMNS, dropna=False, sort=True).ngroup().to_numpy()
+    metric_ids = items.groupby(["panel", "eval", "metric"], sort=False).ngroup().to_numpy()
+    item_ids, values = items["item"].to_numpy(), items["value"].to_numpy(dtype=np.float64, na_value=np.nan)
+    settings = items[[*SETTING_COLUMNS, "push"]].take(_one_row_of_each(setting_ids)).reset_index(drop=True)
+
+    matrices = {}
+    for rows in np.split(np.argsort(metric_ids, kind="stable"), np.cumsum(np.bincount(metric_ids))[:-1]):
+        row, present = pd.factorize(setting_ids[rows], sort=True)
+        column, _ = pd.factorize(item_ids[rows], sort=True)
+        matrix = np.full((len(present), column.max() + 1), np.nan)
+        matrix[row, column] = values[rows]
+        about = items.take(rows[_one_row_of_each(column)])
+        panel, name, metric = (about[key].iloc[0] for key in ("panel", "eval", "metric"))
+        is_log = metric == "perplexity" and bool(np.all(matrix[np.isfinite(matrix)] > 0))
+        matrices[panel, name, metric] = Scores(
+            settings.loc[present],
+            np.log(matrix) if is_log else matrix,
+            about["group"].to_numpy(),
+            about["weight"].to_numpy(dtype=np.float64),
+            about["label"].to_numpy(),
+            is_log,
+        )
+    return matrices
+
+
+def _one_row_of_each(ids: NDArray[np.intp]) -> NDArray[np.intp]:
+    rows = np.empty(ids.max() + 1, dtype=np.intp)
+    rows[ids] = np.arange(len(ids))
+    return rows
