@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from steercurve.errors import InputError as InputError
     from steercurve.run import Run as Run
+    from steercurve.vectors.gate import direction_from_means as direction_from_means
+    from steercurve.vectors.gate import direction_gate as direction_gate
+    from steercurve.vectors.gate import directions_from_pairs as directions_from_pairs
 
 # Imported on first use, so that the commands that need no model never load torch.
 _MODULE_OF = {
     "InputError": "errors",
     "Run": "run",
+    "direction_from_means": "vectors.gate",
+    "direction_gate": "vectors.gate",
+    "directions_from_pairs": "vectors.gate",
 }
 __all__ = list(_MODULE_OF)
 
