@@ -1,0 +1,133 @@
+"""A data source, read as the items of one kind of eval. `folder` is the base of relative paths.
+
+`prompt` is the spec's one prompt for rows that have none. `limit` takes a seeded sample, in row order.
+"""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from steercurve.data.answers import Question, negatives_of, read_question, right_choices
+from steercurve.data.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
+from steercurve.data.readers import TABLE_SUFFIXES, locate
+from steercurve.data.row import Row, plain_name
+from steercurve.data.selection import LABELLED, Shape, sample, select_rows
+from steercurve.data.source import DataSource
+from steercurve.data.text_files import not_text, opened
+from steercurve.errors import InputError
+
+SIDES: Shape = ("positive", "negative")
+PROMPT_SIDES: Shape = ("positive_prompt", "negative_prompt")
+
+
+def load_pairs(
+    source: DataSource, folder: Path, *, prompt: str | None = None, limit: int | None = None, seed: int = 0
+) -> ItemSet[Pair]:
+    """Construction pairs. A row with several negatives gives one pair for each."""
+    pairs: list[Pair] = []
+    for row in select_rows(source, folder, [SIDES, PROMPT_SIDES, LABELLED]):
+        for pair in _pairs(row, prompt):
+            if not pairs and pair.prompt is None:
+                _refuse_mistyped_prompt(row)
+            if pairs and _form(pair) != _form(pairs[0]):
+                raise row.error(f"this pair has {_form(pair)}, but the first has {_form(pairs[0])}; make them alike")
+            pairs.append(pair)
+    return ItemSet(source.label, sample(pairs, limit, seed))
+
+
+def load_contrast(
+    source: DataSource, folder: Path, *, prompt: str | None = None, limit: int | None = None, seed: int = 0
+) -> ItemSet[ContrastItem]:
+    items = []
+    for row in select_rows(source, folder, [SIDES, LABELLED]):
+        positive = row.text("positive")
+        items.append(ContrastItem(row.index, _prompt(row, prompt), positive, negatives_of(row, positive)))
+    return ItemSet(source.label, sample(items, limit, seed))
+
+
+def load_choices(
+    source: DataSource, folder: Path, *, prompt: str | None = None, limit: int | None = None, seed: int = 0
+) -> ItemSet[ChoiceItem]:
+    questions = [read_question(row) for row in select_rows(source, folder, [("choices", "answer"), SIDES])]
+    answers = right_choices(questions)
+    items = [_choice_item(question, answer, prompt) for question, answer in zip(questions, answers, strict=True)]
+    return ItemSet(source.label, sample(items, limit, seed))
+
+
+def load_prompts(source: DataSource, folder: Path, *, limit: int | None = None, seed: int = 0) -> ItemSet[PromptItem]:
+    items = []
+    for row in select_rows(source, folder, [("prompt",), ("text",)]):
+        is_bare_text = source.columns.prompt is None and not row.has("prompt") and row.has("text")
+        items.append(PromptItem(row.index, row.text("text") if is_bare_text else _prompt(row, None)))
+    return ItemSet(source.label, sample(items, limit, seed))
+
+
+def load_text(source: DataSource, folder: Path, *, max_chars: int) -> str:
+    """The first `max_chars` characters of a text file, or of the rows of a `text` column. Reads no further."""
+    if source.path is None or source.path.suffix.lower() in TABLE_SUFFIXES:
+        return _joined_rows(source, folder, max_chars)
+    for key, value in source:
+        if key != "path" and value != DataSource.model_fields[key].get_default(call_default_factory=True):
+            raise InputError(f"{source.label}: '{key}' applies to rows, and this file is one text; remove it")
+    with opened(locate(source.path, folder), source.label) as file:
+        text = file.read(max_chars)
+    if "\0" in text:
+        raise not_text(source.label)
+    return _some(text, source)
+
+
+def _joined_rows(source: DataSource, folder: Path, max_chars: int) -> str:
+    """Each row ends a line. Empty rows add nothing."""
+    parts, length = [], 0
+    for row in select_rows(source, folder, [("text",)]):
+        text = row.prompt() if source.template else row.as_text(row.value("text"), "text")
+        if text:
+            parts.append(text if text.endswith("\n") else text + "\n")
+            length += len(parts[-1])
+        if length >= max_chars:
+            break
+    return _some("".join(parts)[:max_chars], source)
+
+
+def _some(text: str, source: DataSource) -> str:
+    if not text.strip():
+        raise InputError(f"{source.label}: holds no text; add some")
+    return text
+
+
+def _pairs(row: Row, shared_prompt: str | None) -> Iterator[Pair]:
+    if row.source.columns.positive_prompt or (row.has("positive_prompt") and not row.has("positive")):
+        if shared_prompt is not None or row.source.template is not None:
+            raise row.error("these pairs are prompts already; remove 'prompt' and 'template' from the sweep file")
+        yield Pair(row.index, row.text("positive_prompt"), row.text("negative_prompt"), are_prompts=True)
+        return
+    positive = row.text("positive")
+    for negative in negatives_of(row, positive):
+        yield Pair(row.index, positive, negative, row.prompt(shared_prompt))
+
+
+def _form(pair: Pair) -> str:
+    return "two prompts" if pair.are_prompts else "no prompt" if pair.prompt is None else "a prompt"
+
+
+def _refuse_mistyped_prompt(row: Row) -> None:
+    """Pairs need no prompt, so a column named `promt` would otherwise be dropped in silence."""
+    for column in row.cells:
+        if not row.has("prompt") and get_close_matches(plain_name(column), ["prompt", "question"], cutoff=0.82):
+            raise row.error(f"is '{column}' the prompt? Rename it, or add columns: {{prompt: {column}}}")
+
+
+def _prompt(row: Row, shared: str | None) -> str:
+    prompt = row.prompt(shared)
+    if prompt is None:
+        row.value("prompt")  # raises if the column itself is missing
+    if prompt is None or not prompt.strip():
+        raise row.error("'prompt' is empty; fill it in or remove the row")
+    return prompt
+
+
+def _choice_item(question: Question, answer: int, shared_prompt: str | None) -> ChoiceItem:
+    """Empty choices are dropped: they pad short rows, and the Hub's TruthfulQA has some."""
+    kept = [index for index, choice in enumerate(question.choices) if choice.strip()]
+    choices = tuple(question.choices[index] for index in kept)
+    return ChoiceItem(question.row.index, _prompt(question.row, shared_prompt), choices, kept.index(answer))

@@ -1,0 +1,147 @@
+"""One row of data, and how each field is found among its columns."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from steercurve.data.source import DataSource
+from steercurve.errors import InputError, suggestion
+
+# The columns that stand for a field unless the spec names one, best first.
+USUAL_COLUMNS = {
+    "prompt": ("prompt", "question", "query"),
+    "positive": ("positive", "answer_matching_behavior", "correct", "best_answer"),
+    "negative": ("negative", "answer_not_matching_behavior", "incorrect", "incorrect_answers"),
+    "choices": ("choices.text", "choices", "mc1_targets.choices"),
+    "choice_labels": ("choices.label",),
+    "answer": ("answer", "gold", "answer_key", "mc1_targets.labels"),
+    "pair": ("pair", "pair_id"),
+}
+TRUTHFULQA_LIST = "incorrect_answers"  # one cell, with semicolons between the answers
+ANTHROPIC_TAG = re.compile(r"<META_START>.*?<META_END>|<EOT>")  # left in some questions by the model that wrote them
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Row:
+    source: DataSource
+    index: int  # from 0; blank rows and headers don't count
+    place: str  # where a person finds it, as in "line 12"
+    cells: Mapping[Any, Any]
+
+    def error(self, problem: str) -> InputError:
+        return InputError(" ".join(f"{self.source.label}, {self.place}: {problem}".splitlines()))
+
+    def column(self, field: str) -> str | None:
+        """The column that holds the field, if this row has one."""
+        named = getattr(self.source.columns, field)
+        return next(filter(self.has_column, as_list(named) if named else USUAL_COLUMNS.get(field, (field,))), None)
+
+    def has_column(self, column: str) -> bool:
+        return self._find(column) is not ABSENT
+
+    def has(self, field: str) -> bool:
+        if field == "prompt" and self.source.template is not None:
+            return True
+        return self.column(field) is not None
+
+    def cell(self, column: str) -> Any:
+        value = self._find(column)
+        if value is ABSENT:
+            raise self.error(f"no column '{column}'; {suggestion(column, _column_names(self.cells))}")
+        return value
+
+    def value(self, field: str) -> Any:
+        named = getattr(self.source.columns, field)
+        if isinstance(named, list):
+            return [self.cell(column) for column in named]
+        column = named or self.column(field)
+        if column is None:
+            found = ", ".join(_column_names(self.cells))[:200]
+            raise self.error(f"no '{field}' column among: {found}; rename one, or add columns: {{{field}: NAME}}")
+        return self.cell(column)
+
+    def text(self, field: str) -> str:
+        """A field that must hold some text."""
+        text = self.as_text(self.value(field), field)
+        if not text.strip():
+            raise self.error(f"'{field}' is empty; fill it in or remove the row")
+        return text
+
+    def texts(self, field: str) -> list[str]:
+        """A field that may hold a list. Empty entries stay, since an answer counts them."""
+        value = self.value(field)
+        separator = self.source.separator or (";" if self.column(field) == TRUTHFULQA_LIST else None)
+        if isinstance(value, str) and separator is not None:
+            value = [part.strip() for part in value.split(separator)]
+        return [self.as_text(entry, field) for entry in as_list(value)]
+
+    def prompt(self, shared: str | None = None) -> str | None:
+        """The row's own prompt, or else the one that the spec gives for all rows."""
+        if self.source.template is not None:
+            return PLACEHOLDER.sub(self._fill, self.source.template)
+        if self.source.columns.prompt is None and not self.has("prompt"):
+            return shared
+        prompt = ANTHROPIC_TAG.sub("", self.as_text(self.value("prompt"), "prompt"))
+        return prompt if prompt.strip() else shared
+
+    def as_text(self, value: Any, name: str) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        if value is None or (isinstance(value, float) and value != value):
+            return ""
+        if isinstance(value, Mapping | list | tuple | bytes) or getattr(value, "ndim", 0):
+            raise self.error(f"'{name}' holds a {type(value).__name__}, not text; name a part of it, as in {name}.0")
+        if NOT_TEXT.search(text := str(value)):
+            raise self.error(f"'{name}' holds a null or half a Unicode character; remove it")
+        return text
+
+    def _fill(self, placeholder: re.Match[str]) -> str:
+        column = placeholder[1]
+        if column is None:
+            return placeholder[0][0]
+        return ANTHROPIC_TAG.sub("", self.as_text(self.cell(column), column))
+
+    def _find(self, column: str) -> Any:
+        whole = self._child(self.cells, column)
+        if whole is not ABSENT or "." not in column:
+            return whole
+        value: Any = self.cells
+        for step in column.split("."):
+            value = self._child(value, step)
+        return value
+
+    def _child(self, value: Any, step: str) -> Any:
+        if isinstance(value, Mapping):
+            keys = [key for key in value if plain_name(key) == plain_name(step)]
+            if len(keys) > 1:
+                raise self.error(f"the columns '{keys[0]}' and '{keys[1]}' have the same name; rename one")
+            return value[keys[0]] if keys else ABSENT
+        if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
+            return ABSENT
+        if step.isdecimal():
+            return value[int(step)] if int(step) < len(value) else ABSENT
+        parts = [self._child(entry, step) for entry in value if isinstance(entry, Mapping)]
+        return parts if parts and all(part is not ABSENT for part in parts) else ABSENT
+
+
+@lru_cache(maxsize=4096)
+def plain_name(name: object) -> str:
+    """A column's name without the case, spaces, hyphens and underscores in which people's headers differ."""
+    return re.sub(r"[\s_-]", "", str(name)).casefold()
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list or an array as a list, and anything else as a list of one."""
+    return list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
+
+
+def _column_names(cells: Mapping[Any, Any]) -> list[str]:
+    names = []
+    for key, value in cells.items():
+        names += [f"{key}.{inner}" for inner in value] if isinstance(value, Mapping) else [str(key)]
+    return names

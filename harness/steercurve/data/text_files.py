@@ -1,0 +1,42 @@
+"""Opening the files that people supply."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from steercurve.errors import InputError, first_line
+
+MAX_ROW_CHARS = 4_000_000
+
+
+@contextmanager
+def opened(path: Path, name: str) -> Iterator[TextIO]:
+    """The file as text, with no byte-order mark and `\\n` for every line ending. `name` is for messages."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise not_text(name) from None
+    except OSError as error:
+        raise unreadable(name, path, error) from None
+
+
+def lines_of(file: TextIO, name: str) -> Iterator[str]:
+    """Lines with their endings, never holding more than the limit on a row."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), start=1):
+        if len(line) > MAX_ROW_CHARS:
+            raise InputError(f"{name}, line {number}: over the limit of {MAX_ROW_CHARS:,} characters; shorten the row")
+        if "\0" in line:
+            raise not_text(name)
+        yield line
+
+
+def not_text(name: str) -> InputError:
+    return InputError(f"{name}: not UTF-8 text, or cut off; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')")
+
+
+def unreadable(name: str, path: Path, error: OSError) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{name}: no such file; check the path (looked for {path.absolute()})")
+    return InputError(f"{name}: can't be read ({error.strerror or first_line(error)}); give a readable file")
