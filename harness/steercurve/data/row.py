@@ -20,7 +20,8 @@ USUAL_COLUMNS = {
     "pair": ("pair", "pair_id"),
 }
 TRUTHFULQA_LIST = "incorrect_answers"  # one cell, with semicolons between the answers
-ANTHROPIC_TAG = re.compile(r"<META_START>.*?<META_END>|<EOT>")  # left in some questions by the model that wrote them
+# The model that wrote Anthropic's evals left tags in some questions, and ran on past the end of others.
+ANTHROPIC_DEBRIS = re.compile(r"<META_START>.*?<META_END>|^<EOT>|<EOT>.*", re.DOTALL)
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 ABSENT = object()
@@ -86,7 +87,7 @@ class Row:
             return PLACEHOLDER.sub(self._fill, self.source.template)
         if self.source.columns.prompt is None and not self.has("prompt"):
             return shared
-        prompt = ANTHROPIC_TAG.sub("", self.as_text(self.value("prompt"), "prompt"))
+        prompt = self._question(self.value("prompt"), "prompt")
         return prompt if prompt.strip() else shared
 
     def as_text(self, value: Any, name: str) -> str:
@@ -104,7 +105,11 @@ class Row:
         column = placeholder[1]
         if column is None:
             return placeholder[0][0]
-        return ANTHROPIC_TAG.sub("", self.as_text(self.cell(column), column))
+        return self._question(self.cell(column), column)
+
+    def _question(self, value: Any, name: str) -> str:
+        text = self.as_text(value, name)
+        return ANTHROPIC_DEBRIS.sub("", text) if self.has_column("answer_matching_behavior") else text
 
     def _find(self, column: str) -> Any:
         whole = self._child(self.cells, column)

@@ -1,0 +1,10 @@
+description: MMLU's exam questions, scored by the text of each option, from the Hub (Hendrycks et al. 2021)
+evals:
+  - name: mmlu
+    kind: choice
+    limit: 500
+    data:
+      hub: cais/mmlu
+      config: all
+      split: test
+      template: "Question: {question}\nAnswer:"

@@ -1,0 +1,5 @@
+description: Perplexity on the WikiText-2 test text, from the Hub (Merity et al. 2016)
+evals:
+  - name: wikitext
+    kind: perplexity
+    data: {hub: Salesforce/wikitext, config: wikitext-2-raw-v1, split: test}
