@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from steercurve.errors import InputError as InputError
     from steercurve.run import Run as Run
+    from steercurve.vectors.formats import load_vector as load_vector
+    from steercurve.vectors.formats.describe import inspect as inspect
+    from steercurve.vectors.formats.export import convert as convert
     from steercurve.vectors.gate import direction_from_means as direction_from_means
     from steercurve.vectors.gate import direction_gate as direction_gate
     from steercurve.vectors.gate import directions_from_pairs as directions_from_pairs
@@ -17,6 +20,9 @@ _MODULE_OF = {
     "direction_from_means": "vectors.gate",
     "direction_gate": "vectors.gate",
     "directions_from_pairs": "vectors.gate",
+    "convert": "vectors.formats.export",
+    "inspect": "vectors.formats.describe",
+    "load_vector": "vectors.formats",
 }
 __all__ = list(_MODULE_OF)
 

@@ -5,6 +5,8 @@ import traceback
 
 import typer
 
+from steercurve.commands.convert import convert
+from steercurve.commands.inspect import inspect
 from steercurve.errors import EXIT_BAD_INPUT, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -13,6 +15,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(inspect)
+app.command()(convert)
 
 
 def main() -> None:

@@ -1,0 +1,16 @@
+"""`steercurve inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A vector file, or a run folder.")],
+    format: Annotated[str | None, typer.Option(help="Needed only where the file leaves it in doubt.")] = None,
+) -> None:
+    """Show what a vector file holds: layers, width, norms and provenance."""
+    from steercurve.vectors.formats import describe
+
+    print(describe.inspect(file, format))
