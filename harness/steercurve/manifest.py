@@ -39,6 +39,7 @@ class ModelInfo(BaseModel):
     dtype: str
     device: str  # the kind: cpu, cuda or mps
     blocks: int
+    blocks_path: str = ""  # the module list, such as "model.layers"
     width: int
     weights: str  # content hash, of the configuration too
     tokenizer: str  # content hash, of the chat template and its options too

@@ -22,6 +22,7 @@ def save_vector(vector: SteeringVector, path: Path) -> None:
         "residual_norms": vector.residual_norms,
         "model": vector.model,
         "revision": vector.revision,
+        "blocks_path": vector.blocks_path,
         "read": vector.read,
         "text_hashes": sorted(vector.text_hashes),
     }
@@ -45,6 +46,7 @@ def load_vector(path: Path) -> SteeringVector:
                 residual_norms={int(layer): float(norm) for layer, norm in metadata["residual_norms"].items()},
                 model=metadata["model"],
                 revision=metadata["revision"],
+                blocks_path=metadata["blocks_path"],
                 read=metadata["read"],
                 text_hashes=frozenset(metadata["text_hashes"]),
             )

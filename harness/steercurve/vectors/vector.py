@@ -22,6 +22,7 @@ class SteeringVector:
     residual_norms: dict[int, float] = field(default_factory=dict)
     model: str | None = None
     revision: str | None = None
+    blocks_path: str | None = None
     read: str | None = None
     text_hashes: frozenset[str] = frozenset()
 
