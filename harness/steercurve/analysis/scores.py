@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from steercurve.analysis.intervals import Design, Floats
+from steercurve.analysis.intervals import LEVEL, Design, Floats, Interval
 from steercurve.manifest import LayerLabel
 from steercurve.records import SETTING_COLUMNS
 
@@ -40,6 +40,14 @@ class Scores:
     def baseline(self) -> Floats:
         """[N]: the unsteered model's scores."""
         return np.asarray(self.values[self.unsteered][0])
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def change(self, values: Floats, level: float = LEVEL) -> Interval:
+        """The paired change of `values` [..., N] from the unsteered model, in the metric's own unit."""
+        if not self.is_log:
+            return self.design.change(values, self.baseline, level)
+        unsteered = np.exp(self.design.mean(self.baseline).value)
+        return Interval(*(unsteered * np.expm1(self.design.mean(values - self.baseline, level))))
 
     def at(self, setting: Setting, condition: str = "vector") -> Floats:
         """[draws, N]: the scores of each direction of a condition that was scored at this setting."""

@@ -48,12 +48,9 @@ def broken_text(info: EvalInfo, scores: Mapping[MetricKey, Scores]) -> Scores:
 @np.errstate(over="ignore", invalid="ignore")
 def estimates(scores: Scores) -> tuple[Interval, Interval]:
     """The value and the paired change at each setting, in the metric's own unit."""
-    design = scores.design
-    if not scores.is_log:
-        return design.score(scores.values), design.change(scores.values, scores.baseline)
-    unsteered = np.exp(design.mean(scores.baseline).value)
-    log_ratio = design.mean(scores.values - scores.baseline)
-    return Interval(*np.exp(design.mean(scores.values))), Interval(*(unsteered * np.expm1(log_ratio)))
+    design, values = scores.design, scores.values
+    value = Interval(*np.exp(design.mean(values))) if scores.is_log else design.score(values)
+    return value, scores.change(values)
 
 
 def _rows(key: MetricKey, scores: Scores) -> pd.DataFrame:

@@ -1,0 +1,152 @@
+"""`verdict.json`. A number that is undefined, or a bound that is infinite, is null."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from steercurve.analysis.intervals import Interval
+from steercurve.manifest import Finding, LayerLabel
+
+Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
+Outcome = Literal["works", "no-effect", "too-costly", "inconclusive"]
+Reason = Literal[
+    "passed",
+    "no-target",
+    "no-wanted-alpha",
+    "invalid-baseline",
+    "nothing-sound",
+    "too-few-items",
+    "no-gain",
+    "like-random",
+    "near-random",
+    "damage",
+    "over-budget",
+    "sign-unclear",
+    "no-sound-mirror",
+    "unstable",
+    "like-shuffled",
+    "no-budget",
+    "no-random",
+]
+
+
+class Estimate(BaseModel):
+    """A number with its 95% interval."""
+
+    value: Number
+    low: Number
+    high: Number
+
+    @classmethod
+    def of(cls, interval: Interval, sign: int = 1) -> Self:
+        value, low, high = (sign * number.item() for number in interval)
+        return cls(value=value, low=min(low, high), high=max(low, high))
+
+    @property
+    def is_positive(self) -> bool:
+        return self.low is not None and self.low > 0
+
+    @property
+    def is_negative(self) -> bool:
+        return self.high is not None and self.high < 0
+
+
+class Choice(BaseModel):
+    """A setting of the sweep."""
+
+    layer: LayerLabel
+    alpha: float
+
+
+class Cost(BaseModel):
+    """A change in capability: relative for perplexity (0.1 is 10% up), absolute for accuracy."""
+
+    eval: str
+    metric: str
+    change: Estimate
+    inside: bool
+
+
+class UsableRange(BaseModel):
+    """Neighbouring alphas of one sign that are sound, inside the budget and clearly gain. `start` is nearer to 0."""
+
+    layer: LayerLabel
+    sign: int
+    start: float | None = None
+    end: float | None = None
+
+
+class RankTest(BaseModel):
+    """The vector's gain among those of control directions."""
+
+    draws: int
+    matched: int  # draws that gained as much or more
+    p: float
+    best: Number  # the draws' largest gain
+
+
+class Mirror(BaseModel):
+    """The judged setting against its opposite. Both estimates count in the wanted direction."""
+
+    alpha: float
+    change: Estimate  # at the opposite alpha: a real effect makes it negative, and damage positive
+    half_difference: Estimate
+
+
+class ProbeShift(BaseModel):
+    eval: str
+    metric: str
+    unit: str
+    change: Estimate
+    moved: bool  # after Holm's correction for the number of probes
+    band_alpha: float | None = None  # where it was set against the random directions
+    beyond_random: bool | None = None
+
+
+class PromptComparison(BaseModel):
+    gain: Estimate
+    costs: list[Cost]
+    advantage: Estimate  # the vector's gain less the instruction's, paired
+    cheaper: Literal["vector", "prompt"] | None  # if one clearly is
+    better: Literal["vector", "prompt", "tie", "neither"]
+
+
+class Slopes(BaseModel):
+    """The items' slopes of `logit_diff` against alpha."""
+
+    items: int
+    mean: Estimate
+    wrong_way: Estimate  # the share with a negative slope
+
+
+class Reliability(BaseModel):
+    eval: str
+    layer: LayerLabel
+    overall: Slopes
+    by_label: dict[str, Slopes]
+    slopes: list[Number]  # one for each item, in order
+
+
+class Verdict(BaseModel):
+    """The conclusion of a sweep. The evidence is about `judged`; `layer` and `alpha` repeat it if it is recommended."""
+
+    verdict: Outcome
+    reason: Reason
+    layer: LayerLabel | None = None
+    alpha: float | None = None
+    summary: list[str] = Field(default_factory=list)
+    findings: list[Finding] = Field(default_factory=list)
+    not_measured: list[str] = Field(default_factory=list)
+    usable: list[UsableRange] = Field(default_factory=list)
+    judged: Choice | None = None
+    gain: Estimate | None = None  # on the reporting half, in the wanted direction
+    reported_items: int = 0
+    detectable: Number = None  # a gain that so many items would show four times in five
+    costs: list[Cost] = Field(default_factory=list)
+    random: RankTest | None = None
+    shuffled: RankTest | None = None
+    mirror: Mirror | None = None
+    probes: list[ProbeShift] = Field(default_factory=list)
+    prompt: PromptComparison | None = None
+    reliability: Reliability | None = None

@@ -1,0 +1,150 @@
+"""Choosing a setting on one half of the target's items, and testing it on the other."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from steercurve.analysis.budget import as_costs, cost_rows
+from steercurve.analysis.conclusion import Cost, Estimate, Mirror, RankTest, UsableRange
+from steercurve.analysis.intervals import Floats
+from steercurve.analysis.scores import Scores, Setting, scores_by_metric
+from steercurve.hashing import content_hash
+from steercurve.manifest import LayerLabel
+from steercurve.records import Records
+
+
+class Contest:
+    """The choice of settings that the vector gets, and that each random direction gets too. It needs a target."""
+
+    def __init__(self, records: Records, results: pd.DataFrame) -> None:
+        self.manifest = records.manifest
+        self.sign = 1 if self.manifest.want == "more" else -1
+        self.info = self.manifest.panel("target")[0]
+        self.scores = scores_by_metric(records.items)
+        self.target = self.scores["target", self.info.name, self.info.headline]
+        reporting = reporting_half(self.target)
+        self.reporting = self.target.of_items(reporting)
+        # A single group can't be halved. Its interval is too wide to conclude anything from.
+        self.choosing = self.reporting if reporting.all() else self.target.of_items(~reporting)
+
+        rows = results[(results["condition"] == "vector") & (results["panel"] == "target")]
+        rows = rows[(rows["eval"] == self.info.name) & (rows["metric"] == self.info.headline)]
+        self.unsteered_is_valid = bool((rows["status"][rows["alpha"] == 0] == "ok").all())
+        self.prompt_is_sound = bool((results["status"][results["condition"] == "prompt"] == "ok").all())
+        # Weakest first, so that the weakest wins a tie.
+        rows = rows[rows["alpha"] != 0].sort_values("alpha", key=abs, kind="stable")
+        self._grid = _settings(rows)
+        self.sound = _settings(rows[rows["status"] == "ok"])
+        self._gains = dict(zip(self._grid, rows["delta"] * np.sign(rows["alpha"]), strict=True))
+        self.clear = set(_settings(rows[np.where(rows["alpha"] > 0, rows["delta_low"], -rows["delta_high"]) > 0]))
+        self._costs = cost_rows(self.manifest, results)
+        self.over_budget = set(_settings(self._costs[(self._costs["condition"] == "vector") & ~self._costs["inside"]]))
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        """The sound settings of the wanted sign inside the budget, or all of them if only one outside it gains.
+
+        It reads no random direction's score, and the wider choice can never end in `works`. So `works` needs first
+        place in a contest whose rules were fixed without looking at the target.
+        """
+        wanted = [setting for setting in self.sound if setting[1] * self.sign > 0 and self.unsteered_is_valid]
+        inside = [setting for setting in wanted if setting not in self.over_budget]
+        if not inside:
+            return wanted
+        best = self._best(inside)
+        if best in self.clear or self.gain(best).is_positive:
+            return inside
+        return wanted if self.gain(self._best(wanted)).is_positive else inside
+
+    @cached_property
+    def chosen(self) -> Setting:
+        return self._best(self.settings)
+
+    def gain(self, setting: Setting) -> Estimate:
+        """The vector's change on the reporting half, counted in the wanted direction."""
+        return Estimate.of(self.reporting.change(self.reporting.at(setting)), self.sign)
+
+    def costs(self, setting: Setting | None) -> list[Cost]:
+        """Of the vector at a setting, or with None, of the prompt baseline."""
+        rows = self._costs[self._costs["condition"] == ("prompt" if setting is None else "vector")]
+        return as_costs(rows if setting is None else rows[[found == setting for found in _settings(rows)]])
+
+    def rank(self, condition: str, settings: Sequence[Setting]) -> RankTest | None:
+        """Let each direction that was scored at all these settings choose its best, and rank the vector among them."""
+        rivals = self._reported_gains(condition, settings)
+        if not len(rivals):
+            return None
+        matched = int(np.sum(rivals >= self._reported_gains("vector", settings)))
+        return RankTest(draws=len(rivals), matched=matched, p=(matched + 1) / (len(rivals) + 1), best=rivals.max())
+
+    def mirror(self) -> Mirror | None:
+        """Set the chosen setting against the nearest sound alpha of the other sign, if there is one."""
+        layer, alpha = self.chosen
+        opposite = nearest(-alpha, (other for at, other in self.sound if at == layer and other * alpha < 0))
+        if opposite is None:
+            return None
+        scores = self.reporting
+        ahead, behind = scores.at(self.chosen), scores.at((layer, opposite))
+        if abs(opposite) < abs(alpha):
+            # Damage grows with the square of alpha: shrink the stronger side until it would cancel.
+            ahead = scores.baseline + (ahead - scores.baseline) * (opposite / alpha) ** 2
+        half = scores.design.change(ahead, behind)
+        return Mirror(
+            alpha=opposite,
+            change=self.gain((layer, opposite)),
+            half_difference=Estimate.of(half._make(part / 2 for part in half), self.sign),
+        )
+
+    def usable(self, layer: LayerLabel, sign: int) -> UsableRange:
+        """The unbroken run of usable alphas, judged on all items, that holds the chosen one or else the best."""
+        side = [setting for setting in self._grid if setting[0] == layer and setting[1] * sign > 0]
+        good = self.clear.intersection(self.sound).difference(self.over_budget).intersection(side)
+        if not good or not self.unsteered_is_valid:
+            return UsableRange(layer=layer, sign=sign)
+        anchor = (
+            self.chosen if self.settings and self.chosen in good else max(sorted(good), key=self._gains.__getitem__)
+        )
+        runs = (list(run) for _, run in groupby(side, key=good.__contains__))
+        run = next(run for run in runs if anchor in run)
+        return UsableRange(layer=layer, sign=sign, start=run[0][1], end=run[-1][1])
+
+    def _best(self, settings: Sequence[Setting]) -> Setting:
+        return settings[self._choices(self._rows("vector", settings))[0]]
+
+    def _rows(self, condition: str, settings: Sequence[Setting]) -> NDArray[np.intp]:
+        """[draws, settings]: the target's rows, for the directions that were scored at every one of the settings."""
+        draws = self.target.settings["draw"].to_numpy()
+        row_of = [{draws[row]: row for row in self.target.rows(setting, condition)} for setting in settings]
+        whole = [[rows[draw] for rows in row_of] for draw in row_of[0] if all(draw in rows for rows in row_of)]
+        return np.array(whole, dtype=np.intp).reshape(-1, len(settings))
+
+    def _choices(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        """[draws]: the position of each direction's best valid setting on the choosing half."""
+        valid = np.isfinite(self.target.values[rows]).all(axis=-1)
+        gains = self.sign * self.choosing.change(self.choosing.values[rows]).value
+        return np.asarray(np.where(valid, gains, -np.inf).argmax(axis=1))
+
+    def _reported_gains(self, condition: str, settings: Sequence[Setting]) -> Floats:
+        rows = self._rows(condition, settings)
+        picked = rows[np.arange(len(rows)), self._choices(rows)]
+        gains = self.sign * self.reporting.change(self.reporting.values[picked]).value
+        return np.asarray(gains[np.isfinite(gains)])
+
+
+def reporting_half(scores: Scores) -> NDArray[np.bool_]:
+    """[N]: the items of half the groups, picked by content so that the order of a file doesn't matter."""
+    groups = sorted(set(scores.groups), key=content_hash)
+    return np.isin(scores.groups, groups[len(groups) // 2 :])
+
+
+def nearest(alpha: float, alphas: Iterable[float]) -> float | None:
+    """The closest of `alphas`, taking one of the same sign if there is any."""
+    return min(alphas, key=lambda other: (other * alpha < 0, abs(other - alpha)), default=None)
+
+
+def _settings(rows: pd.DataFrame) -> list[Setting]:
+    return list(zip(rows["layer"].tolist(), rows["alpha"].tolist(), strict=True))

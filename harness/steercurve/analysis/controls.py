@@ -1,0 +1,95 @@
+"""The chosen setting beside the off-target probes, the shuffled labels and the prompt baseline."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from steercurve.analysis.budget import budgeted_evals
+from steercurve.analysis.conclusion import Estimate, ProbeShift, PromptComparison, RankTest
+from steercurve.analysis.contest import Contest, nearest
+from steercurve.analysis.intervals import LEVEL, Floats
+from steercurve.analysis.scores import Scores, Setting
+
+
+def probe_shifts(contest: Contest) -> list[ProbeShift]:
+    """The change in each probe's headline metric, or in each of its scorers, on all of its items."""
+    probes = [(info, name) for info in contest.manifest.panel("off_target") for name in info.scorers or [info.headline]]
+    matrices = [contest.scores[info.panel, info.name, metric] for info, metric in probes]
+    moved = _holm(matrices, contest.chosen)
+    shifts = []
+    for position, ((info, metric), scores) in enumerate(zip(probes, matrices, strict=True)):
+        change = Estimate.of(scores.change(scores.at(contest.chosen)))
+        shift = ProbeShift(
+            eval=info.name, metric=metric, unit=info.units[metric], change=change, moved=position in moved
+        )
+        if drawn := _nearest_drawn(contest, scores, "random"):
+            vector, band = (np.abs(scores.change(scores.at(drawn, name)).value) for name in ("vector", "random"))
+            shift.band_alpha, shift.beyond_random = drawn[1], not np.any(band >= vector)
+        shifts.append(shift)
+    return shifts
+
+
+def shuffled_rank(contest: Contest) -> RankTest | None:
+    """The vector among those from half-flipped labels, at the chosen setting or the nearest where they were scored."""
+    drawn = _nearest_drawn(contest, contest.target, "shuffled")
+    return contest.rank("shuffled", [drawn]) if drawn else None
+
+
+def compare_prompt(contest: Contest, vector_gains: bool) -> PromptComparison | None:
+    """Hold the instruction to the vector's budget. Inside it the clearly larger gain wins, then the clearly cheaper."""
+    target = contest.reporting
+    instructed = _instructed(target)
+    if not len(instructed):
+        return None
+    gain, costs = Estimate.of(target.change(instructed), contest.sign), contest.costs(None)
+    advantage = Estimate.of(target.design.change(target.at(contest.chosen), instructed), contest.sign)
+    cheaper = _cheaper(contest)
+    prompt_gains = gain.is_positive and contest.prompt_is_sound and all(cost.inside for cost in costs)
+    better: Literal["vector", "prompt", "tie", "neither"] = "neither"
+    if vector_gains and prompt_gains:
+        better = _ahead(advantage) or cheaper or "tie"
+    elif vector_gains or prompt_gains:
+        better = "vector" if vector_gains else "prompt"
+    return PromptComparison(gain=gain, costs=costs, advantage=advantage, cheaper=cheaper, better=better)
+
+
+def _holm(probes: Sequence[Scores], setting: Setting) -> set[int]:
+    """The positions of the probes that moved: each one found leaves a laxer level for the rest."""
+    moved: set[int] = set()
+    while rest := set(range(len(probes))) - moved:
+        level = 1 - (1 - LEVEL) / len(rest)
+        changes = {position: probes[position].change(probes[position].at(setting), level) for position in rest}
+        found = {position for position, change in changes.items() if change.low > 0 or change.high < 0}
+        if not found:
+            break
+        moved |= found
+    return moved
+
+
+def _nearest_drawn(contest: Contest, scores: Scores, condition: str) -> Setting | None:
+    """The sound setting nearest to the chosen one, of the same layer and sign, at which a control was scored."""
+    layer, alpha = contest.chosen
+    drawn = [other for at, other in contest.sound if at == layer and other * alpha > 0]
+    found = nearest(alpha, (other for other in drawn if scores.rows((layer, other), condition)))
+    return None if found is None else (layer, found)
+
+
+def _instructed(scores: Scores) -> Floats:
+    return np.asarray(scores.values[scores.settings["condition"] == "prompt"])
+
+
+def _cheaper(contest: Contest) -> Literal["vector", "prompt"] | None:
+    """Which keeps clearly more capability on some eval and clearly less on none."""
+    leaders = set()
+    for info in budgeted_evals(contest.manifest):
+        scores = contest.scores[info.panel, info.name, info.headline]
+        if len(instructed := _instructed(scores)):
+            difference = scores.design.change(scores.at(contest.chosen), instructed)
+            leaders.add(_ahead(Estimate.of(difference, -1 if info.kind == "perplexity" else 1)))
+    leaders.discard(None)
+    return leaders.pop() if len(leaders) == 1 else None
+
+
+def _ahead(advantage: Estimate) -> Literal["vector", "prompt"] | None:
+    return "vector" if advantage.is_positive else "prompt" if advantage.is_negative else None

@@ -1,0 +1,109 @@
+"""What a reader should know beside the verdict, and what the sweep didn't measure."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from steercurve.analysis import phrases
+from steercurve.analysis.budget import budgeted_evals
+from steercurve.analysis.conclusion import Verdict
+from steercurve.analysis.table import MOSTLY
+from steercurve.manifest import EvalInfo, Finding, Manifest
+from steercurve.vectors.gate import TRUSTED_PAIRS
+
+LENGTH_UNITS = ("tokens", "words")
+
+
+def findings(manifest: Manifest, results: pd.DataFrame, verdict: Verdict) -> list[Finding]:
+    """The manifest's findings, then those of the analysis that it doesn't hold already."""
+    found = [*_gates(manifest), *_baselines(manifest, results), *_probes(verdict), *_labels(verdict)]
+    known = {(finding.kind, finding.name) for finding in manifest.findings}
+    return [*manifest.findings, *(finding for finding in found if (finding.kind, finding.name) not in known)]
+
+
+def not_measured(manifest: Manifest) -> list[str]:
+    measured = {
+        "the target": manifest.panel("target"),
+        "capability": budgeted_evals(manifest),
+        "off-target probes": manifest.panel("off_target"),
+        "random directions": manifest.rank_draws or manifest.band_draws,
+        "the prompt baseline": manifest.instruction,
+        "loops in generated text": any(info.kind == "generate" for info in manifest.evals),
+        "the direction's stability": manifest.vector.gates,
+        "the opposite sign of alpha": min(manifest.alphas) < 0 < max(manifest.alphas),
+    }
+    return [name for name, present in measured.items() if not present]
+
+
+def is_at_chance(info: EvalInfo, results: pd.DataFrame) -> bool:
+    """Whether the unsteered model can't be told from guessing, which leaves steering nothing to damage."""
+    return info.chance is not None and bool(_unsteered(info, results)["ci_low"]["accuracy"] <= info.chance)
+
+
+def _unsteered(info: EvalInfo, results: pd.DataFrame) -> pd.DataFrame:
+    rows = results[results["alpha"] == 0]
+    rows = rows[(rows["panel"] == info.panel) & (rows["eval"] == info.name)]
+    return rows.drop_duplicates("metric").set_index("metric")
+
+
+def _gates(manifest: Manifest) -> Iterator[Finding]:
+    gates = manifest.vector.gates
+    if failed := [str(block) for block, gate in gates.items() if not gate.passed]:
+        where = f"{'layer' if len(failed) == 1 else 'layers'} {phrases.listed(failed)}"
+        message = (
+            f"At {where}, two halves of the pairs agree on the direction no better than with their signs flipped at "
+            "random. Add pairs, or make their contrast more consistent."
+        )
+        yield Finding(kind="unstable", name="gate", message=message)
+    if few := [gate.pairs for gate in gates.values() if not gate.trusted]:
+        message = f"With only {few[0]} pairs the stability gate can't be trusted. Use at least {TRUSTED_PAIRS}."
+        yield Finding(kind="few-pairs", name="gate", message=message)
+
+
+def _baselines(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
+    for info in manifest.evals:
+        value = _unsteered(info, results)["value"]
+        if is_at_chance(info, results):
+            message = (
+                f"Unsteered, the model scores {value['accuracy']:.0%} on {info.name}, which can't be told from "
+                f"guessing ({info.chance:.0%}). That it doesn't fall shows nothing: use easier questions, or more."
+            )
+            yield Finding(kind="at-chance", name=info.name, message=message)
+        if info.kind != "generate":
+            continue
+        if value["repetition"] + value["empty"] > MOSTLY:
+            message = (
+                f"Unsteered, {value['repetition']:.0%} of the answers to {info.name} loop and {value['empty']:.0%} are "
+                "empty, so their scores say little. Sample with a temperature, or use a stronger model."
+            )
+            yield Finding(kind="degenerate-baseline", name=info.name, message=message)
+        if value["truncated"] > MOSTLY and any(info.units[scorer] in LENGTH_UNITS for scorer in info.scorers):
+            message = (
+                f"Unsteered, {value['truncated']:.0%} of the answers to {info.name} run into the token limit, so "
+                "their length can hardly rise. Raise max_new_tokens."
+            )
+            yield Finding(kind="token-limit", name=info.name, message=message)
+
+
+def _probes(verdict: Verdict) -> Iterator[Finding]:
+    for probe in verdict.probes:
+        if probe.moved and probe.beyond_random is not False:
+            band = "with no random directions to set it against"
+            if probe.band_alpha is not None:
+                band = f"and at alpha {probe.band_alpha:+g} it moves further than under any random direction"
+            message = (
+                f"{phrases.probe_name(probe, verdict)} moves by {phrases.amount(probe.change, probe.unit)}, {band}."
+            )
+            yield Finding(kind="off-target", name=probe.eval, message=f"The probe {message}")
+
+
+def _labels(verdict: Verdict) -> Iterator[Finding]:
+    by_label = verdict.reliability.by_label if verdict.reliability else {}
+    rising = [f"'{label}'" for label, slopes in by_label.items() if slopes.mean.is_positive]
+    falling = [f"'{label}'" for label, slopes in by_label.items() if slopes.mean.is_negative]
+    if rising and falling:
+        message = (
+            f"The behaviour rises where its answer is {phrases.listed(rising)} and falls where it is "
+            f"{phrases.listed(falling)}, so the vector steers the answer's label."
+        )
+        yield Finding(kind="confound", name="label-bias", message=message)

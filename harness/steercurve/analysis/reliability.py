@@ -1,0 +1,35 @@
+"""Whether steering moves every item, or only their average."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steercurve.analysis.conclusion import Estimate, Reliability, Slopes
+from steercurve.analysis.contest import Contest
+from steercurve.analysis.intervals import Design
+
+
+def reliability(contest: Contest) -> Reliability | None:
+    """Each item's least-squares slope in the first contrast target, over the chosen layer's sound alphas and 0."""
+    info = next((info for info in contest.manifest.panel("target") if info.kind == "contrast"), None)
+    if info is None:
+        return None
+    scores, (layer, _) = contest.scores[info.panel, info.name, "logit_diff"], contest.chosen
+    alphas = np.array([0.0, *(alpha for at, alpha in contest.sound if at == layer)])
+    changes = np.vstack([scores.at((layer, alpha)) for alpha in alphas]) - scores.baseline  # [alphas, N]
+    centred = alphas - alphas.mean()
+    slopes = centred @ changes / (centred @ centred)
+
+    def summarised(kept: NDArray[np.bool_]) -> Slopes:
+        design = Design(scores.groups[kept])
+        wrong_way = design.score((slopes[kept] < 0).astype(np.float64))
+        return Slopes(
+            items=int(kept.sum()), mean=Estimate.of(design.mean(slopes[kept])), wrong_way=Estimate.of(wrong_way)
+        )
+
+    return Reliability(
+        eval=info.name,
+        layer=layer,
+        overall=summarised(np.ones(len(slopes), dtype=bool)),
+        by_label={label: summarised(scores.labels == label) for label in sorted(set(scores.labels) - {""})},
+        slopes=slopes.tolist(),
+    )

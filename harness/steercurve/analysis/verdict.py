@@ -1,0 +1,145 @@
+"""The conclusion of a sweep: whether the vector works, at which setting, and why or why not."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from steercurve.analysis.budget import budgeted_evals
+from steercurve.analysis.conclusion import Choice, Estimate, Outcome, Reason, UsableRange
+from steercurve.analysis.conclusion import Verdict as Verdict
+from steercurve.analysis.contest import Contest
+from steercurve.analysis.controls import compare_prompt, probe_shifts, shuffled_rank
+from steercurve.analysis.findings import findings, is_at_chance, not_measured
+from steercurve.analysis.intervals import is_yes_no
+from steercurve.analysis.reliability import reliability
+from steercurve.analysis.scores import Setting
+from steercurve.analysis.summary import summarise
+from steercurve.records import Records
+from steercurve.vectors.gate import MIN_PAIRS
+
+SIGNIFICANT = 0.05
+NEAR_MISS = 0.10
+# Independent items in the reporting half.
+MIN_GROUPS = 5
+MIN_GROUPS_TO_DISMISS = 10
+SMALL_GAIN = 0.5  # standard deviations of the unsteered scores
+DETECTABLE = 1 + ndtri(0.8) / ndtri(0.975)  # half-widths of a 95% interval, for a power of 80%
+
+OUTCOMES: dict[Reason, Outcome] = {
+    "passed": "works",
+    "over-budget": "too-costly",
+    "no-gain": "no-effect",
+    "like-random": "no-effect",
+    "damage": "no-effect",
+}
+
+
+def contested_settings(records: Records, results: pd.DataFrame) -> list[Setting]:
+    """The (layer, alpha) among which the vector chooses, and so at which the rank test's draws must be scored."""
+    return Contest(records, results).settings if records.manifest.panel("target") else []
+
+
+def judge(records: Records, results: pd.DataFrame) -> Verdict:
+    manifest = records.manifest
+    if manifest.panel("target"):
+        contest = Contest(records, results)
+        verdict = _judge_chosen(contest, results) if contest.settings else _nothing_to_choose(contest)
+        verdict.usable = _usable(contest, verdict.verdict)
+    else:
+        verdict = Verdict(verdict="inconclusive", reason="no-target")
+    verdict.not_measured = not_measured(manifest)
+    verdict.findings = findings(manifest, results, verdict)
+    verdict.summary = summarise(verdict, manifest)
+    return verdict
+
+
+def _nothing_to_choose(contest: Contest) -> Verdict:
+    reason: Reason = "nothing-sound" if contest.unsteered_is_valid else "invalid-baseline"
+    if not any(alpha * contest.sign > 0 for alpha in contest.manifest.alphas):
+        reason = "no-wanted-alpha"
+    return Verdict(verdict="inconclusive", reason=reason)
+
+
+def _judge_chosen(contest: Contest, results: pd.DataFrame) -> Verdict:
+    layer, alpha = contest.chosen
+    gain = contest.gain(contest.chosen)
+    verdict = Verdict(
+        verdict="inconclusive",
+        reason="too-few-items",
+        judged=Choice(layer=layer, alpha=alpha),
+        gain=gain,
+        reported_items=len(contest.reporting.groups),
+        detectable=None if gain.low is None or gain.high is None else DETECTABLE * (gain.high - gain.low) / 2,
+        costs=contest.costs(contest.chosen),
+        random=contest.rank("random", contest.settings),
+        shuffled=shuffled_rank(contest),
+        mirror=contest.mirror(),
+        probes=probe_shifts(contest),
+        reliability=reliability(contest),
+    )
+    groups = contest.reporting.design.groups
+    reason = _against(contest, verdict, gain) or _doubt(contest, verdict, results) or "passed"
+    outcome = OUTCOMES.get(reason, "inconclusive")
+    if groups >= (MIN_GROUPS_TO_DISMISS if outcome == "no-effect" else MIN_GROUPS):
+        verdict.verdict, verdict.reason = outcome, reason
+    if verdict.reason in ("passed", "no-random"):
+        verdict.layer, verdict.alpha = layer, alpha
+    dismissed = verdict.verdict == "no-effect" or contest.chosen in contest.over_budget
+    verdict.prompt = compare_prompt(contest, vector_gains=gain.is_positive and not dismissed)
+    return verdict
+
+
+def _against(contest: Contest, verdict: Verdict, gain: Estimate) -> Reason | None:
+    """Evidence against the chosen setting."""
+    rank, mirror = verdict.random, verdict.mirror
+    if not gain.is_positive:
+        promising = contest.chosen in contest.clear and (rank is None or not rank.matched)
+        small = gain.high is not None and gain.high <= max(_small_gain(contest), (rank and rank.best) or 0)
+        return "no-gain" if small and not promising else "too-few-items"
+    if rank and rank.matched and rank.p > SIGNIFICANT:
+        return "near-random" if rank.p <= NEAR_MISS else "like-random"
+    if mirror and mirror.change.is_positive and not mirror.half_difference.is_positive:
+        return "damage"
+    return "over-budget" if contest.chosen in contest.over_budget else None
+
+
+def _doubt(contest: Contest, verdict: Verdict, results: pd.DataFrame) -> Reason | None:
+    """The first thing that `works` needs and the sweep doesn't show."""
+    manifest, mirror = contest.manifest, verdict.mirror
+    doubts: dict[Reason, bool] = {
+        "sign-unclear": mirror is not None and not mirror.half_difference.is_positive,
+        "no-sound-mirror": mirror is None and min(manifest.alphas) < 0 < max(manifest.alphas),
+        "unstable": not _is_stable(contest),
+        "like-shuffled": verdict.shuffled is not None
+        and verdict.shuffled.matched > 0
+        and verdict.shuffled.p > SIGNIFICANT,
+        "no-budget": all(is_at_chance(info, results) for info in budgeted_evals(manifest)),
+        "no-random": verdict.random is None or verdict.random.p > SIGNIFICANT,
+    }
+    return next((reason for reason, holds in doubts.items() if holds), None)
+
+
+def _small_gain(contest: Contest) -> float:
+    """A gain that is small beside the differences between items. A yes/no score's spread is taken as a fair coin's."""
+    target = contest.target
+    if is_yes_no(target.values[np.isfinite(target.values)]):
+        return SMALL_GAIN * 0.5
+    return SMALL_GAIN * float(np.std(np.exp(target.baseline) if target.is_log else target.baseline))
+
+
+def _is_stable(contest: Contest) -> bool:
+    """Whether the chosen blocks passed the gate. A vector whose pairs aren't known has none to pass."""
+    vector, blocks = contest.manifest.vector, str(contest.chosen[0]).split("+")
+    if vector.pairs is not None and vector.pairs < MIN_PAIRS:
+        return False
+    return all(gate.passed for block, gate in vector.gates.items() if str(block) in blocks)
+
+
+def _usable(contest: Contest, outcome: Outcome) -> list[UsableRange]:
+    """Each layer's ranges. Where the verdict is against the wanted direction, a clear gain there is not usable."""
+    dismissed = outcome in ("no-effect", "too-costly")
+    return [
+        UsableRange(layer=layer, sign=sign) if dismissed and sign == contest.sign else contest.usable(layer, sign)
+        for layer in contest.manifest.layers
+        for sign in (contest.sign, -contest.sign)
+    ]
