@@ -8,7 +8,7 @@ from steercurve.vectors.formats.vector_file import VectorFile
 from steercurve.vectors.vector import SteeringVector
 
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-ARCHITECTURE = re.compile(r"[a-z0-9_]+|command-r")
+ARCHITECTURE = re.compile(r"\w+|command-r")
 CONTENT_HASH = re.compile(r"[0-9a-f]{7,}")
 # Where llama.cpp's name for an architecture is not transformers' own, punctuation aside.
 LLAMA_CPP_NAMES = {"mistral": "llama", "mixtral": "llama", "phi": "phi2", "cohere": "commandr"}
@@ -24,9 +24,11 @@ def provenance_findings(
     if made_at and revision and _same_commit(made_at, revision):
         return []
     if made_for is None and ARCHITECTURE.fullmatch(hint):
-        if hint == "unknown" or model_type is None or _same_architecture(hint, model_type):
+        if model_type is None or _fits_architecture(hint, model_name, model_type):
             return []
         return [_finding("model", f"a {hint} model, and {model_name} is a {model_type} model")]
+    if made_for is None and _squeezed(hint) in _squeezed(model_name):  # free text, such as "Qwen2.5"
+        return []
     made_for = made_for or hint
     if _is_hub_id(made_for) and _is_hub_id(model_name) and _short_name(made_for) != _short_name(model_name):
         return [_finding("model", f"{made_for}, not {model_name}")]
@@ -45,9 +47,13 @@ def _same_commit(first: str, second: str) -> bool:
     return bool(CONTENT_HASH.fullmatch(short)) and full.startswith(short)
 
 
-def _same_architecture(hint: str, model_type: str) -> bool:
-    hinted, actual = (re.sub("_text$|[_-]", "", name) for name in (hint, model_type))
-    return hinted in (actual, LLAMA_CPP_NAMES.get(actual))
+def _fits_architecture(hint: str, model_name: str, model_type: str) -> bool:
+    hinted, actual = (_squeezed(name.removesuffix("_text")) for name in (hint, model_type))
+    return hinted in ("unknown", actual, LLAMA_CPP_NAMES.get(actual), _squeezed(_short_name(model_name)))
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _is_hub_id(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Recognising a vector file's format, and reading it."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,8 @@ def read_vector(path: Path, format: str | None = None) -> VectorFile:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     vector = native.load_vector(path)
+    if not vector.layers or not all(0 <= norm < math.inf for norm in vector.raw_norms.values()):
+        raise InputError(f"{path}: its raw norms are not lengths, so the file is damaged; save it again")
     note = f"{name_blocks(vector.layers)}; raw alpha 1 adds the vector at its stored length"
     return VectorFile(vector, "steercurve", note, vector.model)
 
