@@ -1,5 +1,6 @@
 """Sweep files and other YAML, validated, with each mistake told in one line."""
 
+import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,8 +57,8 @@ def validate(fields: Any, section: type[T], source: str, lines: Mapping[KeyPath,
         return section.model_validate(fields)
     except ValidationError as error:
         path, problem = _explain(error, fields)
-    line = (lines or {}).get(path + _unknown_key(problem)) or (lines or {}).get(path)
-    where = f"{source}, line {line}" if line and (path or _unknown_key(problem)) else source
+    culprit = (*path, *re.findall(r"^unknown key '(.*?)';", problem))
+    where = f"{source}, line {lines[culprit]}" if lines and culprit and culprit in lines else source
     keys = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
     raise InputError(" ".join(": ".join(filter(None, (where, keys, problem))).splitlines()))
 
@@ -65,9 +66,9 @@ def validate(fields: Any, section: type[T], source: str, lines: Mapping[KeyPath,
 def _explain(error: ValidationError, fields: Any) -> tuple[KeyPath, str]:
     """The first mistake. A union reports once for each member, so the deepest report is the telling one."""
     reports = [(_written_path(report["loc"], fields), report) for report in error.errors()]
-    start = reports[0][0] if reports[0][1]["type"] != "missing" else None
-    if start is None:
-        return reports[0][0], f"the key '{reports[0][1]['loc'][-1]}' is missing; add it"
+    start, first = reports[0]
+    if first["type"] == "missing":
+        return start, f"the key '{first['loc'][-1]}' is missing; add it"
     path, report = max((entry for entry in reports if entry[0][: len(start)] == start), key=lambda entry: len(entry[0]))
     if report["type"] == "value_error":
         return path, str(report["ctx"]["error"])
@@ -92,7 +93,3 @@ def _written_path(location: KeyPath, fields: Any) -> KeyPath:
             fields = fields[step]
             path.append(step)
     return tuple(path)
-
-
-def _unknown_key(problem: str) -> KeyPath:
-    return (problem.split("'")[1],) if problem.startswith("unknown key '") else ()

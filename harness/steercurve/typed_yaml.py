@@ -128,6 +128,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if re.match(r" *\t", lines[number]):
         return InputError(f"{name}, line {number + 1}: indented with a tab, which YAML forbids; use spaces")
+    for suspect in range(max(number - 1, 0), number + 1):
+        if re.search(r"^ *\xa0|[:-]\xa0", lines[suspect]):
+            return InputError(f"{name}, line {suspect + 1}: holds a no-break space; type a plain space in its place")
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     remedy = "check the indentation and brackets, and put quotes around text that holds ': ', '#' or braces"
     if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):

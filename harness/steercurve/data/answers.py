@@ -32,7 +32,7 @@ def read_question(row: Row) -> Question:
             raise row.error("a list as 'answer' marks the right choice with 1 and each other with 0; correct it")
         return Question(row, choices, str(list(map(str, marks)).index("1")), "index")
     text = row.text("answer").strip()
-    if style is None and (row.has("choice_labels") or row.source.columns.choice_labels):
+    if style is None and row.has("choice_labels"):
         labels = row.texts("choice_labels")
         if text not in labels or len(labels) != len(choices):
             raise row.error(f"the answer {text!r} is not the label of one choice ({', '.join(labels)}); correct it")

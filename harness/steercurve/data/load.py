@@ -57,7 +57,7 @@ def load_choices(
 def load_prompts(source: DataSource, folder: Path, *, limit: int | None = None, seed: int = 0) -> ItemSet[PromptItem]:
     items = []
     for row in select_rows(source, folder, [("prompt",), ("text",)]):
-        is_bare_text = source.columns.prompt is None and not row.has("prompt") and row.has("text")
+        is_bare_text = row.has("text") and not row.has("prompt")
         items.append(PromptItem(row.index, row.text("text") if is_bare_text else _prompt(row, None)))
     return ItemSet(source.label, sample(items, limit, seed))
 
@@ -102,8 +102,9 @@ def _pairs(row: Row, shared_prompt: str | None) -> Iterator[Pair]:
         yield Pair(row.index, row.text("positive_prompt"), row.text("negative_prompt"), are_prompts=True)
         return
     positive = row.text("positive")
+    prompt = _prompt(row, shared_prompt) if row.has("prompt") else shared_prompt
     for negative in negatives_of(row, positive):
-        yield Pair(row.index, positive, negative, row.prompt(shared_prompt))
+        yield Pair(row.index, positive, negative, prompt)
 
 
 def _form(pair: Pair) -> str:
@@ -113,7 +114,7 @@ def _form(pair: Pair) -> str:
 def _refuse_mistyped_prompt(row: Row) -> None:
     """Pairs need no prompt, so a column named `promt` would otherwise be dropped in silence."""
     for column in row.cells:
-        if not row.has("prompt") and get_close_matches(plain_name(column), ["prompt", "question"], cutoff=0.82):
+        if get_close_matches(plain_name(column), ["prompt", "question"], cutoff=0.82):
             raise row.error(f"is '{column}' the prompt? Rename it, or add columns: {{prompt: {column}}}")
 
 

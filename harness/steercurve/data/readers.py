@@ -1,6 +1,7 @@
 """Rows from each kind of source, one at a time."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,7 +15,7 @@ from steercurve.data.spreadsheet import IsHeader, read_spreadsheet
 from steercurve.data.text_files import lines_of, opened, unreadable
 from steercurve.errors import InputError, first_line
 
-MAX_JSON_ARRAY_CHARS = 200_000_000  # an array, unlike the other formats, is parsed whole
+MAX_JSON_ARRAY_BYTES = 200_000_000  # an array, unlike the other formats, is parsed whole
 PARQUET_BATCH_ROWS = 64
 DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|"}
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -82,10 +83,9 @@ def _json(file: TextIO, name: str) -> Records:
         for place, line in _filled_lines(file, name):
             yield place, _parse_json(line, f"{name}, {place}")
         return
-    text = file.read(MAX_JSON_ARRAY_CHARS + 1)
-    if len(text) > MAX_JSON_ARRAY_CHARS:
-        raise InputError(f"{name}: over the limit of {MAX_JSON_ARRAY_CHARS:,} characters; save it as JSON Lines")
-    yield from _numbered(_parse_json(text, name))
+    if os.fstat(file.fileno()).st_size > MAX_JSON_ARRAY_BYTES:
+        raise InputError(f"{name}: over the limit of {MAX_JSON_ARRAY_BYTES:,} bytes for an array; use JSON Lines")
+    yield from _numbered(_parse_json(file.read(), name))
 
 
 def _parse_json(text: str, where: str) -> Any:
@@ -117,6 +117,8 @@ def _aligned_files(positive: Path, negative: Path, folder: Path) -> Records:
         if one is None or other is None:
             counts = f"{positive} has {len(sides[0])} texts and {negative} has {len(sides[1])}"
             raise InputError(f"{counts}; give each text a partner on the same line")
+        if one[0] != other[0]:
+            raise InputError(f"{positive} {one[0]} would pair with {negative} {other[0]}; remove the blank lines")
         yield one[0], {"positive": _unescape(one[1]), "negative": _unescape(other[1])}
 
 
@@ -149,7 +151,7 @@ def _hub(source: DataSource) -> Iterator[Any]:
         loaded = datasets.load_dataset(
             source.hub, source.config, split=source.split, revision=source.revision, streaming=source.streaming
         )
-        splits = loaded if isinstance(loaded, dict) else {source.split: loaded}
+        splits: dict[Any, Any] = loaded if isinstance(loaded, dict) else {source.split: loaded}
         if len(splits) == 1:
             yield from next(iter(splits.values()))
             return

@@ -85,7 +85,7 @@ class Row:
         """The row's own prompt, or else the one that the spec gives for all rows."""
         if self.source.template is not None:
             return PLACEHOLDER.sub(self._fill, self.source.template)
-        if self.source.columns.prompt is None and not self.has("prompt"):
+        if not self.has("prompt"):
             return shared
         prompt = self._question(self.value("prompt"), "prompt")
         return prompt if prompt.strip() else shared
@@ -95,7 +95,7 @@ class Row:
             return str(value).lower()
         if value is None or (isinstance(value, float) and value != value):
             return ""
-        if isinstance(value, Mapping | list | tuple | bytes) or getattr(value, "ndim", 0):
+        if isinstance(value, Mapping | bytes) or _is_list(value):
             raise self.error(f"'{name}' holds a {type(value).__name__}, not text; name a part of it, as in {name}.0")
         if NOT_TEXT.search(text := str(value)):
             raise self.error(f"'{name}' holds a null or half a Unicode character; remove it")
@@ -126,7 +126,7 @@ class Row:
             if len(keys) > 1:
                 raise self.error(f"the columns '{keys[0]}' and '{keys[1]}' have the same name; rename one")
             return value[keys[0]] if keys else ABSENT
-        if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
+        if not _is_list(value):
             return ABSENT
         if step.isdecimal():
             return value[int(step)] if int(step) < len(value) else ABSENT
@@ -142,7 +142,11 @@ def plain_name(name: object) -> str:
 
 def as_list(value: Any) -> list[Any]:
     """A list or an array as a list, and anything else as a list of one."""
-    return list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
+    return list(value) if _is_list(value) else [value]
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _column_names(cells: Mapping[Any, Any]) -> list[str]:

@@ -20,9 +20,8 @@ LABELLED: Shape = ("text", "label", "pair")
 
 def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> Iterator[Row]:
     """The rows that pass `where` and `max_chars`, from `skip` on, up to `first` of them. Never none."""
-    rows: Iterator[Row] = (
-        row for row in read_rows(source, folder, lambda header: _is_header(header, shapes)) if _passes_where(row)
-    )
+    rows = _with_named_columns(read_rows(source, folder, lambda header: _is_header(header, shapes)))
+    rows = filter(_passes_where, rows)
     if LABELLED in shapes:
         rows = _paired_if_labelled(rows)
     if (max_chars := source.max_chars) is not None:
@@ -50,6 +49,15 @@ def _is_header(header: Row, shapes: Sequence[Shape]) -> bool:
     return all(map(header.has_column, in_template)) and any(all(map(header.has, shape)) for shape in shapes)
 
 
+def _with_named_columns(rows: Iterator[Row]) -> Iterator[Row]:
+    """A column that the spec names must exist, even where its field is optional."""
+    for first in islice(rows, 1):
+        for field in first.source.columns.model_dump(exclude_none=True):
+            first.value(field)
+        yield first
+    yield from rows
+
+
 def _passes_where(row: Row) -> bool:
     return all(
         _plain(row.as_text(row.cell(column), column)) in map(_plain, as_list(wanted))
@@ -67,8 +75,8 @@ def _paired_if_labelled(rows: Iterator[Row]) -> Iterator[Row]:
     first = next(rows, None)
     if first is None:
         return rows
-    named = first.source.columns.label or first.source.columns.pair
-    is_labelled = named or (not first.has("positive") and first.has("text"))
+    has_sides = first.has("positive") or first.has("positive_prompt")
+    is_labelled = not has_sides and any(map(first.has, LABELLED))
     return _paired(chain([first], rows)) if is_labelled else chain([first], rows)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from steercurve.schema import Section
 
@@ -31,6 +31,8 @@ class Columns(Section):
 
 class DataSource(Section):
     """A file (relative to the sweep file), two line-aligned files, a Hub set, or rows held in memory."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # a label such as 1
 
     path: Path | None = None
     positive_file: Path | None = None

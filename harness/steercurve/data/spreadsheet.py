@@ -35,7 +35,7 @@ def read_spreadsheet(
             if any(cells) and cells != header:  # files joined end to end repeat their header
                 if len(cells) < named or any(cells[named:]):
                     raise InputError(
-                        f"{name}, {place}: {len(cells)} cells under {named} columns; complete the row, "
+                        f"{name}, {place}: the header has {named} cells and this row {len(cells)}; complete the row, "
                         f"or put quotes around a cell that holds {delimiter!r} or a line break"
                     )
                 yield place, {column: cell for column, cell in zip(header, cells, strict=False) if column}

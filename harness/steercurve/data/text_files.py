@@ -33,7 +33,7 @@ def lines_of(file: TextIO, name: str) -> Iterator[str]:
 
 
 def not_text(name: str) -> InputError:
-    return InputError(f"{name}: not UTF-8 text, or cut off; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')")
+    return InputError(f"{name}: not UTF-8 text (another encoding, null bytes, or cut off); save it as UTF-8")
 
 
 def unreadable(name: str, path: Path, error: OSError) -> InputError:
