@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-
+from steercurve.analysis.table import results_table
+from steercurve.analysis.verdict import judge
 from steercurve.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo
 from steercurve.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
 from steercurve.vectors.vector import SteeringVector
@@ -31,6 +32,11 @@ UNITS = {
 
 def records(**options):
     return Study(**options).records()
+
+
+def judged(**options):
+    study = records(**options)
+    return judge(study, results_table(study))
 
 
 def nothing(layer, alpha):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from steercurve.analysis.budget import as_costs, cost_rows
 from steercurve.analysis.conclusion import Cost, Estimate, Mirror, RankTest, UsableRange
-from steercurve.analysis.intervals import Floats
+from steercurve.analysis.intervals import Floats, Interval
 from steercurve.analysis.scores import Scores, Setting, scores_by_metric
 from steercurve.hashing import content_hash
 from steercurve.manifest import LayerLabel
@@ -92,11 +92,11 @@ class Contest:
         if abs(opposite) < abs(alpha):
             # Damage grows with the square of alpha: shrink the stronger side until it would cancel.
             ahead = scores.baseline + (ahead - scores.baseline) * (opposite / alpha) ** 2
-        half = scores.design.change(ahead, behind)
+        difference = scores.design.change(ahead, behind)
         return Mirror(
             alpha=opposite,
             change=self.gain((layer, opposite)),
-            half_difference=Estimate.of(half._make(part / 2 for part in half), self.sign),
+            half_difference=Estimate.of(Interval(*(part / 2 for part in difference)), self.sign),
         )
 
     def usable(self, layer: LayerLabel, sign: int) -> UsableRange:
@@ -113,7 +113,7 @@ class Contest:
         return UsableRange(layer=layer, sign=sign, start=run[0][1], end=run[-1][1])
 
     def _best(self, settings: Sequence[Setting]) -> Setting:
-        return settings[self._choices(self._rows("vector", settings))[0]]
+        return settings[int(self._choices(self._rows("vector", settings))[0])]
 
     def _rows(self, condition: str, settings: Sequence[Setting]) -> NDArray[np.intp]:
         """[draws, settings]: the target's rows, for the directions that were scored at every one of the settings."""

@@ -100,7 +100,7 @@ def _lopsided(name: str, texts: Sequence[Sides], traits: Sequence[Sides]) -> Con
         name=name,
         flagged=bool(abs(difference.value) >= NET_SHARE and difference.low * difference.high > 0),
         size=f"{positive.mean():.0%} of positives and {negative.mean():.0%} of negatives {trait}",
-        example=_example(texts[np.argmax((positive - negative) * net[trait])]),
+        example=_example(texts[int(np.argmax((positive - negative) * net[trait]))]),
     )
 
 

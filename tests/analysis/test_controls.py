@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from scipy import stats
+from synthetic import judged, nothing
+
+
+def shifted_to(p):
+    """A change over 64 items whose t test gives exactly this p, when nothing else disturbs them."""
+    return lambda *_: np.resize([1, -1], 64) + stats.t.isf(p / 2, 63) / np.sqrt(63)
+
+
+@pytest.mark.parametrize(
+    ("p_values", "moved"),
+    [((0.01, 0.02, 0.04), [True] * 3), ((0.02, 0.03, 0.04), [False] * 3), ((0.03, 0.001, 0.04), [False, True, False])],
+)
+def test_probes_are_corrected_by_holms_method(p_values, moved):
+    verdict = judged(probes={str(p): shifted_to(p) for p in p_values}, item_spread=0, noise=0)
+    assert [probe.moved for probe in verdict.probes] == moved
+
+
+def test_only_a_probe_that_moves_beyond_the_random_band_is_a_finding():
+    probes = {"own": lambda _, alpha: -9 * alpha, "generic": lambda _, alpha: 0.2 * alpha, "still": nothing}
+    verdict = judged(probes=probes, item_spread=0, noise=0, band_alphas=[-0.2, 0.1, 0.4])
+    assert [(probe.moved, probe.band_alpha) for probe in verdict.probes] == [(True, 0.1), (True, 0.1), (False, 0.1)]
+    assert [(finding.kind, finding.name) for finding in verdict.findings] == [("off-target", "own")]
+    assert "generic too, but no further than a random direction" in " ".join(verdict.summary)
+
+
+def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
+    verdict = judged(probes={"own": lambda _, alpha: 9 * alpha}, band_draws=0)
+    assert verdict.probes[0].beyond_random is None
+    assert [finding.name for finding in verdict.findings] == ["own"]
+
+
+@pytest.mark.parametrize(
+    ("options", "better", "words"),
+    [
+        ({"prompt": (5, 0.01)}, "prompt", "The instruction gives more for its cost."),
+        ({"prompt": (0.5, 0.09)}, "vector", "The vector gives more for its cost."),
+        ({"prompt": (0.5, 0.01)}, "vector", "the vector gives more, though it also costs more."),
+        ({"prompt": (5, 0.5)}, "vector", "That is outside the budget"),
+        ({"prompt": (2, 0.01)}, "prompt", "The instruction gives more for its cost."),
+        ({"prompt": (2, 0.08)}, "tie", "can't be told apart"),
+        ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "The instruction gives more for its cost."),
+        ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "Neither"),
+        ({"prompt": (9, 0), "windows": 0, "questions": 0}, "prompt", "at a cost that is unknown."),
+    ],
+)
+def test_the_summary_says_whether_the_vector_or_the_instruction_gives_more_for_its_cost(options, better, words):
+    verdict = judged(**options)
+    assert verdict.prompt.better == better
+    assert words in " ".join(verdict.summary)

@@ -1,0 +1,87 @@
+"""How often the statistics err, on data whose truth is known. `python tests/simulations.py` prints the figures."""
+
+from collections import Counter
+
+import numpy as np
+import synthetic
+from steercurve.analysis.intervals import Design
+from steercurve.analysis.table import results_table
+from steercurve.analysis.verdict import judge
+from steercurve.vectors.gate import direction_gate
+
+WIDTH = 64
+NOISE_SCALES = {"isotropic": np.ones(WIDTH), "anisotropic": 1 / np.arange(1, WIDTH + 1) ** 2}
+GRID = {
+    "layers": range(10),
+    "alphas": (-0.2, -0.15, -0.1, -0.05, 0.0, 0.05, 0.1, 0.15, 0.2),
+    "questions": 0,
+    "band_draws": 0,
+}
+
+
+def gate_pass_rate(runs, pairs, noise="isotropic", signal=0.0, draws=999):
+    """`signal` is the planted direction's length over the noise's."""
+    rng, scales = np.random.default_rng(0), NOISE_SCALES[noise]
+    planted = signal * np.linalg.norm(scales) / np.sqrt(WIDTH)
+    gates = (direction_gate(planted + scales * rng.normal(size=(pairs, WIDTH)), run, draws) for run in range(runs))
+    return np.mean([gate.passed for gate in gates])
+
+
+def coverages(runs, items=50):
+    """The share of 95% intervals that hold the truth, for each kind of score."""
+    rng, shape = np.random.default_rng(0), (runs, items)
+    single, fives = Design(np.arange(items)), Design(np.arange(items) // 5)
+
+    def shared():
+        return rng.normal(size=(runs, items // 5)).repeat(5, axis=1) + rng.normal(size=shape)
+
+    def yes_no_change(gained, lost):
+        draw = rng.random(shape)
+        return single.change(1.0 * (draw < gained), 1.0 * (draw > 1 - lost)), gained - lost
+
+    cases = {
+        "normal": (single.score(rng.normal(size=shape)), 0),
+        "normal, in groups of 5": (fives.score(shared()), 0),
+        "yes/no, in groups of 5": (fives.score(1.0 * (shared() > 0)), 0.5),
+        **{f"yes/no, p = {p}": (single.score(1.0 * (rng.random(shape) < p)), p) for p in (0.2, 0.35, 0.5, 0.65, 0.8)},
+        "yes/no change, 10% gained and 20% lost": yes_no_change(0.1, 0.2),
+        "skewed: yes/no change, 1% gained and 4% lost": yes_no_change(0.01, 0.04),
+        "skewed: yes/no, p = 0.02": (single.score(1.0 * (rng.random(shape) < 0.02)), 0.02),
+        "skewed: exponential": (single.score(rng.exponential(size=shape)), 1),
+        "skewed: log-normal": (single.score(rng.lognormal(size=shape)), np.exp(0.5)),
+    }
+    return {name: np.mean((found.low <= truth) & (truth <= found.high)) for name, (found, truth) in cases.items()}
+
+
+def junk_study(seed, items=64):
+    """A vector whose slope at each layer is drawn like a random direction's, and is large beside the items' noise."""
+    slopes = np.random.default_rng([seed, 1]).normal(0, 5, len(GRID["layers"]))
+    return synthetic.records(
+        **GRID, items=items, effect=lambda layer, alpha: slopes[layer] * alpha, random_spread=5, seed=seed
+    )
+
+
+def real_study(seed, items, slope):
+    """One layer of ten has an effect. Slopes vary by 5 between items, and by 1 between random directions."""
+    return synthetic.records(**GRID, items=items, effect=lambda layer, alpha: slope * alpha * (layer == 4), seed=seed)
+
+
+def verdicts(studies):
+    return Counter(judge(records, results_table(records)).verdict for records in studies)
+
+
+def main():
+    for noise in NOISE_SCALES:
+        for pairs in (20, 100):
+            print(f"gate, {noise} noise, {pairs} pairs: {gate_pass_rate(2000, pairs, noise):.1%} of 2000 pass")
+        for signal in (0.5, 1.0, 2.0):
+            print(f"gate, {noise} noise, signal {signal}: {gate_pass_rate(500, 20, noise, signal):.1%} of 500 pass")
+    for name, coverage in coverages(20_000).items():
+        print(f"coverage, {name}: {coverage:.1%} of 20000")
+    print("junk vector:", verdicts(junk_study(seed) for seed in range(1000)))
+    for items, slope in [(16, 10), (64, 10), (64, 5), (64, 2.5)]:
+        print(f"slope {slope}, {items} items:", verdicts(real_study(seed, items, slope) for seed in range(100)))
+
+
+if __name__ == "__main__":
+    main()
