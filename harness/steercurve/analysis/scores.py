@@ -12,7 +12,8 @@ from steercurve.analysis.intervals import LEVEL, Design, Floats, Interval
 from steercurve.manifest import LayerLabel
 from steercurve.records import SETTING_COLUMNS
 
-MetricKey = tuple[str, str, str]  # panel, eval, metric
+METRIC_COLUMNS = ["panel", "eval", "metric"]
+MetricKey = tuple[str, str, str]
 Setting = tuple[LayerLabel, float]  # layer, alpha
 
 
@@ -72,21 +73,23 @@ class Scores:
 def scores_by_metric(items: pd.DataFrame) -> dict[MetricKey, Scores]:
     """The matrices, in the order in which the metrics first appear. A score that is missing from one is NaN."""
     setting_ids = items.groupby(SETTING_COLUMNS, dropna=False, sort=True).ngroup().to_numpy()
-    metric_ids = items.groupby(["panel", "eval", "metric"], sort=False).ngroup().to_numpy()
-    item_ids, values = items["item"].to_numpy(), items["value"].to_numpy(dtype=np.float64, na_value=np.nan)
+    metric_ids = items.groupby(METRIC_COLUMNS, sort=False).ngroup().to_numpy()
+    # A column is one item of one metric. Text is slow to index, so only one row of each column is looked at.
+    column_ids, _ = pd.factorize(metric_ids * (items["item"].max() + 1) + items["item"].to_numpy(), sort=True)
+    columns = items.take(_one_row_of_each(column_ids)).reset_index(drop=True)
     settings = items[[*SETTING_COLUMNS, "push"]].take(_one_row_of_each(setting_ids)).reset_index(drop=True)
+    values = np.full((len(settings), len(columns)), np.nan)
+    values[setting_ids, column_ids] = items["value"]
+    scored = np.zeros((metric_ids.max() + 1, len(settings)), dtype=bool)
+    scored[metric_ids, setting_ids] = True
 
     matrices = {}
-    for rows in np.split(np.argsort(metric_ids, kind="stable"), np.cumsum(np.bincount(metric_ids))[:-1]):
-        row, present = pd.factorize(setting_ids[rows], sort=True)
-        column, _ = pd.factorize(item_ids[rows], sort=True)
-        matrix = np.full((len(present), column.max() + 1), np.nan)
-        matrix[row, column] = values[rows]
-        about = items.take(rows[_one_row_of_each(column)])
-        panel, name, metric = (about[key].iloc[0] for key in ("panel", "eval", "metric"))
-        is_log = metric == "perplexity" and bool(np.all(matrix[np.isfinite(matrix)] > 0))
-        matrices[panel, name, metric] = Scores(
-            settings.loc[present],
+    for rows, (key, about) in zip(scored, columns.groupby(METRIC_COLUMNS, sort=False), strict=True):
+        matrix = values[np.ix_(rows, about.index)]
+        # A user's scorer may be called "perplexity" too, and may give scores that have no logarithm.
+        is_log = key[-1] == "perplexity" and not np.any(matrix <= 0)
+        matrices[key] = Scores(
+            settings[rows],
             np.log(matrix) if is_log else matrix,
             about["group"].to_numpy(),
             about["weight"].to_numpy(dtype=np.float64),
