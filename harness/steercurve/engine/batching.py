@@ -1,0 +1,61 @@
+"""How much work goes into one forward pass, and which shortcuts it may take."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# In the order in which they are tried. One that disagrees with the plain path is dropped.
+SHORTCUTS = ("batch", "resume", "tree", "kv_cache", "batch_generation", "onednn")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Choices that change the speed and the memory of a sweep, and not its results."""
+
+    batch_tokens: int
+    shortcuts: frozenset[str] = frozenset(SHORTCUTS)
+
+    def uses(self, shortcut: str) -> bool:
+        return shortcut in self.shortcuts
+
+    @property
+    def tree_tokens(self) -> int:
+        """Attention in a tree costs the square of its size, so trees stay well under the budget."""
+        return max(1, self.batch_tokens // 4)
+
+    @property
+    def head_rows(self) -> int:
+        """Positions whose logits exist at one time."""
+        return max(1, self.batch_tokens // 8)
+
+    @property
+    def cached_tokens(self) -> int:
+        """Keys and values that a generation batch may come to hold."""
+        return self.batch_tokens * 12
+
+
+def default_batch_tokens(device_kind: str) -> int:
+    """A CPU is fastest while activations fit its cache; a GPU wants as many as fit its memory."""
+    return {"cpu": 1024, "mps": 2048}.get(device_kind, 8192)
+
+
+def evenly(items: Sequence[T], at_most: int) -> Iterator[Sequence[T]]:
+    """The fewest runs of at most `at_most` items (and at least one), of nearly equal length."""
+    runs = math.ceil(len(items) / max(1, at_most))
+    for run in range(runs):
+        yield items[run * len(items) // runs : (run + 1) * len(items) // runs]
+
+
+def greedily(items: Sequence[T], fits: Callable[[list[T]], bool]) -> Iterator[list[T]]:
+    """Consecutive runs, each as long as `fits` allows, and of at least one item."""
+    run: list[T] = []
+    for item in items:
+        if run and not fits([*run, item]):
+            yield run
+            run = []
+        run.append(item)
+    if run:
+        yield run

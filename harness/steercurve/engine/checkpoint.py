@@ -1,0 +1,164 @@
+"""Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.errors import GatedRepoError
+
+from steercurve.engine.model import LanguageModel, context_limit
+from steercurve.engine.text import Encoder
+from steercurve.errors import InputError, first_line
+from steercurve.hashing import content_hash
+from steercurve.manifest import ModelInfo
+from steercurve.spec import ModelSpec
+
+
+class Checkpoint:
+    """The model that a spec names, or one that the caller has loaded."""
+
+    def __init__(self, spec: ModelSpec | None, folder: Path, model: Any = None, tokenizer: Any = None) -> None:
+        if model is not None and tokenizer is None:
+            raise InputError("a loaded model needs its tokenizer: pass tokenizer= with model=")
+        if spec is None and model is None:
+            raise InputError("the sweep names no model; add 'model:' with a Hub id or a folder")
+        self.spec = spec or ModelSpec(name=model.config.name_or_path or type(model).__name__)
+        self.folder = folder
+        self._model = model
+        self._tokenizer = tokenizer
+
+    @property
+    def is_callers(self) -> bool:
+        return self._model is not None
+
+    @cached_property
+    def config(self) -> Any:
+        config = self._model.config if self.is_callers else self._from_pretrained(transformers.AutoConfig)
+        is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0)
+        if is_encoder or getattr(config, "is_encoder_decoder", False):
+            kind = "an encoder-decoder" if getattr(config, "is_encoder_decoder", False) else "an encoder"
+            raise InputError(f"model '{self.spec.name}' is {kind} model; name a causal (decoder-only) language model")
+        return config
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        limit = context_limit(self.config.get_text_config(decoder=True))
+        tokenizer = self._from_pretrained(transformers.AutoTokenizer) if self._tokenizer is None else self._tokenizer
+        return Encoder(tokenizer, self.spec, limit)
+
+    @property
+    def depth(self) -> int:
+        return self._configured("num_hidden_layers") or len(self.model.blocks)
+
+    @property
+    def width(self) -> int:
+        return self._configured("hidden_size") or self.model.width
+
+    @property
+    def revision(self) -> str | None:
+        return getattr(self.config, "_commit_hash", None) or self.spec.revision
+
+    @cached_property
+    def model(self) -> LanguageModel:
+        module = self._model if self.is_callers else self._load_weights()
+        if module.get_output_embeddings() is None:
+            raise InputError(f"{type(module).__name__} has no language-model head; load it with AutoModelForCausalLM")
+        return LanguageModel(module, self.encoder.tokenizer, self.spec.blocks)
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        weights = self.model.fingerprint()
+        return ModelInfo(
+            name=self.spec.name,
+            revision=self.revision,
+            dtype=str(self.model.dtype).removeprefix("torch."),
+            device=self.model.device.type,
+            blocks=len(self.model.blocks),
+            blocks_path=self.model.blocks_path,
+            width=self.model.width,
+            weights=content_hash(weights, self.model.behaviour_fingerprint()) if self.is_callers else weights,
+            tokenizer=self.encoder.fingerprint(),
+        )
+
+    def _configured(self, key: str) -> int | None:
+        """What the configuration says of the blocks, unless the spec has named other ones."""
+        return None if self.spec.blocks else getattr(self.config.get_text_config(decoder=True), key, None)
+
+    def _load_weights(self) -> Any:
+        device = pick_device(self.spec.device)
+        has_bfloat16 = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
+        has_bfloat16 = has_bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = self.spec.dtype or ("bfloat16" if has_bfloat16 else "float32")
+        sees_images = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        loader = transformers.AutoModelForImageTextToText if sees_images else transformers.AutoModelForCausalLM
+        model, loading = self._from_pretrained(loader, dtype=dtype, device_map=device, output_loading_info=True)
+        if missing := sorted(loading["missing_keys"]):
+            raise InputError(
+                f"model '{self.spec.name}' lacks {len(missing)} weight(s), such as {missing[0]}, which would be "
+                "filled at random; use a complete checkpoint of a causal language model"
+            )
+        return (self._with_adapter(model, self.spec.adapter) if self.spec.adapter else model).eval()
+
+    def _with_adapter(self, model: Any, adapter: str) -> Any:
+        try:
+            from peft import PeftModel
+        except ImportError:
+            raise InputError("model.adapter needs the peft package; install steercurve's 'peft' extra") from None
+        with explaining_failure(f"adapter '{adapter}'"):
+            adapted = PeftModel.from_pretrained(model, locate(adapter, self.folder))
+        return adapted if adapted.active_peft_config.is_prompt_learning else adapted.merge_and_unload()
+
+    def _from_pretrained(self, loader: Any, **options: Any) -> Any:
+        with explaining_failure(f"model '{self.spec.name}'"):
+            return loader.from_pretrained(
+                locate(self.spec.name, self.folder),
+                revision=self.spec.revision,
+                trust_remote_code=self.spec.trust_remote_code,
+                **options,
+            )
+
+
+def locate(name: str, folder: Path) -> str:
+    """A folder beside the sweep file if there is one by that name, and otherwise a Hub id."""
+    local = folder / Path(name).expanduser()
+    if local.is_dir():
+        return str(local)
+    if name.startswith((".", "/", "~")) or Path(name).is_dir():
+        raise InputError(f"there is no folder '{name}' relative to the sweep file; correct the path")
+    return name
+
+
+def pick_device(requested: str | None) -> str:
+    """The best device there is, unless one is named. `auto` spreads the model over all GPUs."""
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    usable = [kind for kind, present in available.items() if present]
+    if requested not in (None, "auto") and str(requested).partition(":")[0] not in usable:
+        raise InputError(f"model.device: '{requested}' is not available here; choose from {', '.join(usable)}, auto")
+    return requested or usable[0]
+
+
+@contextmanager
+def explaining_failure(what: str) -> Iterator[None]:
+    """Load quietly, and turn the many ways in which loading fails into one line."""
+    verbosity = transformers.logging.get_verbosity()
+    had_bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (InputError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error.__cause__, GatedRepoError):
+            raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
+        if "trust_remote_code" in str(error):
+            raise InputError(f"{what} runs its own code; if you trust it, set model.trust_remote_code") from error
+        raise InputError(f"{what} can't be loaded ({first_line(error)}); check the Hub id or folder") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers.logging.enable_progress_bar()

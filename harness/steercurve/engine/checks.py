@@ -1,0 +1,137 @@
+"""What a sweep confirms before it trusts the engine: that steering arrives, and that shortcuts change nothing."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steercurve.engine import plain
+from steercurve.engine.batching import SHORTCUTS
+from steercurve.engine.edits import Intervention, Site
+from steercurve.engine.engine import Engine
+from steercurve.engine.hooks import intercepting
+from steercurve.engine.model import PROBE_TOKENS, LanguageModel
+from steercurve.engine.requests import Generate, Generated, Request, Score, Scored
+from steercurve.errors import RunError, first_line
+
+FLOAT32_TOLERANCE = 1e-3  # nats
+NOISE_MULTIPLE = 4  # in half precision, two samples of the batching noise may well differ by this factor
+GENERATED_TOKENS = 4
+
+
+@torch.inference_mode()
+def confirm_arrival(model: LanguageModel, layers: Sequence[int]) -> None:
+    """Stop unless a shift of each layer's output is what the next block reads, and changes the logits."""
+    tokens = model.tensor([PROBE_TOKENS])
+    direction = torch.randn(model.width, generator=torch.Generator().manual_seed(0))
+    before: dict[int, Tensor] = {}
+    arrived: set[int] = set()
+
+    def send(layer: int, hidden: Tensor) -> Tensor:
+        before[layer] = hidden.clone()
+        return hidden + (direction.to(hidden.device) * hidden[0, -1].float().std()).to(hidden.dtype)
+
+    def receive(layer: int, hidden: Tensor) -> Tensor:
+        moved = (hidden[0, -1].cpu() - before[layer][0, -1].cpu()).float()
+        if torch.cosine_similarity(moved, direction, dim=0) > 0.5:
+            arrived.add(layer)
+        return hidden
+
+    last = len(model.blocks) - 1
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(intercepting(model.blocks, Site(layer), partial(send, layer)))
+            if layer < last:
+                stack.enter_context(intercepting(model.blocks, Site(layer + 1, side="input"), partial(receive, layer)))
+        steered = model(tokens).logits
+    changed = not torch.equal(steered, model(tokens).logits)
+    for layer in layers:
+        if not changed or (layer < last and layer not in arrived):
+            raise RunError(
+                f"a shift of {model.blocks_path}.{layer} doesn't reach the rest of the model; "
+                "name the decoder's blocks with model.blocks"
+            )
+
+
+@torch.inference_mode()
+def drop_wrong_shortcuts(
+    engine: Engine, requests: Sequence[Request], interventions: Sequence[Intervention]
+) -> dict[str, str]:
+    """Leave the engine with the shortcuts that agree with the plain path, and say why each other one went."""
+    allowed = [name for name in SHORTCUTS if engine.tuning.uses(name)]
+    if not allowed:
+        return {}
+    steered = [intervention for intervention in interventions if intervention.edits] or list(interventions)
+    disagreement = _trial(engine, _sample(requests), [steered[0], steered[len(steered) * 2 // 3]])
+    tolerance = FLOAT32_TOLERANCE
+    if engine.model.dtype != torch.float32:
+        # Rounding alone moves scores here, by about as much as it does when nothing but batching is on.
+        rounding = 8 * torch.finfo(engine.model.dtype).eps
+        noise = disagreement(frozenset({"batch", "kv_cache"}))
+        tolerance = NOISE_MULTIPLE * (max(noise, rounding) if isinstance(noise, float) else rounding)
+
+    def fault(shortcuts: Sequence[str]) -> str | None:
+        found = disagreement(frozenset(shortcuts))
+        if isinstance(found, str):
+            return found
+        return None if found <= tolerance else f"off by {found:.2g} nats, where {tolerance:.2g} is allowed"
+
+    kept, dropped = allowed, {}
+    if fault(allowed):
+        kept = []
+        for name in allowed:
+            if reason := fault([*kept, name]):
+                dropped[name] = reason
+            else:
+                kept.append(name)
+    engine.tuning = replace(engine.tuning, shortcuts=frozenset(kept))
+    return dropped
+
+
+def _sample(requests: Sequence[Request]) -> list[Request]:
+    """Of each kind the longest request, which meets any sliding window, behind the shortest, which forces padding."""
+    scores = sorted((r for r in requests if isinstance(r, Score) and r.reference is None), key=lambda r: r.length)
+    windows = sorted((r for r in requests if isinstance(r, Score) and r.reference is not None), key=lambda r: r.length)
+    prompts = sorted((r for r in requests if isinstance(r, Generate)), key=lambda r: len(r.context))
+    sample: list[Request] = [replace(r, continuations=r.continuations[-2:]) for r in scores[:1] + scores[-1:]]
+    sample += windows[-1:]
+    steps = min([GENERATED_TOKENS, *(request.max_new_tokens for request in prompts)])
+    return [*dict.fromkeys(sample), *(Generate(request.context, steps) for request in prompts[:1] + prompts[-1:])]
+
+
+def _trial(
+    engine: Engine, requests: list[Request], interventions: list[Intervention]
+) -> Callable[[frozenset[str]], float | str]:
+    """A function from shortcuts to their largest difference from the plain path, or to the error that they raise."""
+    # Only the last intervention is compared: its rows are the ones that a mix-up between rows would spoil.
+    expected = cache(partial(plain.score, engine.model, intervention=interventions[-1]))
+
+    def difference(request: Request, response: Scored | Generated) -> float:
+        if isinstance(response, Generated):
+            if not response.tokens or np.isnan(response.logprob):
+                return 0.0
+            # Rescoring the text, unlike comparing it, isn't upset by two tokens that nearly tie.
+            request, response = Score(request.context, (response.tokens,)), Scored((response.logprob,))
+        assert isinstance(request, Score)
+        truth = expected(request)
+        ours, theirs = np.array([*response.logprobs, *response.kl]), np.array([*truth.logprobs, *truth.kl])
+        compared = np.isfinite(ours) | np.isfinite(theirs)
+        largest = float(np.nan_to_num(np.abs(ours[compared] - theirs[compared]), nan=np.inf).max(initial=0.0))
+        return largest if request.reference is None else largest / len(request.continuations[0])  # scored per token
+
+    @cache
+    def disagreement(shortcuts: frozenset[str]) -> float | str:
+        engine.tuning = replace(engine.tuning, shortcuts=shortcuts)
+        try:
+            responses = engine.answer(requests, interventions)
+        except RunError:
+            raise
+        except Exception as error:  # a model may refuse a shortcut in any way at all
+            return f"{type(error).__name__}: {first_line(error)}"
+        return max(difference(request, answers[-1]) for request, answers in zip(requests, responses, strict=True))
+
+    return disagreement

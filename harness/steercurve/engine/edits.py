@@ -1,0 +1,79 @@
+"""Interventions as values: what is changed, where in the model, and at which positions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from steercurve.hashing import content_hash
+from steercurve.spec import Positions
+from steercurve.vectors.vector import Float32Array
+
+Index = TypeVar("Index", int, Tensor)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in a block: by default its output, which is the residual stream."""
+
+    block: int
+    module: str = ""  # path inside the block
+    side: Literal["input", "output"] = "output"
+
+    @property
+    def last_clean_block(self) -> int:
+        """The deepest block that computes the same whatever is done here; -1 if there is none."""
+        return self.block if self == Site(self.block) else self.block - 1
+
+
+class Edit(Protocol):
+    """A change to the activations at one site. Edits are frozen dataclasses, so that they can be hashed and sent."""
+
+    @property
+    def site(self) -> Site: ...
+
+    def __call__(self, hidden: Tensor, positions: Tensor) -> Tensor:
+        """New values for `hidden` [rows, T, width], whose tokens stand at the 0-based `positions` [rows, T]."""
+        ...
+
+
+def like(values: Float32Array, hidden: Tensor) -> Tensor:
+    """An edit's array on the device of the activations that it changes."""
+    return torch.from_numpy(values).to(hidden.device, non_blocking=hidden.is_cuda)
+
+
+@dataclass(frozen=True, eq=False)
+class Shift:
+    site: Site
+    offset: Float32Array  # [width]
+
+    def __call__(self, hidden: Tensor, positions: Tensor) -> Tensor:
+        return hidden + like(self.offset, hidden)
+
+
+@dataclass(frozen=True, eq=False)
+class Intervention:
+    edits: tuple[Edit, ...] = ()
+    positions: Positions = "all"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return content_hash(self.edits, self.positions if self.edits else None)
+
+    @property
+    def last_clean_block(self) -> int:
+        return min(edit.site.last_clean_block for edit in self.edits)
+
+
+UNSTEERED = Intervention()
+
+
+def is_steered(mode: Positions, position: Index, prompt_length: Index | int) -> Index:
+    """The one rule for scoring and generation alike. The last prompt position predicts the first answer token."""
+    if mode == "response":
+        return position >= prompt_length - 1
+    if mode == "prompt":
+        return position < prompt_length
+    return position >= 0

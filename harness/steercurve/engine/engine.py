@@ -1,0 +1,78 @@
+"""The engine: given requests and all the interventions together, it answers every request under each."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from steercurve.engine import generation, onednn, plain, scoring
+from steercurve.engine.batching import SHORTCUTS, Tuning, default_batch_tokens
+from steercurve.engine.edits import Intervention
+from steercurve.engine.hooks import overriding
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.requests import Generate, Request, Response, Score
+from steercurve.errors import RunError
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(self, model: LanguageModel, batch_tokens: int | None = None, shortcuts: Iterable[str] = SHORTCUTS):
+        self.model = model
+        usable = frozenset(shortcuts) - (set() if onednn.applies_to(model) else {"onednn"})
+        self.tuning = Tuning(batch_tokens or default_batch_tokens(model.device.type), usable)
+
+    def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
+        """Responses by request, then by intervention. Running out of device memory halves the batch and goes on."""
+        while True:
+            try:
+                with torch.inference_mode(), overriding(self._linears if self.tuning.uses("onednn") else []):
+                    return self._answer(requests, interventions)
+            except torch.OutOfMemoryError:
+                if self.tuning.batch_tokens == 1:
+                    raise RunError("out of memory on a single sequence; use a smaller dtype or device: auto") from None
+            # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+            self.tuning = replace(self.tuning, batch_tokens=self.tuning.batch_tokens // 2)
+            torch.cuda.empty_cache()
+
+    @cached_property
+    def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
+        return onednn.linear_forwards(self.model)
+
+    def _answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
+        # The unsteered model has no position mode of its own, and rides with the first intervention that has.
+        usual = next((one.positions for one in interventions if one.edits), "all")
+        moded = [one if one.edits else replace(one, positions=usual) for one in interventions]
+        responses: dict[tuple[Request, int], Response] = {}
+        for indices in _grouped(range(len(moded)), lambda index: moded[index].positions):
+            for alike in _grouped(dict.fromkeys(requests), _batch_key):
+                for request, answers in self._answer_alike(alike, [moded[index] for index in indices]).items():
+                    responses.update(zip(((request, index) for index in indices), answers, strict=True))
+        return [[responses[request, index] for index in range(len(moded))] for request in requests]
+
+    def _answer_alike(self, requests: list[Any], interventions: list[Intervention]) -> Mapping[Any, Sequence[Response]]:
+        model, tuning = self.model, self.tuning
+        if isinstance(requests[0], Score):
+            if tuning.uses("batch"):
+                return scoring.score(model, requests, interventions, tuning)
+            return {request: [plain.score(model, request, one) for one in interventions] for request in requests}
+        if tuning.uses("kv_cache"):
+            return generation.generate(model, requests, interventions, tuning)
+        return {request: [plain.generate(model, request, one) for one in interventions] for request in requests}
+
+
+def _batch_key(request: Request) -> Hashable:
+    if isinstance(request, Generate):
+        return request.max_new_tokens, request.temperature, request.top_p
+    return request.reference is None
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

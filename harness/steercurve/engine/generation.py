@@ -1,0 +1,116 @@
+"""Generating under many interventions at once: each row of a batch is one prompt under one intervention."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from steercurve.engine.batching import Tuning, evenly
+from steercurve.engine.edits import Intervention, is_steered
+from steercurve.engine.hooks import Rows, editing
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.packing import Strand, pack_tree
+from steercurve.engine.requests import Generate, Generated
+from steercurve.engine.sampling import TokenPicker
+from steercurve.engine.trunk import Trunk
+
+
+def generate(
+    model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
+) -> dict[Generate, list[Generated]]:
+    """Answer requests that differ only in context and seed, under interventions with one position mode."""
+    longest_first = sorted(requests, key=lambda request: -request.length)
+    row_limit = tuning.cached_tokens // longest_first[0].length if tuning.uses("batch_generation") else 1
+    responses = defaultdict(list)
+    for batch in evenly(longest_first, row_limit // len(interventions)):
+        for some in evenly(interventions, row_limit):
+            for row, response in enumerate(_decode(model, batch, some, tuning)):
+                responses[batch[row % len(batch)]].append(response)
+    return responses
+
+
+def _decode(
+    model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
+) -> list[Generated]:
+    """Responses in the order of the rows: all requests under the first intervention, then under the second."""
+    width = len(requests[0].context)
+    tokens = model.tensor([_left_padded(request.context, width) for request in requests] * len(interventions))
+    lengths = model.tensor([[len(request.context)] for request in requests] * len(interventions))
+    positions = torch.arange(-width, 0, device=model.device) + lengths  # [rows, T so far]; negative in padding
+    is_padded = len(requests[-1].context) < width
+    cache = _shared_prefill(model, requests, interventions, tuning)
+    if cache is not None:
+        tokens = tokens[:, -1:]
+
+    pick = TokenPicker(requests)
+    live = np.arange(len(tokens))
+    responses = [Generated((), finished=False, logprob=0.0)] * len(live)
+    rows = Rows([], positions, positions)
+    with editing(model.blocks, interventions, rows):
+        for step in range(requests[0].max_new_tokens):
+            rows.counts = np.bincount(live // len(requests), minlength=len(interventions)).tolist()
+            rows.positions = positions[:, -tokens.shape[1] :].clamp(min=0)
+            rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
+            optional = {"position_ids": rows.positions, "logits_to_keep": 1}
+            inputs = {name: value for name, value in optional.items() if model.takes(name)}
+            inputs |= {model.cache_argument: cache, "attention_mask": (positions >= 0).long() if is_padded else None}
+            output = model(tokens, use_cache=True, **inputs)
+            cache = output[model.cache_argument]
+            logprobs = output.logits[:, -1].float().log_softmax(-1).to(model.device)
+            tokens = pick(logprobs, (live % len(requests)).tolist(), step)[:, None]
+            chosen = zip(live, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
+            for row, token, logprob in chosen:
+                responses[row] = _extended(responses[row], token, logprob, model.end_tokens)
+
+            going = np.flatnonzero([len(responses[row].tokens) > step for row in live])
+            if len(going) == 0:
+                break
+            if len(going) < len(live):
+                kept, live = model.tensor(going), live[going]
+                cache.reorder_cache(kept)
+                tokens, positions, lengths = tokens[kept], positions[kept], lengths[kept]
+            positions = torch.cat([positions, positions[:, -1:] + 1], dim=1)
+    return responses
+
+
+def _extended(response: Generated, token: int, logprob: float, end_tokens: list[int]) -> Generated:
+    if math.isnan(logprob):
+        return Generated(response.tokens, finished=False, logprob=logprob)
+    if token in end_tokens:
+        return Generated(response.tokens, finished=True, logprob=response.logprob)
+    return Generated((*response.tokens, token), finished=False, logprob=response.logprob + logprob)
+
+
+def _shared_prefill(
+    model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
+) -> Any:
+    """A left-padded cache of all but the last token of each row, computed as a tree; None where that can't be done."""
+    strands = [Strand(request.context[:-1], len(request.context)) for request in requests]
+    size = sum(len(strand.tokens) for strand in strands)
+    if not (tuning.uses("tree") and 0 < size <= min(model.horizon, 2 * tuning.batch_tokens)):
+        return None
+    pack = pack_tree(strands, interventions[0].positions)
+    places = model.tensor([_left_padded(path, len(pack.paths[0])) for path in pack.paths])  # [requests, T]
+    trunk = Trunk(model, pack, interventions, tuning, keep=True)
+    unsteered = trunk.unsteered.keys_values
+    found = {index: (run, row) for run in trunk.passes() for row, index in enumerate(run.indices)}
+
+    def states(index: int, block: int, part: int) -> Tensor:
+        run, row = found[index]
+        source = run.keys_values[block][part][row] if block in run.keys_values else unsteered[block][part][0]
+        return source[:, places.to(source.device)].transpose(0, 1)  # [requests, heads, T, head size]
+
+    cache = DynamicCache(config=model.module.config)
+    for block in unsteered:
+        keys, values = (torch.cat([states(index, block, part) for index in sorted(found)]) for part in (0, 1))
+        cache.update(keys, values, block)
+    return cache
+
+
+def _left_padded(values: Sequence[int], width: int) -> list[int]:
+    return [0] * (width - len(values)) + list(values)

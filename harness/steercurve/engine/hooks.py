@@ -1,0 +1,106 @@
+"""Temporary changes to a model's forward pass. Each is a context manager and leaves nothing behind."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from steercurve.engine.edits import Edit, Intervention, Site
+
+
+@dataclass
+class Rows:
+    """The rows of the batch in flight: consecutive runs of them share an intervention."""
+
+    counts: Sequence[int]  # one per intervention
+    positions: Tensor  # [rows, T]
+    steered: Tensor  # [rows, T], bool
+
+
+class _Stop(Exception):
+    pass
+
+
+@contextmanager
+def intercepting(blocks: Sequence[nn.Module], site: Site, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Pass the activations at `site` through `change`. Later interceptions of a site see what earlier ones made."""
+
+    def on_input(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if args:
+            return (change(args[0]), *args[1:]), kwargs
+        return args, {**kwargs, "hidden_states": change(kwargs["hidden_states"])}
+
+    def on_output(_: nn.Module, __: Any, output: Any) -> Any:
+        return change(output) if isinstance(output, Tensor) else (change(output[0]), *output[1:])
+
+    module = blocks[site.block].get_submodule(site.module)
+    if site.side == "input":
+        handle = module.register_forward_pre_hook(on_input, with_kwargs=True)
+    else:
+        handle = module.register_forward_hook(on_output)
+    with handle:
+        yield
+
+
+@contextmanager
+def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], rows: Rows) -> Iterator[None]:
+    """Apply each intervention to its own rows. `rows` may be updated between forward passes."""
+    edits_at: dict[Site, list[list[Edit]]] = defaultdict(lambda: [[] for _ in interventions])
+    for index, intervention in enumerate(interventions):
+        for edit in intervention.edits:
+            edits_at[edit.site][index].append(edit)
+    with ExitStack() as stack:
+        for site, edits in edits_at.items():
+            stack.enter_context(intercepting(blocks, site, partial(_apply, edits, rows)))
+        yield
+
+
+def _apply(edits_by_run: list[list[Edit]], rows: Rows, activations: Tensor) -> Tensor:
+    hidden = activations.reshape(*rows.positions.shape, -1)  # some modules see rows and tokens flattened
+    counts = list(rows.counts)
+    runs = zip(edits_by_run, hidden.split(counts), rows.positions.to(hidden.device).split(counts), strict=True)
+    edited = []
+    for edits, run, positions in runs:
+        for edit in edits:
+            run = edit(run.float(), positions).to(hidden.dtype)
+        edited.append(run)
+    return torch.where(rows.steered.to(hidden.device)[..., None], torch.cat(edited), hidden).reshape_as(activations)
+
+
+@contextmanager
+def recording(blocks: Sequence[nn.Module], sites: Iterable[Site]) -> Iterator[dict[Site, Tensor]]:
+    """Collect the activations at `sites`, and end the forward pass as soon as all are in."""
+    wanted = set(sites)
+    recorded: dict[Site, Tensor] = {}
+
+    def record(site: Site, hidden: Tensor) -> Tensor:
+        recorded[site] = hidden.clone()  # a later block may work in place
+        if len(recorded) == len(wanted):
+            raise _Stop
+        return hidden
+
+    with ExitStack() as stack, suppress(_Stop):
+        for site in wanted:
+            stack.enter_context(intercepting(blocks, site, partial(record, site)))
+        yield recorded
+
+
+@contextmanager
+def overriding(replacements: Iterable[tuple[object, Callable[..., Any]]], method: str = "forward") -> Iterator[None]:
+    """Replace a method on some objects. accelerate sets `forward` on instances too, so what was there is put back."""
+    previous = []
+    try:
+        for owner, replacement in replacements:
+            previous.append((owner, vars(owner).get(method)))
+            vars(owner)[method] = replacement
+        yield
+    finally:
+        for owner, original in reversed(previous):
+            vars(owner).pop(method, None)
+            if original is not None:
+                vars(owner)[method] = original

@@ -1,0 +1,158 @@
+"""A causal language model, seen as a stack of blocks that is found by running it."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+import xxhash
+from accelerate.utils import align_module_device
+from torch import Tensor, nn
+
+from steercurve.engine.hooks import overriding
+from steercurve.errors import InputError
+from steercurve.hashing import content_hash
+
+PROBE_TOKENS = (1, 2, 3)
+# Configuration keys that give a length beyond which attention, or the position encoding, changes its rule.
+HORIZON_KEYS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
+
+
+class LanguageModel:
+    """A model with its text decoder's blocks. `tokenizer` only adds its end token to the model's own."""
+
+    def __init__(self, model: Any, tokenizer: Any = None, blocks_path: str | None = None) -> None:
+        self.module = _without_wrapper(model)
+        self.config = self.module.config.get_text_config(decoder=True)
+        self.device: torch.device = self.module.get_input_embeddings().weight.device
+        if self.device.type == "meta":  # offloaded by accelerate, which moves the inputs itself
+            self.device = torch.device("cpu")
+        self.dtype: torch.dtype = self.module.dtype
+        self.end_tokens = _end_tokens(self.module, tokenizer)
+        self._arguments = inspect.signature(type(self.module).forward).parameters
+        self.cache_argument = next((name for name in ("cache", "cache_params") if self.takes(name)), "past_key_values")
+        self.blocks_path, outputs = self._find_blocks(blocks_path)
+        self.blocks: list[nn.Module] = list(self.module.get_submodule(self.blocks_path))
+        self.width: int = _hidden_of(outputs[0]).shape[-1]
+        self._extra_outputs = [None if isinstance(output, Tensor) else len(output) - 1 for output in outputs]
+
+    def __call__(self, tokens: Tensor, **inputs: Any) -> Any:
+        """The model's own forward pass over `tokens` [rows, T]."""
+        return self.module(input_ids=tokens, **{"use_cache": False, **inputs})
+
+    def takes(self, argument: str) -> bool:
+        return argument in self._arguments
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values).to(self.device, non_blocking=self.device.type == "cuda")
+
+    @cached_property
+    def horizon(self) -> float:
+        """The length up to which every token attends to all before it, by one rule."""
+        settings = {**self.config.to_dict(), **(getattr(self.config, "rope_parameters", None) or {})}
+        limits = [context_limit(self.config), *(settings.get(key) for key in HORIZON_KEYS)]
+        return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
+
+    def resuming_after(self, block: int, hidden: Tensor) -> AbstractContextManager[None]:
+        """Make the blocks up to `block` return `hidden` [rows, T, H] without computing. Their hooks still run."""
+
+        def saved(extra: int | None, *_: Any, **__: Any) -> Any:
+            return hidden if extra is None else (hidden, *[None] * extra)
+
+        skipped = zip(self.blocks[: block + 1], self._extra_outputs, strict=False)
+        return overriding((module, partial(saved, extra)) for module, extra in skipped)
+
+    def logprobs_of(self, hidden: Tensor) -> Tensor:
+        """Log-probabilities [n, V] from the last block's output [n, H].
+
+        This goes through the model's forward pass, which alone knows of its final norm, soft cap or logit scale.
+        """
+        with self.resuming_after(len(self.blocks) - 1, hidden[:, None]):
+            logits: Tensor = self(torch.ones(len(hidden), 1, dtype=torch.long, device=self.device)).logits[:, 0]
+        return logits.float().log_softmax(-1).to(self.device)
+
+    def fingerprint(self) -> str:
+        """A hash of the weights and the configuration, wherever they were loaded from."""
+        digest = xxhash.xxh3_128()
+        for module in self.module.modules():
+            if next(module.parameters(recurse=False), None) is None:
+                continue
+            with align_module_device(module):
+                for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                    digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        config = {key: str(value) for key, value in self.config.to_dict().items()}
+        for key in ("_name_or_path", "transformers_version"):
+            config.pop(key, None)
+        return content_hash(digest.hexdigest(), config, self.end_tokens, self.blocks_path)
+
+    def behaviour_fingerprint(self) -> str:
+        """A hash of one output. It notices what weights don't show: the owner's hooks, or an adapter switched off."""
+        with torch.inference_mode():
+            return content_hash(self(self.tensor([PROBE_TOKENS])).logits.float().cpu().numpy())
+
+    def _find_blocks(self, named: str | None) -> tuple[str, list[Any]]:
+        """The largest module list whose members all turn text into [1, T, H], and what each of them returned."""
+        lists = {path: found for path, found in self.module.named_modules() if isinstance(found, nn.ModuleList)}
+        outputs: dict[nn.Module, Any] = {}
+        with ExitStack() as stack, torch.inference_mode():
+            for member in {member for found in lists.values() for member in found if member is not None}:
+                stack.enter_context(member.register_forward_hook(lambda run, _, out: outputs.update({run: out})))
+            self(self.tensor([PROBE_TOKENS]))
+        sizes = {
+            path: sum(weight.numel() for weight in found.parameters())
+            for path, found in lists.items()
+            if len(found) and all(_is_residual_stream(outputs.get(member)) for member in found)
+        }
+        if not sizes:
+            raise InputError(f"{type(self.module).__name__} has no list of blocks that each return [batch, tokens, H]")
+        if named is not None and named not in sizes:
+            raise InputError(f"model.blocks: '{named}' is not a list of text blocks; choose from {', '.join(sizes)}")
+        path = named or max(sizes, key=sizes.__getitem__)
+        return path, [outputs[member] for member in lists[path]]
+
+
+def context_limit(config: Any) -> int | None:
+    """The number of positions that the model can read, where it has such a limit."""
+    limits = (getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
+
+
+@contextmanager
+def evaluating(model: nn.Module | None) -> Iterator[None]:
+    """Turn a caller's model to evaluation mode, and give it back as it was."""
+    training = [module for module in model.modules() if module.training] if model is not None else []
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _without_wrapper(model: Any) -> Any:
+    """PEFT puts LoRA layers inside the model that it wraps, so the wrapper itself adds nothing."""
+    if not hasattr(model, "get_base_model"):
+        return model
+    if model.active_peft_config.is_prompt_learning:
+        raise InputError("prompt-learning adapters add virtual tokens, which can't be steered; use a LoRA adapter")
+    return model.get_base_model()
+
+
+def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    ends: set[int] = set()
+    for owner in (getattr(model, "generation_config", None), model.config.get_text_config(decoder=True), tokenizer):
+        ids = getattr(owner, "eos_token_id", None)
+        ends.update([ids] if isinstance(ids, int) else ids or [])
+    return sorted(ends)
+
+
+def _hidden_of(output: Any) -> Any:
+    return output[0] if isinstance(output, tuple | list) and output else output
+
+
+def _is_residual_stream(output: Any) -> bool:
+    hidden = _hidden_of(output)
+    return isinstance(hidden, Tensor) and hidden.shape[:-1] == (1, len(PROBE_TOKENS))

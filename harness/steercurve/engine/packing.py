@@ -1,0 +1,67 @@
+"""Laying token sequences out for one forward pass: as padded rows, or as a tree in which prefixes are stored once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steercurve.engine.edits import is_steered
+from steercurve.engine.requests import Tokens
+from steercurve.spec import Positions
+
+
+@dataclass(frozen=True)
+class Strand:
+    """A sequence whose first `prompt_length` positions are its prompt."""
+
+    tokens: Tokens
+    prompt_length: int
+
+    def marked(self, mode: Positions) -> list[tuple[int, bool]]:
+        return [(token, bool(is_steered(mode, at, self.prompt_length))) for at, token in enumerate(self.tokens)]
+
+
+@dataclass(frozen=True)
+class Pack:
+    tokens: NDArray[np.int64]  # [rows, T]
+    positions: NDArray[np.int64]  # [rows, T]
+    steered: NDArray[np.bool_]  # [rows, T]
+    paths: list[list[int]]  # for each strand, where its tokens stand in the flattened [rows * T]
+    visible: NDArray[np.bool_] | None = None  # in a tree, [T, T]: each token sees itself and its ancestors
+    clean: int = 0  # in a tree, this many leading tokens have no steered token in sight
+
+
+def pack_rows(strands: Sequence[Strand], mode: Positions) -> Pack:
+    """One row each, padded on the right, where a causal model needs neither a mask nor position ids to ignore it."""
+    width = max(len(strand.tokens) for strand in strands)
+    marked = np.array([strand.marked(mode) + [(0, False)] * (width - len(strand.tokens)) for strand in strands])
+    paths = [list(range(row * width, row * width + len(strand.tokens))) for row, strand in enumerate(strands)]
+    return Pack(marked[..., 0], np.tile(np.arange(width), (len(strands), 1)), marked[..., 1].astype(bool), paths)
+
+
+def pack_tree(strands: Sequence[Strand], mode: Positions) -> Pack:
+    """One row without padding. Tokens are shared where all before them is equal and is steered alike."""
+    nodes: dict[tuple[int, int, bool], int] = {}  # (parent, token, steered) -> index
+    paths = []
+    for strand in strands:
+        path = [-1]
+        for token, steered in strand.marked(mode):
+            path.append(nodes.setdefault((path[-1], token, steered), len(nodes)))
+        paths.append(path[1:])
+    parents, tokens, flags = np.array(list(nodes)).T
+    visible = np.eye(len(nodes), dtype=bool)
+    for node, parent in enumerate(parents):
+        if parent >= 0:
+            visible[node] |= visible[parent]
+    touched = visible[:, flags.astype(bool)].any(axis=1)
+    order = np.argsort(touched, kind="stable")  # clean tokens first; parents still come before their children
+    place = np.argsort(order)
+    return Pack(
+        tokens=tokens[None, order],
+        positions=visible.sum(axis=1)[None, order] - 1,
+        steered=flags[None, order].astype(bool),
+        paths=[place[path].tolist() for path in paths],
+        visible=visible[order][:, order],
+        clean=int((~touched).sum()),
+    )

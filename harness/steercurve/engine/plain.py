@@ -1,0 +1,49 @@
+"""The plain path: one sequence at a time, whole, through the model's own logits. Shortcuts are held to it."""
+
+import torch
+from torch import Tensor
+
+from steercurve.engine.edits import UNSTEERED, Intervention, is_steered
+from steercurve.engine.hooks import Rows, editing
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.requests import Generate, Generated, Score, Scored, Tokens
+from steercurve.engine.sampling import TokenPicker
+
+
+def score(model: LanguageModel, request: Score, intervention: Intervention) -> Scored:
+    logprobs, divergences = [], []
+    for continuation in request.continuations:
+        steered = predictions(model, request.context, continuation[:-1], intervention)
+        targets = torch.tensor(continuation, device=steered.device)
+        logprobs.append(sum(steered.gather(1, targets[:, None]).flatten().tolist()))
+        if request.reference is not None:
+            reference = predictions(model, request.reference, continuation[:-1], UNSTEERED)
+            terms = torch.where(reference.isneginf(), 0, reference.exp() * (reference - steered))
+            divergences.append(sum(terms.sum(-1).tolist()))
+    return Scored(tuple(logprobs), tuple(divergences))
+
+
+def generate(model: LanguageModel, request: Generate, intervention: Intervention) -> Generated:
+    pick = TokenPicker([request])
+    tokens: Tokens = ()
+    total = 0.0
+    for step in range(request.max_new_tokens):
+        logprobs = predictions(model, request.context, tokens, intervention)[-1:]
+        token = int(pick(logprobs, [0], step))
+        if logprobs[0, token].isnan():
+            return Generated(tokens, finished=False, logprob=float("nan"))
+        if token in model.end_tokens:
+            return Generated(tokens, finished=True, logprob=total)
+        tokens += (token,)
+        total += float(logprobs[0, token])
+    return Generated(tokens, finished=False, logprob=total)
+
+
+def predictions(model: LanguageModel, context: Tokens, answer: Tokens, intervention: Intervention) -> Tensor:
+    """Log-probabilities [len(answer) + 1, V] of the token after the context, and after each token of `answer`."""
+    tokens = model.tensor([context + answer])
+    positions = torch.arange(tokens.shape[1], device=model.device)[None]
+    rows = Rows([1], positions, is_steered(intervention.positions, positions, len(context)))
+    with editing(model.blocks, [intervention], rows):
+        logits: Tensor = model(tokens).logits
+    return logits[0, len(context) - 1 :].float().log_softmax(-1)

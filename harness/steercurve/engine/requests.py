@@ -1,0 +1,65 @@
+"""What can be asked of a model, in token ids, and what it answers."""
+
+from dataclasses import dataclass
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Score:
+    """The log-probability of each continuation of a context. The context is what position modes call the prompt.
+
+    With a `reference` context, also the KL divergence from the unsteered model's predictions after that one.
+    """
+
+    context: Tokens
+    continuations: tuple[Tokens, ...]
+    reference: Tokens | None = None
+
+    @property
+    def length(self) -> int:
+        """Positions that the longest sequence needs. Its last token is predicted and never read."""
+        return len(self.context) + max(map(len, self.continuations)) - 1
+
+    @property
+    def size(self) -> int:
+        """Tokens to compute if the context is read once."""
+        return len(self.context) + sum(len(continuation) - 1 for continuation in self.continuations)
+
+
+@dataclass(frozen=True)
+class Generate:
+    """A continuation of a context: greedy at temperature 0, and otherwise sampled with the request's own seed."""
+
+    context: Tokens
+    max_new_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+
+    @property
+    def length(self) -> int:
+        return len(self.context) + self.max_new_tokens - 1
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Sums over each continuation's tokens, in nats."""
+
+    logprobs: tuple[float, ...]
+    kl: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Generated:
+    tokens: Tokens  # without the end token
+    finished: bool  # by an end token, not by the limit
+    logprob: float  # of `tokens`; NaN if the model's output was ever not a distribution
+
+
+Request = Score | Generate
+Response = Scored | Generated

@@ -1,0 +1,33 @@
+"""Choosing the next token."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steercurve.engine.requests import Generate
+
+
+class TokenPicker:
+    """Picks tokens for requests that share a temperature and a top-p.
+
+    A request's random numbers come from its own seed. Its text therefore doesn't depend on what it is batched with,
+    and every setting meets the same luck, which keeps comparisons paired.
+    """
+
+    def __init__(self, requests: Sequence[Generate]) -> None:
+        self._temperature, self._top_p = requests[0].temperature, requests[0].top_p
+        draws = [np.random.default_rng(request.seed).random(request.max_new_tokens) for request in requests]
+        self._uniforms = np.array(draws, dtype=np.float32)  # [requests, steps]
+
+    def __call__(self, logprobs: Tensor, requests: Sequence[int], step: int) -> Tensor:
+        """Tokens [rows] from `logprobs` [rows, V], whose rows answer the `requests` with those indices."""
+        if self._temperature == 0:
+            return logprobs.argmax(-1)
+        probabilities, order = (logprobs / self._temperature).softmax(-1).sort(descending=True, stable=True)
+        cumulative = probabilities.cumsum(-1)
+        last_kept = (cumulative < self._top_p).sum(-1, keepdim=True).clamp(max=logprobs.shape[1] - 1)
+        uniforms = torch.from_numpy(self._uniforms[list(requests), step, None]).to(logprobs.device)
+        ranks = (cumulative < uniforms * cumulative.gather(1, last_kept)).sum(-1, keepdim=True)
+        return order.gather(1, ranks)[:, 0]

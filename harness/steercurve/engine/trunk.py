@@ -1,0 +1,116 @@
+"""Running the blocks over a pack: once unsteered, then for each setting only the part that the setting changes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from steercurve.engine.batching import Tuning, evenly
+from steercurve.engine.edits import Intervention, Site
+from steercurve.engine.hooks import Rows, editing, recording
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.packing import Pack
+
+KeysValues = dict[int, tuple[Tensor, Tensor]]  # block -> keys and values, each [rows, heads, T, head size]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What the blocks made of a pack under some of the interventions."""
+
+    indices: Sequence[int]
+    hidden: Tensor  # [interventions, tokens from `start` on, H]: the last block's output
+    start: int
+    keys_values: KeysValues  # of all tokens, for the blocks that ran, if they were asked for
+
+
+class _SharedPrefix(DynamicCache):  # type: ignore[misc]
+    """Puts one set of keys and values in front of those of every row."""
+
+    def __init__(self, prefix: KeysValues, keep: bool) -> None:
+        super().__init__()
+        self._prefix, self._keep = prefix, keep
+        self.kept: KeysValues = {}
+
+    def update(self, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if self._prefix:
+            shared_keys, shared_values = (part.expand(len(keys), -1, -1, -1) for part in self._prefix[layer_idx])
+            keys, values = torch.cat([shared_keys, keys], dim=2), torch.cat([shared_values, values], dim=2)
+        if self._keep:
+            self.kept[layer_idx] = keys, values
+        return keys, values
+
+
+class Trunk:
+    """A pack, with the unsteered pass over it that all interventions build on."""
+
+    def __init__(
+        self, model: LanguageModel, pack: Pack, interventions: Sequence[Intervention], tuning: Tuning, keep: bool
+    ) -> None:
+        self._model, self._pack, self._interventions, self._tuning = model, pack, interventions, tuning
+        self._keep = keep
+        self._last = Site(len(model.blocks) - 1)
+        self._tokens, self._positions = model.tensor(pack.tokens), model.tensor(pack.positions)
+        self._steered = model.tensor(pack.steered)
+        if pack.visible is not None:
+            blocked = torch.finfo(model.dtype).min
+            self._mask = torch.where(model.tensor(pack.visible), 0.0, blocked).to(model.dtype)
+
+        self._by_resume_point: dict[int, list[int]] = defaultdict(list)
+        self._unchanged: list[int] = []
+        for index, intervention in enumerate(interventions):
+            if intervention.edits and pack.steered.any():
+                self._by_resume_point[intervention.last_clean_block if tuning.uses("resume") else -1].append(index)
+            else:
+                self._unchanged.append(index)
+
+        cache = _SharedPrefix({}, keep=keep or pack.clean > 0)
+        sites = {self._last, *(Site(block) for block in self._by_resume_point if block >= 0)}
+        with recording(model.blocks, sites) as self._saved:
+            self._forward(copies=1, start=0, cache=cache)
+        self.unsteered = Pass([], self._saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
+
+    def passes(self) -> Iterator[Pass]:
+        """A result for every intervention, as many at a time as the token budget allows."""
+        for index in self._unchanged:
+            yield Pass([index], self.unsteered.hidden, 0, self.unsteered.keys_values)
+        at_once = self._tuning.batch_tokens // max(1, self._pack.tokens.size - self._pack.clean)
+        for block, indices in self._by_resume_point.items():
+            for batch in evenly(indices, at_once):
+                yield self._steer(batch, block)
+
+    def _steer(self, indices: Sequence[int], resume_after: int) -> Pass:
+        model, start, copies = self._model, self._pack.clean, len(indices)
+        clean = self.unsteered.keys_values.items() if start else ()
+        cache = _SharedPrefix({block: (k[:, :, :start], v[:, :, :start]) for block, (k, v) in clean}, self._keep)
+        rows = Rows(
+            counts=[len(self._tokens)] * copies,
+            positions=self._positions[:, start:].repeat(copies, 1),
+            steered=self._steered[:, start:].repeat(copies, 1),
+        )
+        saved = self._saved.get(Site(resume_after))
+        with (
+            nullcontext() if saved is None else model.resuming_after(resume_after, saved[:, start:].repeat(copies, 1, 1)),
+            editing(model.blocks, [self._interventions[index] for index in indices], rows),
+            recording(model.blocks, [self._last]) as recorded,
+        ):
+            self._forward(copies, start, cache)
+        return Pass(indices, recorded[self._last].reshape(copies, -1, model.width), start, cache.kept)
+
+    def _forward(self, copies: int, start: int, cache: _SharedPrefix) -> None:
+        tokens = self._tokens[:, start:].repeat(copies, 1)
+        if self._pack.visible is None:
+            self._model(tokens, attention_mask=torch.ones_like(tokens))
+            return
+        self._model(
+            tokens,
+            attention_mask=self._mask[start:].expand(copies, 1, -1, -1),
+            position_ids=self._positions[:, start:].expand(copies, -1),
+            use_cache=True,
+            **{self._model.cache_argument: cache},
+        )

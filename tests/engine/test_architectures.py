@@ -1,0 +1,52 @@
+"""Every architecture, with whatever shortcuts its check leaves on, is held to the obvious implementation."""
+
+import numpy as np
+import pytest
+import reference
+import tiny
+
+from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
+from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.engine.engine import Engine
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.requests import Generate, Score
+
+RANDOM = np.random.default_rng(0)
+SHIFTS = [
+    {block: RANDOM.standard_normal(tiny.WIDTH).astype(np.float32) for block in blocks}
+    for blocks in [(), (1,), (1,), (0, 2), (3,)]
+]
+SCORES = [
+    Score((5, 6, 7, 8, 9, 10, 11), ((20, 21, 22), (20, 23), (24,))),
+    Score((5, 6, 7), ((30, 31), (32, 33, 34, 35, 36, 37))),
+    Score((9,), ((40,), (41, 42))),
+]
+WINDOW = Score((0,), (tuple(range(50, 62)),), reference=(0,))
+PROMPTS = [Generate((5, 6, 7, 8, 9, 10, 11), 6), Generate((5, 6, 12), 6), Generate((9,), 6)]
+# These place tokens by their index or carry a state from one to the next, so they can't read a tree.
+NO_TREES = {"bloom", "jamba"}
+
+
+@pytest.mark.parametrize("mode", ["all", "response", "prompt"])
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_scores_and_text_equal_the_obvious_implementation(architecture, mode):
+    model = tiny.model(architecture)
+    engine = Engine(LanguageModel(model))
+    interventions = [Intervention(tuple(Shift(Site(b), v) for b, v in shifts.items()), mode) for shifts in SHIFTS]
+    requests = [*SCORES, WINDOW, *PROMPTS]
+
+    confirm_arrival(engine.model, range(tiny.DEPTH))
+    dropped = drop_wrong_shortcuts(engine, requests, interventions)
+    responses = dict(zip(requests, engine.answer(requests, interventions), strict=True))
+
+    assert set(dropped) == ({"tree"} if architecture in NO_TREES else set())
+    for index, shifts in enumerate(SHIFTS):
+        for request in [*SCORES, WINDOW]:
+            expected = [reference.logprob(model, request.context, c, shifts, mode) for c in request.continuations]
+            assert responses[request][index].logprobs == pytest.approx(expected, abs=1e-3)
+        expected_kl = reference.kl(model, WINDOW.context, WINDOW.continuations[0], shifts, mode)
+        assert responses[WINDOW][index].kl[0] == pytest.approx(expected_kl, abs=1e-3)
+        for request in PROMPTS:
+            assert responses[request][index].tokens == reference.greedy(model, request.context, 6, shifts, mode)
+    assert responses[WINDOW][0].kl == (0.0,)
+    assert abs(responses[SCORES[0]][1].logprobs[0] - responses[SCORES[0]][0].logprobs[0]) > 3e-3

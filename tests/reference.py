@@ -1,0 +1,63 @@
+"""An obvious implementation of steering, one sequence at a time, that shares no code with the package."""
+
+import torch
+
+
+def blocks_of(model):
+    for path in ("transformer.h", "gpt_neox.layers", "model.decoder.layers", "model.language_model.layers"):
+        try:
+            return model.get_submodule(path)
+        except AttributeError:
+            continue
+    return model.model.layers
+
+
+@torch.no_grad()
+def log_probabilities(model, tokens, prompt_length, shifts, mode):
+    """[T, V], with `shifts` {block: [H]} added at the positions that `mode` names."""
+    where = {"all": slice(None), "response": slice(prompt_length - 1, None), "prompt": slice(prompt_length)}[mode]
+
+    def adder(shift):
+        def hook(module, inputs, output):
+            hidden = (output[0] if isinstance(output, tuple) else output).clone()
+            hidden[0, where] += torch.as_tensor(shift).to(hidden)
+            return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+
+        return hook
+
+    handles = [blocks_of(model)[block].register_forward_hook(adder(shift)) for block, shift in shifts.items()]
+    logits = model(torch.tensor([list(tokens)], device=model.device), use_cache=False).logits[0]
+    for handle in handles:
+        handle.remove()
+    return logits.cpu().double().log_softmax(-1)
+
+
+def logprob(model, context, answer, shifts, mode):
+    table = log_probabilities(model, [*context, *answer], len(context), shifts, mode)
+    return sum(table[len(context) - 1 + index, token].item() for index, token in enumerate(answer))
+
+
+def kl(model, context, answer, shifts, mode):
+    scored = slice(len(context) - 1, -1)
+    unsteered = log_probabilities(model, [*context, *answer], len(context), {}, mode)[scored]
+    steered = log_probabilities(model, [*context, *answer], len(context), shifts, mode)[scored]
+    return (unsteered.exp() * (unsteered - steered)).sum().item()
+
+
+def greedy(model, context, steps, shifts, mode, ends=(1,)):
+    answer = []
+    for _ in range(steps):
+        token = log_probabilities(model, [*context, *answer], len(context), shifts, mode)[-1].argmax().item()
+        if token in ends:
+            break
+        answer.append(token)
+    return tuple(answer)
+
+
+@torch.no_grad()
+def block_output(model, tokens, block):
+    """[T, H]"""
+    seen = []
+    with blocks_of(model)[block].register_forward_hook(lambda module, inputs, output: seen.append(output)):
+        model(torch.tensor([list(tokens)]))
+    return (seen[0][0] if isinstance(seen[0], tuple) else seen[0])[0]

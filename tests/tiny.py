@@ -1,0 +1,91 @@
+"""Tiny random models and a tokenizer, built offline."""
+
+from functools import cache
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+VOCABULARY = 400
+WIDTH = 32
+DEPTH = 4
+TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]\n{% endif %}"
+)
+CORPUS = "The tea was good. The tea was bad. What is the weather like today? It may rain, and it will be cold. " * 4
+
+_COMMON = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+_SIZES = {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": 4, "max_position_embeddings": 512}
+_LLAMA = {**_SIZES, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+_GEMMA = {**_LLAMA, "sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
+_VISION = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 6, "num_attention_heads": 2}
+ARCHITECTURES = {
+    "gpt2": ("gpt2", _SIZES),
+    "neox": ("gpt_neox", {**_SIZES, "intermediate_size": 48}),
+    "llama": ("llama", _LLAMA),
+    "opt": ("opt", {**_SIZES, "ffn_dim": 48, "word_embed_proj_dim": 16}),
+    "bloom": ("bloom", {"hidden_size": WIDTH, "n_layer": DEPTH, "n_head": 4}),
+    "mistral": ("mistral", {**_LLAMA, "sliding_window": 4}),
+    "qwen2": ("qwen2", _LLAMA),
+    "qwen3": ("qwen3", _LLAMA),
+    "qwen3-moe": ("qwen3_moe", {**_LLAMA, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}),
+    "phi3": ("phi3", _LLAMA),
+    "olmo2": ("olmo2", _LLAMA),
+    "gemma2": ("gemma2", {**_GEMMA, "final_logit_softcapping": 2.0}),
+    "gemma3": ("gemma3_text", _GEMMA),
+    "gemma3-multimodal": (
+        "gemma3",
+        {
+            "text_config": {**_GEMMA, **_COMMON},
+            "vision_config": {**_VISION, "image_size": 16, "patch_size": 8},
+            "mm_tokens_per_image": 4,
+        },
+    ),
+    "jamba": (
+        "jamba",
+        {**_LLAMA, "attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "use_mamba_kernels": False},
+    ),
+}
+
+
+def model(architecture="llama", seed=0, **changes):
+    """A new four-block model whose weights are large enough that its logits aren't flat."""
+    model_type, options = ARCHITECTURES[architecture]
+    config = transformers.AutoConfig.for_model(model_type, **{**_COMMON, **options, **changes})
+    torch.manual_seed(seed)
+    built = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for name, weight in built.named_parameters():
+            if weight.ndim > 1 and "A_log" not in name:
+                weight.normal_(std=0.2)
+            elif name.endswith("bias"):
+                weight.normal_(std=0.05)
+    return built
+
+
+@cache
+def _trained():
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(special_tokens=["<s>", "</s>"], initial_alphabet=alphabet, show_progress=False)
+    backend.train_from_iterator([CORPUS], trainer)
+    backend.add_tokens([f" word{number:03}" for number in range(VOCABULARY - backend.get_vocab_size())])
+    return backend.to_str()
+
+
+def tokenizer(template=None, special="$A", **options):
+    """A byte-level tokenizer. `special` is what it makes of a text, such as "<s> $A"."""
+    backend = Tokenizer.from_str(_trained())
+    backend.post_processor = processors.TemplateProcessing(single=special, special_tokens=[("<s>", 0), ("</s>", 1)])
+    options = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>", "chat_template": template, **options}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **options)
+
+
+def save(folder, architecture="llama", seed=0, template=None):
+    """A model folder that a sweep file can name."""
+    model(architecture, seed).save_pretrained(folder)
+    tokenizer(template).save_pretrained(folder)
+    return folder
