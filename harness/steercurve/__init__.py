@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from steercurve.analysis.comparison import compare as compare
+    from steercurve.analysis.history import history as history
     from steercurve.errors import InputError as InputError
+    from steercurve.reporting.paper import report as report
     from steercurve.run import Run as Run
     from steercurve.vectors.formats import load_vector as load_vector
     from steercurve.vectors.formats.describe import inspect as inspect
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "InputError": "errors",
     "Run": "run",
+    "report": "reporting.paper",
+    "compare": "analysis.comparison",
+    "history": "analysis.history",
     "direction_from_means": "vectors.gate",
     "direction_gate": "vectors.gate",
     "directions_from_pairs": "vectors.gate",

@@ -5,8 +5,11 @@ import traceback
 
 import typer
 
+from steercurve.commands.compare import compare
 from steercurve.commands.convert import convert
+from steercurve.commands.history import history
 from steercurve.commands.inspect import inspect
+from steercurve.commands.report import report
 from steercurve.errors import EXIT_BAD_INPUT, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -15,6 +18,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(compare)
+app.command()(history)
+app.command()(report)
 app.command()(inspect)
 app.command()(convert)
 

@@ -1,0 +1,154 @@
+"""Comparing layers by what each gains for the same capability cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
+
+from steercurve.analysis.intervals import LEVEL, ROUNDING, Floats
+from steercurve.analysis.scores import Scores, scores_by_metric
+from steercurve.analysis.table import estimates
+from steercurve.manifest import EvalInfo, LayerLabel, Manifest
+from steercurve.records import Records
+
+RESAMPLES = 2000
+RANKING_COLUMNS = ["sign", "rank", "layer", "gain", "gain_low", "gain_high", "tied", "alpha", "cost", "limit"]
+RANKING_COLUMNS += ["d_prime"]
+Z = float(ndtri((1 + LEVEL) / 2))
+
+
+def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each sign of alpha and layer, best first, starting with the sign that the sweep wants.
+
+    - `gain` is the first target's change, counted in alpha's direction, interpolated at the `alpha` where
+      log-perplexity first crosses the budget. `cost` is the relative rise in perplexity there.
+    - `limit` is `budget` for such a layer. One that never crosses is read at its last sound alpha: `grid` if that is
+      the last one swept, `breakdown` if the next is degenerate or invalid, `unmeasured` with no perplexity eval.
+    - `tied` marks the layers that can't be told apart from the best.
+    - `d_prime` is how well the layer's direction reads the held-out pairs.
+    """
+    manifest = records.manifest
+    if not manifest.panel("target"):
+        return pd.DataFrame(columns=RANKING_COLUMNS)
+    rng = np.random.default_rng(manifest.seed)
+    prose = next((info for info in manifest.panel("capability") if info.kind == "perplexity"), None)
+    target = _Resampled.of(_headline(records, manifest.panel("target")[0]), rng, as_log=False)
+    cost = _Resampled.of(_headline(records, prose), rng, as_log=True) if prose else None
+    status = results[results.condition == "vector"].drop_duplicates(["layer", "alpha"])
+    sound = {(str(row.layer), row.alpha) for row in status.itertuples() if row.status == "ok"}
+    wanted = 1 if manifest.want == "more" else -1
+    signs = [sign for sign in (wanted, -wanted) if any(sign * alpha > 0 for alpha in manifest.alphas)]
+    return pd.concat([_rank_one_sign(manifest, sign, target, cost, sound) for sign in signs], ignore_index=True)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def at_budget(values: Floats, costs: Floats, budget: float) -> Floats:
+    """[...]: `values` [K, ...] where `costs` first exceed the budget, linearly interpolated, or else their last."""
+    over = costs > budget
+    after = np.where(over.any(axis=0), over.argmax(axis=0), len(costs) - 1)[None]
+    before = np.where(over.any(axis=0), after - 1, after)
+    start, end, start_cost, end_cost = (
+        np.take_along_axis(path, index, axis=0)[0] for path in (values, costs) for index in (before, after)
+    )
+    share = (budget - start_cost) / (end_cost - start_cost)
+    return np.where(over.any(axis=0) & (share > 0), start + share * (end - start), start)
+
+
+def pareto_front(costs: Floats, gains: Floats) -> NDArray[np.intp]:
+    """The indices of the points that no other beats on both cost and gain, cheapest first."""
+    order = np.lexsort((-gains, costs))
+    best_so_far = np.maximum.accumulate(np.concatenate([[-np.inf], gains[order]]))[:-1]
+    return order[gains[order] > best_so_far]
+
+
+@dataclass(frozen=True, eq=False)
+class _Resampled:
+    """The vector's changes in one metric. Every setting sees the same resamples, which keeps layers paired."""
+
+    row_of: dict[tuple[str, float], int]  # (layer, alpha) -> row
+    changes: Floats  # [S, 1 + RESAMPLES]: the estimate first
+    bounds: Floats  # [S, 2]: those of the results table
+    groups: int
+
+    @classmethod
+    @np.errstate(invalid="ignore", over="ignore")
+    def of(cls, scores: Scores, rng: np.random.Generator, as_log: bool) -> "_Resampled":
+        _, group = np.unique(scores.groups, return_inverse=True)
+        count = int(group.max()) + 1
+        drawn = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES)
+        weights = np.vstack([np.ones(count), drawn])[:, group] * scores.weights  # [1 + RESAMPLES, N]
+        weights /= weights.sum(axis=1, keepdims=True)
+        changes = (scores.values - scores.baseline) @ weights.T
+        if scores.is_log and not as_log:
+            changes = np.exp(weights @ scores.baseline) * np.expm1(changes)
+        if count > 1:
+            # A plain bootstrap of few groups is too narrow. This widens it to Student's interval.
+            stretch = np.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 + LEVEL) / 2) / Z
+            changes = changes[:, :1] + stretch * (changes - changes[:, :1])
+        changes[scores.unsteered] = 0
+        bounds = np.where(scores.unsteered, 0, estimates(scores)[1][1:]).T
+        settings = zip(scores.settings["layer"].astype(str), scores.settings["alpha"], strict=True)
+        return cls({setting: row for row, setting in enumerate(settings)}, changes, bounds, count)
+
+    def rows(self, layer: LayerLabel, alphas: list[float]) -> list[int]:
+        return [self.row_of[str(layer), alpha] for alpha in alphas]
+
+
+def _headline(records: Records, info: EvalInfo) -> Scores:
+    items = records.items
+    key = (info.panel, info.name, info.headline)
+    kept = (items["condition"] == "vector") & (items["eval"] == info.name) & (items["metric"] == info.headline)
+    return scores_by_metric(items[kept])[key]
+
+
+def _rank_one_sign(
+    manifest: Manifest, sign: int, target: _Resampled, cost: _Resampled | None, sound: set[tuple[str, float]]
+) -> pd.DataFrame:
+    budget = float(np.log1p(manifest.budget.perplexity))
+    grid = sorted((alpha for alpha in manifest.alphas if sign * alpha > 0), key=abs)
+    rows, resamples = [], []
+    for layer in manifest.layers:
+        end = next((index for index, alpha in enumerate(grid) if (str(layer), alpha) not in sound), len(grid))
+        alphas = [0.0, *grid[:end]]
+        gains = sign * target.changes[target.rows(layer, alphas)]
+        costs = cost.changes[cost.rows(layer, alphas)] if cost else np.zeros_like(gains)
+        gain = at_budget(gains, costs, budget)
+        # The table's own bounds cover what resampling can't see: a single item, or items that all agree.
+        paths = [np.array(alphas), costs[:, 0], *(sign * target.bounds[target.rows(layer, alphas)]).T]
+        alpha, spent, *bounds = (float(at_budget(path, costs[:, 0], budget)) for path in paths)
+        bounds += np.quantile(gain[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
+        if np.isnan(bounds).any() or (cost and cost.groups < 2):
+            bounds = [-np.inf, np.inf]
+        limit = "breakdown" if end < len(grid) else "grid" if cost else "unmeasured"
+        gate = manifest.vector.gates.get(int(layer)) if str(layer).isdigit() else None
+        rows.append(
+            {"sign": sign, "layer": layer, "gain": gain[0], "gain_low": min(bounds), "gain_high": max(bounds)}
+            | {"alpha": alpha, "cost": np.expm1(spent) if cost else np.nan, "d_prime": gate and gate.d_prime}
+            | {"limit": "budget" if (costs[:, 0] > budget).any() else limit}
+        )
+        resamples.append(gain)
+    table = pd.DataFrame(rows).astype({"d_prime": float})
+    table["tied"] = _could_be_best(np.array(resamples), (table.gain_high - table.gain_low).to_numpy() / (2 * Z))
+    table["rank"] = table.gain.rank(method="min", ascending=False).astype(int)
+    return table.sort_values("rank", kind="stable")[RANKING_COLUMNS]
+
+
+@np.errstate(invalid="ignore")
+def _could_be_best(gains: Floats, errors: Floats) -> list[bool]:
+    """Hsu's comparison with the best, on gains [L, 1 + RESAMPLES]: the set holds the true best 95% of the time.
+
+    Testing each layer against the observed winner would ignore that the winner was picked for its luck.
+    """
+    tied = []
+    for own, own_error in zip(gains, errors, strict=True):
+        leads = gains - own
+        luck = leads[:, 1:] - leads[:, :1]
+        spread = luck.std(axis=1)
+        # Where resampling says nothing about a pair, their separate intervals decide.
+        blind = (spread <= ROUNDING * np.abs(leads[:, 0])) | np.isinf(errors)
+        critical = np.quantile((luck[~blind] / spread[~blind, None]).max(axis=0, initial=0), LEVEL)
+        margin = np.where(blind, Z * np.hypot(errors, own_error), critical * spread)
+        tied.append(not np.any(leads[:, 0] > margin))
+    return tied

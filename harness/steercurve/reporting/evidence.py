@@ -1,0 +1,99 @@
+"""Tables of what stands behind a verdict: the direction, its pairs, the controls and the run's provenance."""
+
+from steercurve.analysis import phrases
+from steercurve.analysis.conclusion import Estimate
+from steercurve.manifest import GateInfo, Manifest, VectorInfo
+from steercurve.reporting.escaping import one_line
+from steercurve.reporting.tables import Column, Table, decimal_text
+from steercurve.run import Run
+from steercurve.vectors.vector import SteeringVector
+
+GATE_HEADINGS = {
+    "split_half_cos": "split-half\ncosine",
+    "null_975": "null\n97.5%",
+    "heldout_auc": "held-out\nshare",
+    "d_prime": "d′",
+}
+
+
+def vector_tables(info: VectorInfo, vector: SteeringVector) -> list[Table]:
+    """The direction at each layer, then the audit of the pairs and the cosines with nuisance directions."""
+    layers, gates = vector.layers, [info.gates.get(layer) for layer in vector.layers]
+    first = Column("layer", list(map(str, layers)))
+    directions = [
+        first,
+        Column("raw\nlength", [f"{vector.raw_norms[layer]:.4g}" for layer in layers]),
+        Column("residual\nnorm", [decimal_text(vector.residual_norms.get(layer), "", ".4g") for layer in layers]),
+        *(
+            Column(heading, [decimal_text(getattr(gate, field)) if gate else "" for gate in gates])
+            for field, heading in GATE_HEADINGS.items()
+        ),
+        Column("gate", [_gate_text(gate) if gate else "" for gate in gates], numeric=False),
+    ]
+    audit = [(c.name, "flagged" if c.flagged else "clean", c.size, c.example or "") for c in info.audit]
+    cosines = [
+        Column(one_line(name), [decimal_text(by_layer.get(layer)) for layer in layers])
+        for name, by_layer in info.nuisance_cosines.items()
+    ]
+    source = one_line(info.source) + (f", {info.pairs} pairs" if info.pairs else "")
+    tables = [Table(f"Vector from {source}", directions)]
+    if audit:
+        tables.append(Table.of_text("Confound audit of the pairs", ["check", "result", "size", "example"], audit))
+    if cosines:
+        tables.append(Table("Cosine with nuisance directions", [first, *cosines]))
+    return [table.without_blank_columns() for table in tables]
+
+
+def _gate_text(gate: GateInfo) -> str:
+    return ("passed" if gate.passed else "failed") + ("" if gate.trusted else ", too few pairs")
+
+
+def control_table(run: Run) -> Table:
+    verdict, manifest = run.verdict, run.manifest
+    unit = next((info.units[info.headline] for info in manifest.panel("target")), "")
+    rows = [("The vector", f"gains {phrases.amount(verdict.gain, unit)}")] if verdict.gain else []
+    for name, rank in (("Random directions", verdict.random), ("Shuffled labels", verdict.shuffled)):
+        if rank is None:
+            rows.append((name, "not measured"))
+        else:
+            best = phrases.number(rank.best, unit)
+            rows.append((name, f"{rank.matched} of {rank.draws} gain as much (p = {rank.p:.2g}); the best, {best}"))
+    if mirror := verdict.mirror:
+        half = phrases.amount(mirror.half_difference, unit)
+        rows.append(("The opposite sign", f"half the difference from α = {mirror.alpha:g} is {half}"))
+    if prompt := verdict.prompt:
+        cost = f" and changes {phrases.costs(prompt.costs)}" if prompt.costs else ""
+        rows.append(("Prompt baseline", f"“{manifest.instruction}” gains {phrases.amount(prompt.gain, unit)}{cost}"))
+    else:
+        rows.append(("Prompt baseline", "not measured"))
+    return Table.of_text("The verdict's setting against its controls", ["", ""], rows if verdict.judged else [])
+
+
+def reliability_table(run: Run) -> Table:
+    found = run.verdict.reliability
+    subsets = {"all": found.overall} | {f"answer {k}": part for k, part in found.by_label.items()} if found else {}
+    rows = [
+        (name, str(part.items), phrases.amount(part.mean, "nats"), _share_text(part.wrong_way))
+        for name, part in subsets.items()
+    ]
+    return Table.of_text("Item by item", ["items", "number", "mean slope per unit of α", "move the wrong way"], rows)
+
+
+def _share_text(share: Estimate) -> str:
+    return "{} [{}, {}]".format(*(decimal_text(part, form=".0%") for part in (share.value, share.low, share.high)))
+
+
+def provenance_table(manifest: Manifest) -> Table:
+    model = manifest.model
+    rows = [
+        ("Created", manifest.created),
+        ("Model", ", ".join(filter(None, [model.name, model.revision, model.dtype, model.device]))),
+        ("Weights hash", model.weights),
+        ("Vector", f"{manifest.vector.source}, hash {manifest.vector.fingerprint}"),
+        ("Steering", f"{manifest.method}, at {manifest.positions} positions, α in {manifest.alpha_unit} units"),
+        *((f"Eval {info.name}", f"{info.kind}, {info.items} items from {info.source}") for info in manifest.evals),
+        ("Seed", str(manifest.seed)),
+        ("Inputs hash", manifest.inputs),
+        ("Versions", ", ".join(f"{name} {version}" for name, version in manifest.versions.items())),
+    ]
+    return Table.of_text("What was run", ["", ""], rows)

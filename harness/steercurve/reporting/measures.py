@@ -1,0 +1,176 @@
+"""The metrics that tables and figures show, in the units in which people read them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from steercurve.analysis.intervals import Floats
+from steercurve.analysis.layers import rank_layers
+from steercurve.manifest import EvalInfo, LayerLabel, Manifest, Panel
+from steercurve.reporting.escaping import one_line
+from steercurve.run import Run
+
+ALPHA_UNITS = {"residual": "× residual norm", "absolute": "length added", "raw": "× raw vector"}
+PANEL_NAMES: dict[Panel, str] = {"target": "Target", "capability": "Capability", "off_target": "Off-target"}
+
+
+class Measure:
+    """One metric of one eval, with its rows of the results table.
+
+    `rows` gains `change`, `low` and `high`: `delta` and its bounds as a log ratio for perplexity, in percentage
+    points for accuracy, and otherwise as they are. They are NaN at an invalid setting.
+    """
+
+    def __init__(self, run: Run, info: EvalInfo, metric: str) -> None:
+        self.info, self.metric = info, metric
+        rows = metric_rows(run, info, metric)
+        self.unsteered = float(rows.value[rows.alpha == 0].iloc[0])
+        deltas = rows[["delta", "delta_low", "delta_high"]].mask(rows.status == "invalid")
+        change, low, high = self.in_display_units(deltas).T
+        self.rows = rows.assign(change=change, low=low, high=high)
+        allowed = run.manifest.budget
+        budgets = {"perplexity": float(np.log1p(allowed.perplexity)), "choice": -100 * allowed.accuracy}
+        self.budget = budgets.get(info.kind) if info.panel == "capability" else None  # the change that spends it
+
+    @property
+    def name(self) -> str:
+        return one_line(f"{self.info.name}: {self.metric}" if len(self.info.scorers) > 1 else self.info.name)
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.info.kind == "perplexity"
+
+    @property
+    def unit(self) -> str:
+        return {"perplexity": "%", "choice": "points"}.get(self.info.kind) or one_line(self.info.units[self.metric])
+
+    @property
+    def label(self) -> str:
+        """A ratio's numbers carry their own unit."""
+        return f"Δ {one_line(self.metric)}" + ("" if self.is_ratio else f" ({self.unit})")
+
+    @property
+    def unsteered_text(self) -> str:
+        return f"{self.unsteered:.1%}" if self.info.kind == "choice" else number_text(self.unsteered).lstrip("+")
+
+    def text(self, change: float) -> str:
+        return ratio_text(change) if self.is_ratio else number_text(change, 1 if self.info.kind == "choice" else 2)
+
+    def interval_text(self, change: float, low: float, high: float) -> str:
+        return "n/a" if np.isnan(change) else f"{self.text(change)} [{self.text(low)}, {self.text(high)}]"
+
+    def cell(self, row: Any) -> str:
+        return self.interval_text(row.change, row.low, row.high)
+
+    @np.errstate(divide="ignore")
+    def in_display_units(self, deltas: ArrayLike) -> Floats:
+        changes = np.asarray(deltas, dtype=float)
+        if self.is_ratio:
+            return np.log1p(np.maximum(changes / self.unsteered, -1))
+        return 100 * changes if self.info.kind == "choice" else changes
+
+    def at(self, condition: str, layer: LayerLabel) -> pd.DataFrame:
+        """One condition's rows at a layer, in order of alpha."""
+        rows = self.rows
+        return rows[(rows.condition == condition) & (rows.layer.astype(str) == str(layer))].sort_values("alpha")
+
+    @property
+    def prompt(self) -> pd.DataFrame:
+        """The prompt baseline's row, if it was scored."""
+        return self.rows[self.rows.condition == "prompt"]
+
+    def band(self, layer: LayerLabel) -> pd.DataFrame:
+        """The `min` and `max` change over the random directions, by alpha."""
+        return self.at("random", layer).groupby("alpha").change.agg(["min", "max"]).dropna()
+
+
+def measures(run: Run, panel: Panel) -> list[Measure]:
+    """Each eval's headline metric, or each of its scorers."""
+    evals = run.manifest.panel(panel)
+    return [Measure(run, info, metric) for info in evals for metric in info.scorers or [info.headline]]
+
+
+def metric_rows(run: Run, info: EvalInfo, metric: str) -> pd.DataFrame:
+    """Without the random draws that only the rank test uses, so that the band has the same draws everywhere."""
+    rows = run.results
+    rows = rows[(rows.panel == info.panel) & (rows["eval"] == info.name) & (rows.metric == metric)]
+    return rows[(rows.condition != "random") | (rows.draw < run.manifest.band_draws)]
+
+
+def gain_and_cost(run: Run) -> tuple[Measure | None, Measure | None]:
+    """The two axes of the trade-off: the first target, against perplexity or else the first capability eval."""
+    costs = sorted(measures(run, "capability"), key=lambda measure: not measure.is_ratio)
+    return next(iter(measures(run, "target")), None), next(iter(costs), None)
+
+
+def shown_layer(run: Run) -> LayerLabel:
+    """The layer that the verdict is about: the recommended one, or else the best."""
+    return run.verdict.judged.layer if run.verdict.judged else run.manifest.layers[0]
+
+
+def is_chosen(run: Run, rows: pd.DataFrame) -> pd.Series:
+    """Which rows are at the setting that the verdict is about."""
+    judged = run.verdict.judged
+    return (rows.layer.astype(str) == str(shown_layer(run))) & (rows.alpha == (judged.alpha if judged else np.nan))
+
+
+def compares_layers(run: Run) -> bool:
+    return len(run.manifest.layers) > 1 and bool(run.manifest.panel("target"))
+
+
+def layer_ranking(run: Run) -> pd.DataFrame:
+    return rank_layers(run.records, run.results)
+
+
+def alpha_label(manifest: Manifest) -> str:
+    return f"α ({one_line(ALPHA_UNITS.get(manifest.alpha_unit, manifest.alpha_unit))})"
+
+
+def run_title(manifest: Manifest) -> str:
+    method = "" if manifest.method == "add" else f" ({manifest.method})"
+    return one_line(f"{manifest.name}{method} on {manifest.model.name}")
+
+
+def run_names(runs: Sequence[Run]) -> list[str]:
+    """The shortest kind of name that tells the runs apart."""
+    manifests = [run.manifest for run in runs]
+    kinds = [
+        [manifest.name for manifest in manifests],
+        [f"{manifest.name} ({manifest.method})" for manifest in manifests],
+        [f"{manifest.name} on {manifest.model.name.rpartition('/')[2]}" for manifest in manifests],
+        [run.folder.resolve().name if run.folder else run.manifest.name for run in runs],
+        [f"{manifest.name} ({number})" for number, manifest in enumerate(manifests, 1)],
+    ]
+    return next(names for kind in kinds if len(set(names := list(map(one_line, kind)))) == len(runs))
+
+
+def alpha_text(alpha: float) -> str:
+    return f"{alpha + 0.0:g}".replace("-", "−")
+
+
+def number_text(number: float, decimals: int = 2) -> str:
+    """A signed change. A small one keeps two significant digits, so that its interval can still be read."""
+    if np.isnan(number):
+        return "n/a"
+    if number == 0:
+        return "0"
+    size = abs(number)
+    if np.isinf(size):
+        digits = "∞"
+    elif size >= 1e5:
+        digits = f"{size:.0e}"
+    else:
+        digits = f"{size:.{0 if size >= 100 else 1 if size >= 10 else decimals + (size < 0.1)}f}"
+    return ("+" if number > 0 else "−") + digits
+
+
+def ratio_text(log_ratio: float) -> str:
+    """A percentage up to a doubling, and a factor beyond."""
+    if log_ratio >= np.log(2):
+        with np.errstate(over="ignore"):
+            return "×" + number_text(np.exp(log_ratio), 1).removeprefix("+")
+    percent = number_text(100 * np.expm1(log_ratio), 1)
+    return percent if percent in ("0", "n/a") else percent + "%"

@@ -1,0 +1,116 @@
+"""`report`: figures and tables for a paper, redrawn from the records of one run or several."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from steercurve.errors import InputError, suggestion
+from steercurve.reporting.escaping import csv_text
+from steercurve.reporting.measures import measures, run_names, shown_layer
+from steercurve.reporting.outputs import run_figures, run_numbers, write_files
+from steercurve.reporting.overlay import tradeoff_figure
+from steercurve.reporting.page import RunSection, render_page
+from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, TWO_COLUMNS, figure_bytes
+from steercurve.reporting.tables import Table, alpha_table, summary_numbers, summary_table
+from steercurve.run import Run
+
+RunLike = Run | str | Path
+REPORT_FOLDER = "report"
+LEDGER = ".steercurve-report.json"  # name -> hash of each file that a report wrote, to tell them from a user's own
+WIDTHS = {1: ONE_COLUMN, 2: TWO_COLUMNS}
+
+
+def report(
+    runs: RunLike | Sequence[RunLike],
+    out: str | Path | None = None,
+    *,
+    formats: Sequence[str] = FIGURE_FORMATS,
+    columns: Sequence[int] = (1, 2),
+    force: bool = False,
+) -> list[Path]:
+    """Write figures, tables and `report.html`, and return their paths.
+
+    `out` defaults to `report` inside a single run's folder, or else in the working directory. `columns` picks the
+    figures' widths. A file there that a report didn't write, or that was edited since, is replaced only with `force`.
+    """
+    formats = [name.lower() for name in ([formats] if isinstance(formats, str) else formats)]
+    for name in set(formats) - set(FIGURE_FORMATS):
+        raise InputError(f"unknown figure format '{name}'; {suggestion(name, FIGURE_FORMATS)}")
+    for count in set(columns) - set(WIDTHS):
+        raise InputError(f"a figure can't be {count} columns wide; choose 1 or 2")
+    listed = [runs] if isinstance(runs, RunLike) else runs
+    loaded = [run if isinstance(run, Run) else Run.load(run) for run in listed]
+    if not loaded:
+        raise InputError("there is nothing to report on; name at least one run folder")
+    home = loaded[0].folder if len(loaded) == 1 else None
+    folder = Path(out) if out is not None else (home or Path()) / REPORT_FOLDER
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; give --out a folder")
+
+    files: dict[str, bytes] = {}
+    for count in columns:
+        for name, figure in _figures(loaded, WIDTHS[count]).items():
+            stem = name if count == 2 else f"{name}-1col"
+            files |= {f"{stem}.{suffix}": figure_bytes(figure, suffix) for suffix in formats}
+    files["report.html"] = _page(loaded, files).encode()
+    files |= {f"{name}.csv": csv_text(table).encode() for name, table in _numbers(loaded).items()}
+    for name, table in _tables(loaded).items():
+        files |= {f"{name}.md": table.markdown().encode(), f"{name}.tex": table.latex().encode()}
+    _write_sparing_others(files, folder, force)
+    return [folder / name for name in sorted(files)]
+
+
+def _figures(runs: list[Run], width: float) -> dict[str, Figure]:
+    return {"tradeoff": tradeoff_figure(runs, width)} | (run_figures(runs[0], width) if len(runs) == 1 else {})
+
+
+def _page(runs: list[Run], drawn: dict[str, bytes]) -> str:
+    """Figures that are in `drawn` already aren't drawn again."""
+    svgs = {name.removesuffix(".svg"): content for name, content in drawn.items() if name.endswith(".svg")}
+    if len(runs) > 1:
+        overlay = svgs.get("tradeoff") or figure_bytes(tradeoff_figure(runs), "svg")
+        return render_page([RunSection(run, _svgs(run)) for run in runs], overlay)
+    return render_page([RunSection(runs[0], svgs if "curve" in svgs else _svgs(runs[0]))])
+
+
+def _svgs(run: Run) -> dict[str, bytes]:
+    return {name: figure_bytes(figure, "svg") for name, figure in run_figures(run).items()}
+
+
+def _numbers(runs: list[Run]) -> dict[str, pd.DataFrame]:
+    if len(runs) == 1:
+        return {"summary": summary_numbers(runs)} | run_numbers(runs[0])
+    results = pd.concat([run.results for run in runs], keys=run_names(runs), names=["run"]).reset_index("run")
+    return {"summary": summary_numbers(runs), "results": results}
+
+
+def _tables(runs: list[Run]) -> dict[str, Table]:
+    tables = {"summary": summary_table(runs)}
+    if len(runs) == 1:
+        run, layer = runs[0], shown_layer(runs[0])
+        shown = measures(run, "target")[:1] + measures(run, "capability")
+        title = f"Changes from the unsteered model at layer {layer}, with 95% intervals"
+        tables["results"] = alpha_table(run, layer, shown, title, with_band=False)
+        section = RunSection(run, {})
+        tables |= dict(zip(["probes"], section.probe_tables(), strict=False))
+        tables |= dict(zip(["layers", "layers-opposite"], section.ranking_tables(), strict=False))
+    return tables
+
+
+def _write_sparing_others(files: dict[str, bytes], folder: Path, force: bool) -> None:
+    try:
+        ledger = dict(json.loads((folder / LEDGER).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        ledger = {}
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    for name, new in hashes.items():
+        path = folder / name
+        if not force and path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() not in (new, ledger.get(name)):
+            raise InputError(
+                f"{path} was edited or is not a report's; choose another --out, or replace it with --force"
+            )
+    write_files(files | {LEDGER: json.dumps(ledger | hashes, indent=2, sort_keys=True).encode()}, folder)

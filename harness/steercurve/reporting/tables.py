@@ -1,0 +1,195 @@
+"""Tables for people to read, as plain text cells that the terminal, HTML, Markdown and LaTeX all lay out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from steercurve.analysis.budget import cost_rows
+from steercurve.manifest import LayerLabel
+from steercurve.reporting.escaping import escape_latex, escape_markdown, one_line
+from steercurve.reporting.measures import (
+    Measure,
+    alpha_text,
+    gain_and_cost,
+    is_chosen,
+    metric_rows,
+    run_names,
+    shown_layer,
+)
+from steercurve.run import Run
+
+LIMITS = {
+    "budget": "",
+    "grid": "never reaches the budget",
+    "breakdown": "breaks down first",
+    "unmeasured": "cost not measured",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str  # may have two lines
+    cells: list[str]
+    numeric: bool = True
+
+    @property
+    def width(self) -> int:
+        return max(map(len, [*self.heading.splitlines(), *self.cells]))
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[Column]
+
+    @classmethod
+    def of_text(cls, title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> "Table":
+        cells = [[one_line(row[index]) for row in rows] for index in range(len(headings))]
+        return cls(title, [Column(*column, numeric=False) for column in zip(headings, cells, strict=True)])
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+    def without_blank_columns(self) -> "Table":
+        return Table(self.title, [column for column in self.columns if any(column.cells)])
+
+    def markdown(self) -> str:
+        headings = [escape_markdown(column.heading) for column in self.columns]
+        rule = ["--:" if column.numeric else ":--" for column in self.columns]
+        rows = [headings, rule, *(map(escape_markdown, row) for row in self.rows)]
+        return f"**{escape_markdown(self.title)}**\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+    def latex(self) -> str:
+        """A `tabular` for the booktabs package."""
+        headings = [[*column.heading.split("\n"), ""][:2] for column in self.columns]
+        head, body = (
+            "".join(" & ".join(map(escape_latex, row)) + " \\\\\n" for row in rows if any(row))
+            for rows in (zip(*headings, strict=True), self.rows)
+        )
+        alignment = "".join("r" if column.numeric else "l" for column in self.columns)
+        opening = f"% {escape_latex(self.title)}\n\\begin{{tabular}}{{{alignment}}}\n\\toprule\n"
+        return f"{opening}{head}\\midrule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+
+
+def status_words(run: Run, layer: LayerLabel) -> dict[float, str]:
+    """What to say beside each alpha, in order: that it is broken, chosen or over budget, or else nothing."""
+    rows = run.results[(run.results.condition == "vector") & (run.results.layer.astype(str) == str(layer))]
+    costs = cost_rows(run.manifest, rows)
+    rows = rows.drop_duplicates("alpha").sort_values("alpha")
+    words = pd.Series("", rows.index).mask(is_chosen(run, rows), "best" if run.verdict.alpha is None else "recommended")
+    words = words.mask(rows.alpha.isin(costs.alpha[~costs.inside]), "over budget")
+    return dict(zip(rows.alpha, words.where(rows.status == "ok", rows.status), strict=True))
+
+
+def measure_columns(run: Run, layer: LayerLabel, measure: Measure, with_band: bool = True) -> list[Column]:
+    """A measure by alpha and under the prompt: its change, the random band and the share of broken generations."""
+    rows = pd.concat([measure.at("vector", layer), measure.prompt])
+    cells = [f"at {measure.unsteered_text}" if row.alpha == 0 else measure.cell(row) for row in rows.itertuples()]
+    columns = [Column(f"{measure.name}\n{measure.label}", cells)]
+    if with_band:
+        band = _band_cells(measure, layer)
+        columns.append(Column("random\nrange", [band.get(alpha, "") for alpha in rows.alpha]))
+    if measure.info.kind == "generate":
+        columns.append(Column("loops,\nempty", _broken_cells(run, measure, rows)))
+    return [column for column in columns if any(column.cells)]
+
+
+def alpha_table(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, with_band: bool = True) -> Table:
+    words = {alpha_text(alpha): word for alpha, word in status_words(run, layer).items()}
+    for status in run.results.status[run.results.condition == "prompt"].head(1):
+        words["prompt"] = "" if status == "ok" else status
+    columns = [column for measure in shown for column in measure_columns(run, layer, measure, with_band)]
+    return Table(
+        title, [Column("α", list(words)), *columns, Column("", list(words.values()), numeric=False)]
+    ).without_blank_columns()
+
+
+def probe_table(run: Run, probes: Sequence[Measure], layer: LayerLabel, alpha: float) -> Table:
+    """A row for each probe, at one setting."""
+    rows = [probe.at("vector", layer).query("alpha == @alpha", local_dict={"alpha": alpha}) for probe in probes]
+    broken = [
+        _broken_cells(run, probe, row)[0] if probe.info.kind == "generate" else ""
+        for probe, row in zip(probes, rows, strict=True)
+    ]
+    columns = [
+        Column("probe", [f"{probe.name} ({probe.unit})" for probe in probes], numeric=False),
+        Column("change", [probe.cell(row.iloc[0]) for probe, row in zip(probes, rows, strict=True)]),
+        Column("random\nrange", [_band_cells(probe, layer).get(alpha, "") for probe in probes]),
+        Column("prompt", ["".join(map(probe.text, probe.prompt.change)) for probe in probes]),
+        Column("loops,\nempty", broken),
+    ]
+    return Table(f"Off-target at layer {layer}, α = {alpha_text(alpha)}", columns).without_blank_columns()
+
+
+def ranking_table(run: Run, ranking: pd.DataFrame) -> Table:
+    """Rows of one sign from `rank_layers`."""
+    gain, _ = gain_and_cost(run)
+    assert gain is not None
+    rows = list(ranking.itertuples())
+    intervals = [gain.in_display_units([row.gain, row.gain_low, row.gain_high]) for row in rows]
+    columns = [
+        Column("rank", [str(row.rank) for row in rows]),
+        Column("layer", [str(row.layer) for row in rows]),
+        Column(f"gain ({gain.unit})", [gain.interval_text(*interval) for interval in intervals]),
+        Column("at α", [alpha_text(float(f"{row.alpha:.2g}")) for row in rows]),
+        Column("d′", [decimal_text(row.d_prime, missing="") for row in rows]),
+        Column("ties with\nthe best", ["yes" if row.tied else "no" for row in rows], numeric=False),
+        Column("", [LIMITS[row.limit] for row in rows], numeric=False),
+    ]
+    return Table(f"Layers by {ranking_basis(run, ranking)}", columns).without_blank_columns()
+
+
+def ranking_basis(run: Run, ranking: pd.DataFrame) -> str:
+    side = "α > 0" if ranking.sign.iloc[0] > 0 else "α < 0"
+    if ranking.cost.isna().all():
+        return f"gain at the last sound {side}"
+    return f"gain at {100 * run.manifest.budget.perplexity:+g}% perplexity, {side}"
+
+
+def summary_table(runs: Sequence[Run]) -> Table:
+    """A row for each run, at the setting that its verdict names."""
+    rows = []
+    for run, name in zip(runs, run_names(runs), strict=True):
+        layer, alpha = shown_layer(run), run.verdict.judged.alpha if run.verdict.judged else None
+        row = [name, run.verdict.verdict, str(layer), "" if alpha is None else alpha_text(alpha)]
+        for measure in gain_and_cost(run):
+            if measure is None or alpha is None:
+                row.append("" if measure else "not measured")
+            else:
+                chosen = measure.at("vector", layer).set_index("alpha").loc[alpha]
+                row.append(measure.cell(chosen) + ("" if measure.is_ratio else f" {measure.unit}"))
+        rows.append(row)
+    headings = ["run", "verdict", "layer", "α", "target change", "capability cost"]
+    return Table.of_text("Each run at its recommended or best setting, on all items", headings, rows)
+
+
+def summary_numbers(runs: Sequence[Run]) -> pd.DataFrame:
+    """Each run's rows of the results table at the setting that its verdict names."""
+    chosen = [
+        run.results[(run.results.condition == "vector") & is_chosen(run, run.results)].assign(
+            verdict=run.verdict.verdict
+        )
+        for run in runs
+    ]
+    return pd.concat(chosen, keys=run_names(runs), names=["run"]).reset_index("run").drop(columns=["condition", "draw"])
+
+
+def _band_cells(measure: Measure, layer: LayerLabel) -> dict[float, str]:
+    return {
+        alpha: f"{measure.text(low)} to {measure.text(high)}" for alpha, low, high in measure.band(layer).itertuples()
+    }
+
+
+def _broken_cells(run: Run, measure: Measure, rows: pd.DataFrame) -> list[str]:
+    setting = ["condition", "draw", "layer", "alpha"]
+    loops, empty = (
+        rows[setting].merge(metric_rows(run, measure.info, metric), how="left").value
+        for metric in ("repetition", "empty")
+    )
+    return [f"{decimal_text(a, form='.0%')}, {decimal_text(b, form='.0%')}" for a, b in zip(loops, empty, strict=True)]
+
+
+def decimal_text(number: float | None, missing: str = "n/a", form: str = ".2f") -> str:
+    return missing if pd.isna(number) else format(number, form).replace("-", "−")

@@ -1,0 +1,102 @@
+"""A run, or a vector, in the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from steercurve.manifest import LayerLabel, VectorInfo
+from steercurve.reporting.escaping import one_line
+from steercurve.reporting.evidence import vector_tables
+from steercurve.reporting.measures import (
+    PANEL_NAMES,
+    Measure,
+    alpha_label,
+    compares_layers,
+    layer_ranking,
+    measures,
+    run_title,
+    shown_layer,
+)
+from steercurve.reporting.tables import Table, alpha_table, probe_table, ranking_table
+from steercurve.run import Run
+from steercurve.vectors.vector import SteeringVector
+
+TOP_LAYERS = 10
+PROBES_BY_ALPHA = 4  # more than this are shown at the chosen setting only
+WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")
+WORD_STYLES |= dict.fromkeys(["degenerate", "over budget", "flagged", "inconclusive", "too-costly"], "yellow")
+WORD_STYLES |= dict.fromkeys(["invalid", "failed", "no-effect"], "red")
+
+
+def print_run(run: Run, console: Console) -> None:
+    """The three panels at the recommended or best layer, the ranking of layers, and the verdict last."""
+    manifest, layer = run.manifest, shown_layer(run)
+    console.print(Text(f"{run_title(manifest)}, layer {layer}", "bold"))
+    console.print(Text(f"Changes from the unsteered model, with 95% intervals, by {alpha_label(manifest)}.", "dim"))
+    for panel, title in PANEL_NAMES.items():
+        shown = measures(run, panel)
+        if not shown:
+            console.print(Text.assemble("\n", (title, "bold"), ": not measured"))
+        elif panel == "off_target" and len(shown) > PROBES_BY_ALPHA and run.verdict.judged:
+            _print_table(probe_table(run, shown, layer, run.verdict.judged.alpha), console)
+        else:
+            for table in _fitted(run, layer, shown, title, console.width):
+                _print_table(table, console)
+    if compares_layers(run):
+        _print_ranking(run, console)
+    _print_verdict(run, console)
+
+
+def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> None:
+    """Each layer's lengths and stability gate, the confound audit and the cosines with nuisance directions."""
+    for table in vector_tables(info, vector):
+        _print_table(table, console)
+
+
+def _fitted(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, width: int) -> Iterator[Table]:
+    """As many measures side by side as the width allows."""
+    while shown:
+        for count in range(min(len(shown), 3), 0, -1):
+            table = alpha_table(run, layer, shown[:count], title)
+            if sum(column.width + 2 for column in table.columns) - 2 <= width:
+                break
+        yield table
+        shown = shown[count:]
+
+
+def _print_ranking(run: Run, console: Console) -> None:
+    ranking = layer_ranking(run)
+    ranking = ranking[ranking.sign == ranking.sign.iloc[0]]
+    _print_table(ranking_table(run, ranking.head(TOP_LAYERS)), console)
+    if len(rest := ranking.iloc[TOP_LAYERS:]):
+        console.print(Text(f"{len(rest)} more in layers.csv, of which {rest.tied.sum()} tie with the best.", "dim"))
+
+
+def _print_verdict(run: Run, console: Console) -> None:
+    verdict = run.verdict
+    console.print(Text.assemble("\nVerdict: ", (verdict.verdict, WORD_STYLES[verdict.verdict]), style="bold"))
+    for sentence in verdict.summary:
+        console.print(Text(one_line(sentence)))
+    if verdict.findings:
+        findings = RichTable.grid(padding=(0, 2))
+        findings.add_column(style="yellow", no_wrap=True)
+        findings.add_column(overflow="fold")
+        for finding in verdict.findings:
+            findings.add_row(Text(one_line(finding.kind)), Text(one_line(finding.message)))
+        console.print(Text("\nFindings", "bold"), findings, sep="\n")
+
+
+def _print_table(table: Table, console: Console) -> None:
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="")
+    for column in table.columns:
+        # Names wrap and numbers don't, since half a number misleads.
+        least = max(map(len, column.cells)) if column.numeric else None
+        justify = "right" if column.numeric else "left"
+        shown.add_column(Text(column.heading), justify=justify, overflow="fold", min_width=least)  # type: ignore[arg-type]
+    for row in table.rows:
+        shown.add_row(*(Text(cell, WORD_STYLES.get(cell, "")) for cell in row))
+    console.print(Text(f"\n{table.title}", "bold"))
+    console.print(shown)

@@ -1,0 +1,93 @@
+"""The trade-off plot: the target's change against the capability cost, for one run or several."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from steercurve.manifest import LayerLabel
+from steercurve.reporting import marks
+from steercurve.reporting.labels import Label
+from steercurve.reporting.marks import Style, mark, set_change_axis
+from steercurve.reporting.measures import Measure, alpha_text, is_chosen
+from steercurve.reporting.scales import clipped
+from steercurve.reporting.style import INK
+from steercurve.run import Run
+
+SHOWN = ["change", "low", "high"]
+HOLLOW: Style = {"markerfacecolor": "white", "markeredgewidth": 1.2}
+
+
+def paired(gains: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
+    """The settings that have both, with the cost's columns as `cost_change`, `cost_low` and `cost_high`."""
+    setting = ["condition", "draw", "layer", "alpha"]
+    costs = costs[setting + SHOWN].rename(columns={column: f"cost_{column}" for column in SHOWN})
+    return gains.merge(costs, on=setting)
+
+
+def points_at(gain: Measure, cost: Measure, layer: LayerLabel) -> pd.DataFrame:
+    """Every condition at a layer, and the prompt baseline."""
+    gains = [gain.at(condition, layer) for condition in ("vector", "random", "shuffled")]
+    return paired(pd.concat([*gains, gain.prompt]), cost.rows)
+
+
+def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFrame) -> None:
+    own = points[points.condition.isin(["vector", "prompt"])]
+    set_change_axis(axes.xaxis, cost, [*points.cost_change, *own.cost_high])
+    set_change_axis(axes.yaxis, gain, [*points.change, *own.low, *own.high])
+    if cost.info.kind == "choice":
+        axes.invert_xaxis()  # so that dearer is to the right, as for perplexity
+    axes.set_xlabel(f"Cost: {cost.label}")
+    axes.set_ylabel(f"Target: {gain.label}")
+    axes.axhline(0, **marks.ZERO)
+
+
+def draw_budgets(axes: Axes, costs: Sequence[Measure]) -> None:
+    for budget in sorted({cost.budget for cost in costs if cost.budget is not None}):
+        axes.axvline(budget, **marks.BUDGET)
+
+
+def draw_controls(axes: Axes, points: pd.DataFrame) -> None:
+    """The random band joins the highest, and the lowest, of the random points at each size of alpha."""
+    random = points[points.condition == "random"].dropna(subset=["change", "cost_change"])
+    if len(random):
+        by_size = random.groupby(random.alpha.abs()).change
+        outline = random.loc[[*by_size.idxmax(), *by_size.idxmin()[::-1]]]
+        axes.fill([0, *outline.cost_change], [0, *outline.change], **marks.BAND)
+        axes.plot(random.cost_change, random.change, **marks.RANDOM_POINT)
+    for _, draw in points[points.condition == "shuffled"].groupby("draw"):
+        draw = pd.concat([draw, points[points.alpha == 0]]).sort_values("alpha")
+        axes.plot(draw.cost_change, draw.change, **marks.SHUFFLED)
+
+
+def draw_prompt(axes: Axes, points: pd.DataFrame, style: Style) -> None:
+    prompt = points[points.condition == "prompt"]
+    _draw_intervals(axes, prompt, style["color"])
+    mark(axes, prompt.cost_change, prompt.change, style | {"markersize": 4.5, "linestyle": "none"})
+
+
+def draw_curve(axes: Axes, run: Run, points: pd.DataFrame, style: Style) -> pd.DataFrame:
+    """Draw the vector's curve and its marks, and return the points that were drawn."""
+    curve = points[points.condition == "vector"]
+    _draw_intervals(axes, curve, style["color"])
+    axes.plot(curve.cost_change, curve.change, **style)
+    for rows, row_style in (
+        (curve[curve.status == "degenerate"], marks.DEGENERATE),
+        (curve[is_chosen(run, curve)], marks.chosen_style(run)),
+    ):
+        mark(axes, rows.cost_change, rows.change, row_style)
+    return curve[np.isfinite(curve.cost_change) & np.isfinite(curve.change)]
+
+
+def alpha_labels(run: Run, curve: pd.DataFrame, colour: str = INK) -> list[Label]:
+    """The chosen setting first and then from the outside in, since the points near zero crowd together."""
+    ordered = curve.assign(chosen=is_chosen(run, curve), size=curve.alpha.abs())
+    ordered = ordered[ordered.alpha != 0].sort_values(["chosen", "size"], ascending=False)
+    return [Label(alpha_text(row.alpha), row.cost_change, row.change, colour) for row in ordered.itertuples()]
+
+
+def _draw_intervals(axes: Axes, rows: pd.DataFrame, colour: str) -> None:
+    style: Style = {"color": colour, "linewidth": 0.6, "alpha": 0.5, "zorder": 1.5}
+    axes.vlines(rows.cost_change, clipped(axes.yaxis, rows.low), clipped(axes.yaxis, rows.high), **style)
+    axes.hlines(rows.change, clipped(axes.xaxis, rows.cost_low), clipped(axes.xaxis, rows.cost_high), **style)
