@@ -163,3 +163,7 @@ def test_no_effect_says_what_size_of_gain_would_have_been_seen():
     verdict = judged(effect=nothing, alphas=[-0.2, 0, 0.2], items=400, noise=0)
     assert verdict.detectable == pytest.approx(2.8 * 5 * 0.2 / np.sqrt(200), rel=0.1)
     assert f"A gain of about {verdict.detectable:.2f} nats" in verdict.summary[1]
+
+
+def test_a_vector_that_points_backwards_is_called_so():
+    assert "clearly the wrong way" in judged(effect=lambda _, alpha: -10 * alpha).summary[1]

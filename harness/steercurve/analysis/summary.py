@@ -54,7 +54,9 @@ def _gain(verdict: Verdict, manifest: Manifest, where: str, unit: str) -> Iterat
     items = f"{verdict.reported_items} {'item' if verdict.reported_items == 1 else 'items'}"
     yield f"{where} it gains {phrases.amount(gain, unit)} towards {aim}, on {items} held back from that choice."
     if verdict.reason in ("too-few-items", "no-gain"):
-        if verdict.detectable is None:
+        if gain.is_negative:
+            yield "That is clearly the wrong way: check that positive and negative aren't swapped."
+        elif verdict.detectable is None:
             yield "So few could not have shown a gain of any size."
         else:
             yield f"A gain of about {phrases.number(verdict.detectable, unit)} would probably have been seen."
