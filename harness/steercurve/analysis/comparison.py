@@ -1,0 +1,189 @@
+"""The regression gate: a run against a pinned baseline, item by item."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steercurve.analysis import comparison_pairing as pairing
+from steercurve.analysis.comparison_checks import MetricChecks, standard_error
+from steercurve.analysis.comparison_pairing import PairedScores
+from steercurve.analysis.comparison_result import BrokenSetting, Check, Comparison, MovedItem
+from steercurve.analysis.comparison_tolerance import Tolerances, check_tolerances, is_judged
+from steercurve.analysis.conclusion import UsableRange
+from steercurve.analysis.scores import Setting
+from steercurve.analysis.table import results_table
+from steercurve.errors import InputError, UnfinishedRunError
+from steercurve.manifest import EvalInfo, LayerLabel, Manifest
+from steercurve.records import Records
+from steercurve.run import Run
+
+RunSource = Run | str | Path
+
+# The chance that noise alone makes any check clear. It leaves as much for "can't tell", within one night in a hundred.
+FAMILY_ERROR = 0.005
+AGREEMENT = 1e-3  # between two computations of a score in float32
+LOOP_ERRORS = 2  # standard errors by which the share of broken texts may rise on noise alone
+MOVED_ITEMS = 5
+SMOOTH_METRIC = {"accuracy": "p_correct"}  # a near tie that flips moves the first and hardly the second
+TEXT_FLAGS = ("repetition", "empty")
+
+
+def compare(
+    baseline: RunSource, run: RunSource, tolerances: Tolerances | None = None, pin_model: bool = False
+) -> Comparison:
+    """Judge a run, or a run folder, against a baseline.
+
+    `tolerances` maps a panel, eval, metric or "eval.metric" to a number in the metric's unit, or to a percentage
+    such as "15%". With `pin_model`, a move of the unsteered model is a regression too.
+    """
+    comparison = Comparison(outcome="cannot-tell", baseline=_name(baseline), run=_name(run), runs={})
+    for role, source in (("baseline", baseline), ("run", run)):
+        try:
+            comparison.runs[role] = finished_run(source)
+        except UnfinishedRunError as error:
+            comparison.obstacles.append(str(error))
+    if not comparison.obstacles:
+        check_tolerances(tolerances or {}, comparison.runs["baseline"].manifest)
+        _compare_finished(comparison, tolerances or {}, pin_model)
+    return comparison
+
+
+def finished_run(source: RunSource) -> Run:
+    if isinstance(source, Run):
+        return source
+    folder = Path(source)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; give the folder that a sweep wrote with --out")
+    if not all((folder / name).exists() for name in ("manifest.json", "items.parquet")):
+        raise UnfinishedRunError(f"{folder} holds no finished run; repeat its sweep command")
+    return Run.load(folder)
+
+
+def judged_settings(baseline: Run) -> list[Setting]:
+    """The baseline's usable ranges, or all its sound settings where it has none."""
+    statuses = _statuses(baseline.results)
+    sound = [
+        (layer, alpha)
+        for (layer, alpha), status in statuses.items()
+        if alpha and status == "ok" and statuses[layer, 0] == "ok"
+    ]
+    usable = [setting for setting in sound if any(_covers(span, *setting) for span in baseline.verdict.usable)]
+    return usable or sound
+
+
+def _covers(span: UsableRange, layer: LayerLabel, alpha: float) -> bool:
+    if span.layer != layer or span.start is None or span.end is None:
+        return False
+    return min(span.start, span.end) <= alpha <= max(span.start, span.end)
+
+
+def _name(source: RunSource) -> str:
+    name = (source.folder or source.manifest.name) if isinstance(source, Run) else source
+    return str(name)
+
+
+def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model: bool) -> None:
+    baseline, run = comparison.runs["baseline"], comparison.runs["run"]
+    comparison.differences = pairing.differences(baseline.manifest, run.manifest)
+    comparison.cosines = pairing.cosines(baseline.records, run.records)
+    before, after = (pairing.common_part(each.records, baseline.manifest) for each in (baseline, run))
+    comparison.obstacles = [*pairing.obstacles(baseline.records, run.records)] or [*pairing.unpaired(before, after)]
+    settings = judged_settings(baseline)
+    if not settings:
+        comparison.obstacles.append("every setting of the baseline is invalid or degenerate; pin another baseline")
+    if comparison.obstacles:
+        return
+
+    pairs = pairing.pair_scores(before, after)
+    comparison.noisy = _is_noisy(baseline.manifest, run.manifest, pairs)
+    comparison.broken = list(_newly_broken(after, pairs, settings, comparison.noisy))
+    judged = [pair for pair in pairs if is_judged(pair.info, pair.metric, tolerances)]
+    level = 1 - FAMILY_ERROR / (len(judged) * (len(settings) + pin_model))
+    pair_of = {(pair.info.name, pair.metric): pair for pair in pairs}
+    for pair in judged:
+        steady = pair_of.get((pair.info.name, SMOOTH_METRIC.get(pair.metric, pair.metric)), pair)
+        is_headline = _is_headline(pair.info, pair.metric, baseline.manifest)
+        checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy)
+        comparison.effects += checks.of_effects()
+        comparison.unsteered += checks.of_unsteered("regressed" if pin_model else "moved")
+
+    statuses = {check.status for check in comparison.failures}
+    if comparison.broken or "regressed" in statuses:
+        comparison.outcome = "regressed"
+    elif not statuses:
+        comparison.outcome = "pass"
+    for check in _worst_checks(comparison):
+        comparison.moved_items += _moved_items(check, pair_of[check.eval, check.metric], baseline, run)
+
+
+def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
+    rows = results[results["condition"] == "vector"]
+    return dict(zip(zip(rows["layer"].tolist(), rows["alpha"].tolist(), strict=True), rows["status"], strict=True))
+
+
+def _is_headline(info: EvalInfo, metric: str, manifest: Manifest) -> bool:
+    """The least change rewrites greedy texts, so their scores withhold a pass only where they define the gain."""
+    return metric == info.headline and (info.kind != "generate" or [info] == manifest.panel("target")[:1])
+
+
+def _is_noisy(baseline: Manifest, run: Manifest, pairs: list[PairedScores]) -> bool:
+    """Whether the same model gave other unsteered scores, as it does in bfloat16 when the batches change."""
+    same_model = (baseline.model.weights, baseline.model.tokenizer) == (run.model.weights, run.model.tokenizer)
+    return same_model and any(np.any(np.abs(pair.run.baseline - pair.baseline.baseline) > AGREEMENT) for pair in pairs)
+
+
+def _newly_broken(
+    run: Records, pairs: list[PairedScores], settings: list[Setting], noisy: bool
+) -> Iterator[BrokenSetting]:
+    flags = run.items[run.items["metric"].isin(TEXT_FLAGS)]
+    statuses = _statuses(results_table(replace(run, items=flags))) if len(flags) else {}
+    for layer, alpha in [(settings[0][0], 0.0), *settings]:
+        if not all(np.isfinite(pair.run.at((layer, alpha))).all() for pair in pairs):
+            yield BrokenSetting(layer=layer, alpha=alpha, status="invalid")
+        elif statuses.get((layer, alpha)) == "degenerate" and (not noisy or _broke_clearly(pairs, (layer, alpha))):
+            yield BrokenSetting(layer=layer, alpha=alpha, status="degenerate")
+
+
+def _broke_clearly(pairs: list[PairedScores], setting: Setting) -> bool:
+    """One more loop can tip a setting over the line, and noise can cause one."""
+    flags = [pair for pair in pairs if pair.metric in TEXT_FLAGS]
+    rises = [(pair.run.at(setting) - pair.baseline.at(setting))[0] for pair in flags]
+    return any(rise.mean() > LOOP_ERRORS * standard_error(rise) for rise in rises)
+
+
+def _worst_checks(comparison: Comparison) -> list[Check]:
+    """The largest change of each eval that withholds a pass, or else of the first eval."""
+    failures = [check for check in comparison.failures if check.alpha is not None]
+    checks = failures or [check for check in comparison.effects if check.eval == comparison.effects[0].eval]
+    return [
+        max((check for check in checks if check.eval == name), key=lambda check: abs(check.change))
+        for name in dict.fromkeys(check.eval for check in checks)
+    ]
+
+
+def _moved_items(check: Check, pair: PairedScores, baseline: Run, run: Run) -> Iterator[MovedItem]:
+    assert check.layer is not None and check.alpha is not None
+    [before], [after] = pair.effects([(check.layer, check.alpha)])
+    sizes = np.abs(after - before)
+    old, new = _generations(baseline, check), _generations(run, check)
+    for column in np.argsort(-sizes, kind="stable")[: min(MOVED_ITEMS, int(np.sum(sizes > AGREEMENT)))]:
+        item, item_in_run = pair.rows[column].tolist()
+        yield MovedItem(
+            **check.model_dump(include={"eval", "metric", "unit", "layer", "alpha"}),
+            item=item,
+            baseline=before[column],
+            run=after[column],
+            prompt=old["prompt"].get(item),
+            baseline_text=old["text"].get(item),
+            run_text=new["text"].get(item_in_run),
+        )
+
+
+def _generations(run: Run, check: Check) -> pd.DataFrame:
+    """The samples of a check's eval and setting, by item."""
+    rows = run.samples
+    rows = rows[(rows["condition"] == "vector") & (rows["eval"] == check.eval) & (rows["alpha"] == check.alpha)]
+    return rows[rows["layer"].astype(str) == str(check.layer)].set_index("item")
