@@ -20,7 +20,7 @@ def read_tensor(tensor: Any, path: Path) -> VectorFile:
     row = as_row(tensor, "the tensor")
     if not row.any():
         raise InputError("the vector is zero, so it has no direction; use another")
-    note = f"no block is named, so the sweep's layers decide; raw alpha 1 adds its length, {np.linalg.norm(row):.4g}"
+    note = f"no block is named, so the given layers decide; raw alpha 1 adds its length, {np.linalg.norm(row):.4g}"
     return VectorFile(BareVector(row), "tensor", note)
 
 
