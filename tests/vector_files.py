@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 import safetensors.torch
 import torch
+
 from steercurve.vectors.native import save_vector
 from steercurve.vectors.vector import SteeringVector
 

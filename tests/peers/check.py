@@ -8,10 +8,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import steercurve
 from run_llama_cpp import score_with_llama_cpp
 from scipy.special import log_expit
 from texts import ITEMS, MODEL, MULTIPLIER, PAIRS, REPENG_COEFFICIENT, REPENG_LAYERS, TRAINED_LAYERS
+
+import steercurve
 
 TOLERANCE = 1e-3  # nats
 LEAST_SHIFT = 0.1  # steering must move the scores far more than that, or agreeing shows nothing

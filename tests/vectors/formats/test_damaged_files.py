@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+
 from steercurve.errors import InputError
 from steercurve.vectors.formats import read_vector
 from steercurve.vectors.vector import BareVector

@@ -1,4 +1,5 @@
 import numpy as np
+
 import steercurve
 from steercurve.vectors.native import save_vector
 from steercurve.vectors.vector import SteeringVector

@@ -3,8 +3,9 @@ from dataclasses import replace
 import gguf
 import numpy as np
 import pytest
-import synthetic
 import torch
+
+import synthetic
 from steercurve import InputError, Run, convert
 from steercurve.vectors.formats import provenance_findings, read_vector
 from steercurve.vectors.native import save_vector

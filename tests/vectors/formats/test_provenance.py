@@ -1,4 +1,5 @@
 import pytest
+
 from steercurve.vectors.formats import VectorFile, provenance_findings
 from steercurve.vectors.vector import SteeringVector
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
-import steercurve
 import torch
+
+import steercurve
 from steercurve.errors import InputError
 from steercurve.vectors.formats import read_vector
 from steercurve.vectors.vector import BareVector

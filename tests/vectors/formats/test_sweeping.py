@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import torch
+
 import steercurve
 import tiny
-import torch
 from steercurve.vectors.formats import read_vector
 from vector_files import BLOCK, FORMAT_OF, needed_format, save_all
 
