@@ -74,6 +74,8 @@ def test_clamping_to_the_raw_norm_is_lm_evals_clamp(tmp_path, coefficient, bias)
     ours = state + direction * (file.vector.raw_norms[1] - state @ direction)
     np.testing.assert_allclose(ours, state + unit * (coefficient - centred @ unit), atol=1e-5)
     assert file.clamp and file.coefficients == {1: coefficient}
+    with pytest.raises(InputError, match="clamps"):
+        steercurve.load_vector(tmp_path / "v.pt")
 
 
 @pytest.mark.parametrize(

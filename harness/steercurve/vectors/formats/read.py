@@ -56,7 +56,10 @@ def read_vector(path: Path, format: str | None = None) -> VectorFile:
 
 def load_vector(path: str | Path, format: str | None = None) -> SteeringVector | BareVector:
     """The vector in a file of any known format. A `BareVector` names no block: place it with `.at(layers)`."""
-    return read_vector(Path(path), format).vector
+    file = read_vector(Path(path), format)
+    if file.clamp:
+        raise InputError(f"{path} clamps its direction, which adding a vector can't reproduce; use the action add")
+    return file.vector
 
 
 def _fitting_formats(content: Any) -> tuple[str, ...]:
