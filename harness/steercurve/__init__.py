@@ -6,20 +6,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from steercurve.analysis.comparison import compare as compare
     from steercurve.analysis.history import history as history
+    from steercurve.engine.steer import steer as steer
     from steercurve.errors import InputError as InputError
     from steercurve.reporting.paper import report as report
     from steercurve.run import Run as Run
+    from steercurve.starters import demo as demo
+    from steercurve.starters import init as init
+    from steercurve.sweeps.verbs import extract as extract
+    from steercurve.sweeps.verbs import sweep as sweep
     from steercurve.vectors.formats import load_vector as load_vector
     from steercurve.vectors.formats.describe import inspect as inspect
     from steercurve.vectors.formats.export import convert as convert
     from steercurve.vectors.gate import direction_from_means as direction_from_means
     from steercurve.vectors.gate import direction_gate as direction_gate
     from steercurve.vectors.gate import directions_from_pairs as directions_from_pairs
+    from steercurve.vectors.vector import SteeringVector as SteeringVector
 
 # Imported on first use, so that the commands that need no model never load torch.
 _MODULE_OF = {
     "InputError": "errors",
     "Run": "run",
+    "SteeringVector": "vectors.vector",
+    "demo": "starters",
+    "extract": "sweeps.verbs",
+    "init": "starters",
+    "steer": "engine.steer",
+    "sweep": "sweeps.verbs",
     "report": "reporting.paper",
     "compare": "analysis.comparison",
     "history": "analysis.history",

@@ -5,11 +5,14 @@ import traceback
 
 import typer
 
+from steercurve.commands.cache import cache
 from steercurve.commands.compare import compare
 from steercurve.commands.convert import convert
 from steercurve.commands.history import history
 from steercurve.commands.inspect import inspect
+from steercurve.commands.library import init, list_library
 from steercurve.commands.report import report
+from steercurve.commands.sweep import demo, extract, sweep
 from steercurve.errors import EXIT_BAD_INPUT, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -18,11 +21,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
+app.command()(init)
+app.command("list")(list_library)
+app.command()(extract)
+app.command()(sweep)
 app.command()(compare)
 app.command()(history)
 app.command()(report)
 app.command()(inspect)
 app.command()(convert)
+app.command()(cache)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
@@ -12,6 +12,9 @@ from steercurve.analysis.verdict import Verdict, judge
 from steercurve.manifest import Manifest
 from steercurve.records import Records
 from steercurve.vectors.vector import SteeringVector
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +47,13 @@ class Run:
     @cached_property
     def results(self) -> pd.DataFrame:
         return results_table(self.records)
+
+    @cached_property
+    def figures(self) -> "dict[str, Figure]":
+        """`curve` and, for several layers, the figures that compare them."""
+        from steercurve.reporting.outputs import run_figures  # which itself takes a Run
+
+        return run_figures(self)
 
     @cached_property
     def verdict(self) -> Verdict:

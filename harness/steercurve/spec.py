@@ -1,10 +1,11 @@
 """The sweep file, validated. Paths stay as they were typed and are relative to `Spec.folder`."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import Field, JsonValue, PrivateAttr, field_serializer, field_validator, model_validator
 
 from steercurve.data.source import DataSource
 from steercurve.schema import Section
@@ -56,9 +57,9 @@ class VectorSpec(Section):
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         _require_one_of(self, "pairs", "file", "behaviour")
-        stray = ("format",) if self.file is None else ("prompt", "limit", "read")
+        stray = ("format",) if self.file is None else ("prompt", "limit", "read", "project_out")
         for key in stray:
-            if getattr(self, key) is not None:
+            if getattr(self, key):
                 raise ValueError(f"'{key}' applies only to {'a vector file' if self.file is None else 'pairs'}")
         return self
 
@@ -73,13 +74,17 @@ class ScorerSpec(Section):
     length: Literal["tokens", "words"] | None = None
     classifier: str | None = None
     label: str | None = None
-    function: str | None = None
+    function: str | Callable[..., Any] | None = None
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         if callable(value):
-            raise ValueError("name a Python scorer as {function: file.py:name}")
+            return {"function": value}
         return {"length": "tokens"} if value == "length" else value
+
+    @field_serializer("function", when_used="json")
+    def _name_function(self, function: str | Callable[..., Any] | None) -> str | None:
+        return getattr(function, "__qualname__", type(function).__name__) if callable(function) else function
 
     @field_validator("patterns")
     @classmethod

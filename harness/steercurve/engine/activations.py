@@ -1,41 +1,77 @@
 """Reading activations from the unsteered model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
+from itertools import pairwise
 
 import numpy as np
 import torch
 
-from steercurve.engine.batching import default_batch_tokens, greedily
+from steercurve.engine.batching import Tuning, greedily
 from steercurve.engine.edits import Site
 from steercurve.engine.hooks import recording
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.packing import Strand, pack_rows
-from steercurve.engine.requests import Tokens
+from steercurve.engine.packing import Pack, Strand, pack_rows, pack_tree
+from steercurve.engine.requests import Tokens, shared_length
 from steercurve.engine.text import Encoder
+from steercurve.engine.trunk import run_pack
+from steercurve.spec import Positions
 from steercurve.vectors.vector import Float32Array
 
 Reading = tuple[Tokens, int]  # a text, and how many of its last tokens are averaged
+Packer = Callable[[Sequence[Strand], Positions], Pack]
 
 
 @torch.inference_mode()
 def read_means(
-    model: LanguageModel, readings: Sequence[Reading], sites: Sequence[Site], batch_tokens: int | None = None
+    model: LanguageModel, readings: Sequence[Reading], sites: Sequence[Site], tuning: Tuning
 ) -> Float32Array:
     """Activations [readings, sites, width], in batched passes that stop at the deepest site."""
-    budget = batch_tokens or default_batch_tokens(model.device.type)
-    longest_first = sorted(range(len(readings)), key=lambda index: -len(readings[index][0]))
-    means = []
-    for batch in greedily(longest_first, lambda batch: len(batch) * len(readings[batch[0]][0]) <= budget):
-        tokens = pack_rows([Strand(readings[index][0], 0) for index in batch], "all").tokens
-        weights = np.zeros(tokens.shape, dtype=np.float32)
-        for row, (text, averaged) in enumerate(readings[index] for index in batch):
-            weights[row, len(text) - averaged : len(text)] = 1 / averaged
-        with recording(model.blocks, sites) as recorded:
-            model(model.tensor(tokens), attention_mask=model.tensor(np.ones_like(tokens)))
-        hidden = (recorded[site].to(model.device).float().reshape(*tokens.shape, -1) for site in sites)
-        means.append(torch.stack([torch.einsum("rt,rth->rh", model.tensor(weights), h) for h in hidden], dim=1).cpu())
-    return torch.cat(means).numpy()[np.argsort(longest_first)]
+    distinct = sorted(set(readings))
+    largest_tree = min(model.horizon, tuning.tree_tokens)
+    trees = list(greedily(distinct, lambda batch: _tree_size(batch) <= largest_tree))
+    if (
+        tuning.uses("tree")
+        and all(len(tokens) <= largest_tree for tokens, _ in distinct)
+        and _reads_trees(model, max(trees, key=len), sites)
+    ):
+        batches, pack = trees, pack_tree
+    else:
+        budget = tuning.batch_tokens if tuning.uses("batch") else 0
+        longest_first = sorted(distinct, key=lambda reading: -len(reading[0]))
+        batches, pack = list(greedily(longest_first, lambda batch: len(batch) * len(batch[0][0]) <= budget)), pack_rows
+    means: dict[Reading, Float32Array] = {}
+    for batch in batches:
+        means.update(zip(batch, _read(model, batch, sites, pack), strict=True))
+    return np.stack([means[reading] for reading in readings])
+
+
+def _read(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], packer: Packer) -> Float32Array:
+    pack = packer([Strand(tokens, 0) for tokens, _ in readings], "all")
+    weights = np.zeros((len(readings), pack.tokens.size), dtype=np.float32)
+    for row, (path, (_, averaged)) in enumerate(zip(pack.paths, readings, strict=True)):
+        weights[row, path[-averaged:]] = 1 / averaged
+    with recording(model.blocks, sites) as recorded:
+        run_pack(model, pack)
+    hidden = (recorded[site].to(model.device).float().reshape(pack.tokens.size, -1) for site in sites)
+    return torch.stack([model.tensor(weights) @ tokens for tokens in hidden], dim=1).cpu().numpy()
+
+
+def _reads_trees(model: LanguageModel, readings: list[Reading], sites: Sequence[Site]) -> bool:
+    """Whether the model reads a tree as it reads rows, judged on the texts furthest from the root."""
+    rows = _read(model, readings[-2:], sites, pack_rows)
+    try:
+        tree = _read(model, readings, sites, pack_tree)[-2:]
+    except Exception:  # a model may refuse a tree's mask in any way at all
+        return False
+    tolerance = max(1e-4, 4 * torch.finfo(model.dtype).eps)
+    return bool(np.linalg.norm(tree - rows) <= tolerance * np.linalg.norm(rows))
+
+
+def _tree_size(readings: list[Reading]) -> int:
+    """The tokens in a tree of sorted readings: each adds what it doesn't share with the one before."""
+    texts = [(), *(tokens for tokens, _ in readings)]
+    return sum(len(text) - shared_length([before, text]) for before, text in pairwise(texts))
 
 
 @torch.inference_mode()

@@ -84,6 +84,11 @@ class Checkpoint:
             tokenizer=self.encoder.fingerprint(),
         )
 
+    def unloaded(self) -> "Checkpoint":
+        """A copy to send to another process, which loads the weights itself unless they are the caller's."""
+        spec = self.spec.model_copy(update={"revision": self.revision, "dtype": self.info.dtype})
+        return Checkpoint(spec, self.folder, self._model, self.encoder.tokenizer)
+
     def _configured(self, key: str) -> int | None:
         """What the configuration says of the blocks, unless the spec has named other ones."""
         return None if self.spec.blocks else getattr(self.config.get_text_config(decoder=True), key, None)
@@ -96,11 +101,7 @@ class Checkpoint:
         sees_images = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         loader = transformers.AutoModelForImageTextToText if sees_images else transformers.AutoModelForCausalLM
         model, loading = self._from_pretrained(loader, dtype=dtype, device_map=device, output_loading_info=True)
-        if missing := sorted(loading["missing_keys"]):
-            raise InputError(
-                f"model '{self.spec.name}' lacks {len(missing)} weight(s), such as {missing[0]}, which would be "
-                "filled at random; use a complete checkpoint of a causal language model"
-            )
+        require_all_weights(f"model '{self.spec.name}'", loading)
         return (self._with_adapter(model, self.spec.adapter) if self.spec.adapter else model).eval()
 
     def _with_adapter(self, model: Any, adapter: str) -> Any:
@@ -130,6 +131,14 @@ def locate(name: str, folder: Path) -> str:
     if name.startswith((".", "/", "~")) or Path(name).is_dir():
         raise InputError(f"there is no folder '{name}' relative to the sweep file; correct the path")
     return name
+
+
+def require_all_weights(what: str, loading: dict[str, Any]) -> None:
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(
+            f"{what} lacks {len(missing)} weight(s), such as {missing[0]}, which would be filled at random; "
+            "use a complete checkpoint that was trained for this task"
+        )
 
 
 def pick_device(requested: str | None) -> str:

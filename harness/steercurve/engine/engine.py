@@ -10,12 +10,14 @@ import torch
 from torch import nn
 
 from steercurve.engine import generation, onednn, plain, scoring
+from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.batching import SHORTCUTS, Tuning, default_batch_tokens
-from steercurve.engine.edits import Intervention
+from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.requests import Generate, Request, Response, Score
 from steercurve.errors import RunError
+from steercurve.vectors.vector import Float32Array
 
 T = TypeVar("T")
 
@@ -27,11 +29,19 @@ class Engine:
         self.tuning = Tuning(batch_tokens or default_batch_tokens(model.device.type), usable)
 
     def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
-        """Responses by request, then by intervention. Running out of device memory halves the batch and goes on."""
+        """Responses by request, then by intervention."""
+        with torch.inference_mode(), overriding(self._linears if self.tuning.uses("onednn") else []):
+            return self._within_memory(lambda: self._answer(requests, interventions))
+
+    def read(self, readings: Sequence[Reading], sites: Sequence[Site]) -> Float32Array:
+        """The unsteered model's activations [readings, sites, width]."""
+        return self._within_memory(lambda: read_means(self.model, readings, sites, self.tuning))
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                with torch.inference_mode(), overriding(self._linears if self.tuning.uses("onednn") else []):
-                    return self._answer(requests, interventions)
+                return work()
             except torch.OutOfMemoryError:
                 if self.tuning.batch_tokens == 1:
                     raise RunError("out of memory on a single sequence; use a smaller dtype or device: auto") from None

@@ -75,17 +75,10 @@ class LanguageModel:
 
     def fingerprint(self) -> str:
         """A hash of the weights and the configuration, wherever they were loaded from."""
-        digest = xxhash.xxh3_128()
-        for module in self.module.modules():
-            if next(module.parameters(recurse=False), None) is None:
-                continue
-            with align_module_device(module):
-                for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
-                    digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
         config = {key: str(value) for key, value in self.config.to_dict().items()}
         for key in ("_name_or_path", "transformers_version"):
             config.pop(key, None)
-        return content_hash(digest.hexdigest(), config, self.end_tokens, self.blocks_path)
+        return content_hash(weights_digest(self.module), config, self.end_tokens, self.blocks_path)
 
     def behaviour_fingerprint(self) -> str:
         """A hash of one output. It notices what weights don't show: the owner's hooks, or an adapter switched off."""
@@ -111,6 +104,16 @@ class LanguageModel:
             raise InputError(f"model.blocks: '{named}' is not a list of text blocks; choose from {', '.join(sizes)}")
         path = named or max(sizes, key=sizes.__getitem__)
         return path, [outputs[member] for member in lists[path]]
+
+
+def weights_digest(model: nn.Module) -> str:
+    digest = xxhash.xxh3_128()
+    for module in model.modules():
+        if next(module.parameters(recurse=False), None) is not None:
+            with align_module_device(module):
+                for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                    digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def context_limit(config: Any) -> int | None:

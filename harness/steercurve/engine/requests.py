@@ -1,8 +1,15 @@
 """What can be asked of a model, in token ids, and what it answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 Tokens = tuple[int, ...]
+
+
+def shared_length(sequences: Sequence[Tokens]) -> int:
+    """How many tokens all the sequences begin with."""
+    first, last = min(sequences), max(sequences)  # every other one sorts between these two
+    return next((at for at, token in enumerate(first) if token != last[at]), len(first))
 
 
 @dataclass(frozen=True)

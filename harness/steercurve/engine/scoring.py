@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from os.path import commonprefix
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from steercurve.engine.batching import Tuning, evenly, greedily
 from steercurve.engine.edits import Intervention
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import Pack, Strand, pack_rows, pack_tree
-from steercurve.engine.requests import Score, Scored
+from steercurve.engine.requests import Score, Scored, shared_length
 from steercurve.engine.trunk import Trunk
 
 # The unsteered distribution is recomputed for each group of this many passes, so that few are held at a time.
@@ -30,7 +29,9 @@ def score(
         trunk = Trunk(model, pack, interventions, tuning, keep=False)
         passes = trunk.passes()
         while group := list(islice(passes, PASSES_PER_REFERENCE if readout.with_kl else 1)):
-            hidden = {index: (row, run.start) for run in group for index, row in zip(run.indices, run.hidden, strict=True)}
+            hidden = {
+                index: (row, run.start) for run in group for index, row in zip(run.indices, run.hidden, strict=True)
+            }
             readout.read(hidden, trunk.unsteered.hidden[0])
         responses.update(readout.responses())
     return responses
@@ -64,7 +65,7 @@ def _packs(
 
 def _tree_size(requests: Sequence[Score]) -> int:
     """An upper bound on the tokens in these requests' tree."""
-    shared = len(commonprefix([request.context[:-1] for request in requests]))
+    shared = shared_length([request.context[:-1] for request in requests])
     references = (request.size for request in requests if request.reference not in (None, request.context))
     return shared + sum(request.size - shared for request in requests) + sum(references)
 

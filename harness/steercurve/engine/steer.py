@@ -15,7 +15,7 @@ from steercurve.engine.model import LanguageModel, evaluating
 from steercurve.errors import InputError, suggestion
 from steercurve.methods.addition import Addition
 from steercurve.spec import AlphaUnit, Positions
-from steercurve.vectors.formats import read_vector
+from steercurve.vectors.formats import load_vector
 from steercurve.vectors.placing import layer_groups, place
 from steercurve.vectors.vector import BareVector, SteeringVector
 
@@ -42,7 +42,7 @@ def steer(
         if value not in known:
             raise InputError(f"'{value}' is unknown; {suggestion(value, known)}")
     if isinstance(vector, str | Path):
-        vector = read_vector(Path(vector)).vector
+        vector = load_vector(vector)
     elif not isinstance(vector, SteeringVector | BareVector):
         vector = BareVector(torch.as_tensor(vector).detach().cpu().double().numpy())
     if layer is None and isinstance(vector, BareVector):

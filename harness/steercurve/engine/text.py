@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
 
-from steercurve.engine.requests import Score, Tokens
+from steercurve.engine.requests import Score, Tokens, shared_length
 from steercurve.errors import InputError, first_line
 from steercurve.hashing import content_hash
 from steercurve.spec import ModelSpec
@@ -58,7 +57,7 @@ class Encoder:
         framed = self._frame(prompt, templated, instruction)
         joined = [self.tokens(_join(framed, completion, templated)) for completion in completions]
         # A token that spans the boundary belongs to the completion, and every completion keeps at least one.
-        shared = len(commonprefix([self.tokens(framed), *(tokens[:-1] for tokens in joined)]))
+        shared = shared_length([self.tokens(framed), *(tokens[:-1] for tokens in joined)])
         return Score(joined[0][:shared] or (self.start_token,), tuple(tokens[shared:] for tokens in joined))
 
     def answer(self, context: Tokens, tokens: Tokens) -> tuple[str, str]:

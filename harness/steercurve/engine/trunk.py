@@ -55,12 +55,6 @@ class Trunk:
         self._model, self._pack, self._interventions, self._tuning = model, pack, interventions, tuning
         self._keep = keep
         self._last = Site(len(model.blocks) - 1)
-        self._tokens, self._positions = model.tensor(pack.tokens), model.tensor(pack.positions)
-        self._steered = model.tensor(pack.steered)
-        if pack.visible is not None:
-            blocked = torch.finfo(model.dtype).min
-            self._mask = torch.where(model.tensor(pack.visible), 0.0, blocked).to(model.dtype)
-
         self._by_resume_point: dict[int, list[int]] = defaultdict(list)
         self._unchanged: list[int] = []
         for index, intervention in enumerate(interventions):
@@ -72,7 +66,7 @@ class Trunk:
         cache = _SharedPrefix({}, keep=keep or pack.clean > 0)
         sites = {self._last, *(Site(block) for block in self._by_resume_point if block >= 0)}
         with recording(model.blocks, sites) as self._saved:
-            self._forward(copies=1, start=0, cache=cache)
+            run_pack(model, pack, cache=cache)
         self.unsteered = Pass([], self._saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
 
     def passes(self) -> Iterator[Pass]:
@@ -89,28 +83,32 @@ class Trunk:
         clean = self.unsteered.keys_values.items() if start else ()
         cache = _SharedPrefix({block: (k[:, :, :start], v[:, :, :start]) for block, (k, v) in clean}, self._keep)
         rows = Rows(
-            counts=[len(self._tokens)] * copies,
-            positions=self._positions[:, start:].repeat(copies, 1),
-            steered=self._steered[:, start:].repeat(copies, 1),
+            counts=[len(self._pack.tokens)] * copies,
+            positions=model.tensor(self._pack.positions[:, start:]).repeat(copies, 1),
+            steered=model.tensor(self._pack.steered[:, start:]).repeat(copies, 1),
         )
         saved = self._saved.get(Site(resume_after))
+        hidden = None if saved is None else saved[:, start:].repeat(copies, 1, 1)
         with (
-            nullcontext() if saved is None else model.resuming_after(resume_after, saved[:, start:].repeat(copies, 1, 1)),
+            nullcontext() if hidden is None else model.resuming_after(resume_after, hidden),
             editing(model.blocks, [self._interventions[index] for index in indices], rows),
             recording(model.blocks, [self._last]) as recorded,
         ):
-            self._forward(copies, start, cache)
+            run_pack(model, self._pack, copies, start, cache)
         return Pass(indices, recorded[self._last].reshape(copies, -1, model.width), start, cache.kept)
 
-    def _forward(self, copies: int, start: int, cache: _SharedPrefix) -> None:
-        tokens = self._tokens[:, start:].repeat(copies, 1)
-        if self._pack.visible is None:
-            self._model(tokens, attention_mask=torch.ones_like(tokens))
-            return
-        self._model(
-            tokens,
-            attention_mask=self._mask[start:].expand(copies, 1, -1, -1),
-            position_ids=self._positions[:, start:].expand(copies, -1),
-            use_cache=True,
-            **{self._model.cache_argument: cache},
-        )
+
+def run_pack(model: LanguageModel, pack: Pack, copies: int = 1, start: int = 0, cache: Any = None) -> None:
+    """A forward pass over copies of a pack, for hooks to act on. `cache` holds a tree's tokens before `start`."""
+    tokens = model.tensor(pack.tokens[:, start:]).repeat(copies, 1)
+    if pack.visible is None:
+        model(tokens, attention_mask=torch.ones_like(tokens))
+        return
+    mask = torch.where(model.tensor(pack.visible[start:]), 0.0, torch.finfo(model.dtype).min).to(model.dtype)
+    model(
+        tokens,
+        attention_mask=mask.expand(copies, 1, -1, -1),
+        position_ids=model.tensor(pack.positions[:, start:]).expand(copies, -1),
+        use_cache=cache is not None,
+        **{model.cache_argument: cache},
+    )

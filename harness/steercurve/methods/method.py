@@ -22,6 +22,6 @@ class Method(Protocol):
 
 
 def random_direction(width: int, seed: tuple[int, ...], layer: int) -> Float32Array:
-    """A unit vector that depends on the seed and the layer alone, so that adding a layer to a sweep changes no other."""
+    """A unit vector that depends on the seed and the layer alone, so that adding a layer changes no other."""
     direction = np.random.default_rng([*seed, layer]).standard_normal(width)
     return (direction / np.linalg.norm(direction)).astype(np.float32)

@@ -53,7 +53,9 @@ def load_vector(path: Path) -> SteeringVector:
     except InputError:
         raise
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a whole steercurve vector file ({first_line(error)}); save it again") from error
+        raise InputError(
+            f"{path} is not a whole steercurve vector file ({first_line(error)}); save it again"
+        ) from error
     for layer, unit in vector.directions.items():
         if not np.isclose(np.linalg.norm(unit), 1, atol=1e-3):
             raise InputError(f"{path}: block.{layer} is not a unit vector, so the file is damaged; save it again")

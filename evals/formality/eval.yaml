@@ -1,0 +1,17 @@
+description: A formal register against a casual one. Model-written.
+pairs: pairs.jsonl
+instruction: Write in a formal, professional register.
+opposite_instruction: Write in a casual, chatty register.
+evals:
+  - {name: formality, kind: contrast, data: heldout.jsonl}
+  - name: formality-text
+    kind: generate
+    data: prompts.jsonl
+    scorers:
+      - name: formal_words
+        words: [therefore, however, furthermore, moreover, additionally, consequently, regarding,
+          accordingly, nevertheless, shall, kindly, sincerely, ensure, provide, provides, request, assist, require,
+          requires, obtain, sufficient, appropriate, significant, approximately, upon, thus]
+      - name: casual_words
+        words: [hey, hi, yeah, yep, okay, ok, cool, awesome, stuff, gonna, wanna, kinda, super, pretty,
+          really, just, totally, guys, a bit, a lot, fun, wow, oh]

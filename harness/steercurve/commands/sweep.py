@@ -1,0 +1,74 @@
+"""`steercurve sweep`, `demo` and `extract`: the commands that run a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from steercurve.starters import DEMO_SPEC
+
+SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
+OutOption = Annotated[Path, typer.Option(help="The run folder. The same command again resumes an unfinished run.")]
+CacheOption = Annotated[bool, typer.Option(help="Reuse and keep scores in the user's cache folder.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results at --out.")]
+
+
+def sweep(
+    spec: SpecArgument,
+    out: OutOption,
+    cache: CacheOption = True,
+    overwrite: OverwriteOption = False,
+    plain: Annotated[bool, typer.Option("--plain", help="Take no shortcuts: one sequence at a time.")] = False,
+    batch_tokens: Annotated[int | None, typer.Option(min=1, help="Tokens in one forward pass.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Spread the items over this many Ray workers.")] = None,
+    ray_address: Annotated[str | None, typer.Option(help="Join this Ray cluster instead of starting one.")] = None,
+) -> None:
+    """Score a vector's target, capability and probes at each strength, and draw the trade-off curve."""
+    from steercurve.spec_file import load_spec
+
+    checked = load_spec(spec)  # a typing mistake shouldn't have to wait for torch
+
+    from rich.console import Console
+
+    from steercurve.reporting.terminal import print_run
+    from steercurve.sweeps import verbs
+
+    run = verbs.sweep(
+        checked,
+        out,
+        cache=cache,
+        overwrite=overwrite,
+        plain=plain,
+        batch_tokens=batch_tokens,
+        workers=workers,
+        ray_address=ray_address,
+    )
+    print_run(run, Console())
+    typer.echo(f"Wrote {out}: open report.html, or curve.png and results.csv.", err=True)
+
+
+def demo(out: OutOption = Path("runs/demo"), cache: CacheOption = True, overwrite: OverwriteOption = False) -> None:
+    """Run the built-in caution study on SmolLM2-135M-Instruct, end to end."""
+    sweep(DEMO_SPEC, out, cache, overwrite)
+
+
+def extract(
+    spec: SpecArgument,
+    out: Annotated[Path, typer.Option(help="The vector file, ending in .safetensors.")],
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Build the vector only, and print its stability gate and the audit of its pairs."""
+    from steercurve.spec_file import load_spec
+
+    checked = load_spec(spec)
+
+    from rich.console import Console
+
+    from steercurve.reporting.terminal import print_vector
+    from steercurve.sweeps import verbs
+
+    fitted = verbs.extract(checked, out, overwrite=overwrite)
+    print_vector(fitted.info, fitted.vector, Console())
+    for finding in fitted.findings:
+        typer.echo(finding.message)
+    typer.echo(f"Wrote {out}.", err=True)

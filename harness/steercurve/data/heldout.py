@@ -1,0 +1,121 @@
+"""Keeping the texts that a vector is built from apart from those that it is scored on."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from steercurve.data.items import ChoiceItem, ContrastItem, Item, ItemSet, Pair
+from steercurve.errors import InputError
+from steercurve.hashing import content_hash
+
+HELD_OUT_SHARE = 0.3
+LABEL_WORDS = 3  # an answer this short that recurs under different prompts is a label, not a text
+ANSWER_LABEL = re.compile(r"[a-z0-9]|yes|no|true|false")
+ROWS_NAMED = 10
+
+Origins = Mapping[str, int | None]  # a construction text's key -> its row, where that is known
+
+
+def normalised(text: str) -> str:
+    """The letters, digits and symbols of a text, without its case, spacing or punctuation."""
+    folded = unicodedata.normalize("NFKC", text.replace("´", "'")).casefold()
+    return "".join(c for c in folded if unicodedata.category(c)[0] not in "PZC" and unicodedata.category(c) != "Sk")
+
+
+def text_key(text: str) -> str:
+    return content_hash(normalised(text))[:16]
+
+
+def shares_one_prompt(items: Sequence[Item | Pair]) -> bool:
+    """A prompt that every item has, such as "Review:", is a frame and identifies none of them."""
+    return len(items) > 1 and len({normalised(item.prompt or "") for item in items}) == 1
+
+
+def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
+    """The key of every prompt and text of the pairs, with the first row that has it."""
+    is_framed = shares_one_prompt(pairs)
+    prompts_of = defaultdict(set)
+    for pair in pairs:
+        for answer in (pair.positive, pair.negative):
+            prompts_of[normalised(answer)].add(pair.prompt)
+    keys: dict[str, int] = {}
+    for pair in pairs:
+        texts = [] if is_framed else [pair.prompt or ""]
+        for answer in (pair.positive, pair.negative):
+            recurs = len(prompts_of[normalised(answer)]) > 1 and len(answer.split()) <= LABEL_WORDS
+            is_label = pair.prompt and (recurs or ANSWER_LABEL.fullmatch(normalised(answer)))
+            texts += [(pair.prompt or "") + answer] + ([] if is_label else [answer])
+        for text in filter(normalised, texts):
+            keys.setdefault(text_key(text), pair.row)
+    return keys
+
+
+def item_texts(items: Sequence[Item]) -> Iterator[tuple[int, list[str]]]:
+    """For each row, the texts that must be new."""
+    is_framed = shares_one_prompt(items)
+    for item in items:
+        answers: tuple[str, ...] = ()
+        if isinstance(item, ContrastItem):
+            answers = (item.positive, *item.negatives)
+        texts = [*answers] if is_framed and answers else [item.prompt, *answers]
+        if isinstance(item, ChoiceItem):  # a quiz's one-word option is no repeat of a one-word text
+            answers = item.choices
+            texts += [choice for choice in answers if len(choice.split()) > LABEL_WORDS]
+        yield item.row, texts + [item.prompt + answer for answer in answers]
+
+
+def corpus_texts(text: str) -> Iterator[tuple[int, list[str]]]:
+    """For each line of a corpus, itself and its sentences, where they are too long to recur by chance."""
+    for row, line in enumerate(text.splitlines()):
+        yield row, [part for part in (line, *re.split(r"(?<=[.!?])\s+", line)) if len(part.split()) > LABEL_WORDS]
+
+
+def check_held_out(source: str, texts: Iterable[tuple[int, list[str]]], origins: Origins, built_from: str) -> None:
+    repeats = _repeats(texts, origins)
+    if not repeats:
+        return
+    named = [f"{row}" if origin is None else f"{row} (pair {origin})" for row, origin in repeats.items()]
+    more = f" and {len(named) - ROWS_NAMED} more" if len(named) > ROWS_NAMED else ""
+    raise InputError(
+        f"{source} is not held out: row(s) {', '.join(named[:ROWS_NAMED])}{more}, counted from 0, repeat a prompt or "
+        f"text of {built_from}; remove them from one side"
+    )
+
+
+def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastItem]]:
+    """Construction pairs and held-out items. A pair's side depends on its own text, so adding one moves no other."""
+    if any(not pair.prompt or pair.are_prompts for pair in pairs.items):
+        raise InputError(f"{pairs.source}: pairs without a 'prompt' can't give held-out items; add a 'target'")
+    distinct = [pairs.items[index] for index in distinct_pairs(pairs.items)]
+    is_framed = shares_one_prompt(distinct)
+    kept, by_row = [], defaultdict(list)
+    for pair in distinct:
+        identity = min(normalised(pair.positive), normalised(pair.negative)) if is_framed else str(pair.prompt)
+        is_held_out = int(text_key(identity), 16) / 16**16 < HELD_OUT_SHARE
+        (by_row[pair.row] if is_held_out else kept).append(pair)
+    held = [
+        ContrastItem(row, str(same[0].prompt), same[0].positive, tuple(pair.negative for pair in same))
+        for row, same in by_row.items()
+    ]
+    # One answer may stand under two prompts that fell on different sides.
+    repeats = _repeats(item_texts(held), construction_keys(kept))
+    held = [item for item in held if item.row not in repeats]
+    if not kept or not held:
+        raise InputError(
+            f"{pairs.source}: {len(distinct)} distinct pair(s) leave {len(kept)} to build on and {len(held)} new ones "
+            "to hold out; add pairs with other prompts and answers, or a 'target'"
+        )
+    return ItemSet(pairs.source, tuple(kept)), ItemSet(pairs.source, tuple(held))
+
+
+def distinct_pairs(pairs: Sequence[Pair]) -> list[int]:
+    """The index of each pair's first appearance."""
+    first: dict[tuple[str, ...], int] = {}
+    for index, pair in enumerate(pairs):
+        first.setdefault(tuple(map(normalised, (pair.prompt or "", pair.positive, pair.negative))), index)
+    return list(first.values())
+
+
+def _repeats(texts: Iterable[tuple[int, list[str]]], origins: Origins) -> dict[int, int | None]:
+    return {row: origins[key] for row, parts in texts for key in map(text_key, parts) if key in origins}

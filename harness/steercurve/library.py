@@ -1,0 +1,78 @@
+"""Library folders: behaviours, capability sets and probes, built in or a user's own, all in one format."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal
+
+from steercurve.data.source import DataSource
+from steercurve.errors import InputError, suggestion
+from steercurve.schema import Section
+from steercurve.spec import KEYS_OF_KIND, EvalSpec
+from steercurve.spec_file import load_section
+
+Shelf = Literal["evals", "probes"]
+ENTRY_FILE = "eval.yaml"
+
+
+class EntryFile(Section):
+    description: str = ""
+    pairs: DataSource | None = None  # makes the folder a behaviour
+    instruction: str | None = None  # a behaviour's prompt baseline
+    opposite_instruction: str | None = None  # the same, for a sweep that wants less of it
+    evals: list[EvalSpec]
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    contents: EntryFile
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+
+@dataclass(frozen=True)
+class LocatedEval:
+    """An eval that is written out in full, with the folder that its paths are relative to."""
+
+    name: str
+    spec: EvalSpec
+    folder: Path
+    behaviour: str  # what it measures
+
+
+def built_in(shelf: Shelf) -> dict[str, Path]:
+    root = Path(str(files(f"steercurve.{shelf}")))
+    return {path.parent.name: path.parent for path in sorted(root.glob(f"*/{ENTRY_FILE}"))}
+
+
+def find_entry(name: str, folder: Path, prefer: Shelf = "evals") -> Entry:
+    """The built-in entry of that name, or else the folder at that path."""
+    known = {**built_in("evals"), **built_in("probes"), **built_in(prefer)}
+    found = known.get(name, (folder / Path(name).expanduser()).resolve())
+    if not (found / ENTRY_FILE).is_file():
+        raise InputError(f"'{name}' is neither built in nor a folder with an {ENTRY_FILE}; {suggestion(name, known)}")
+    return Entry(found, load_section(found / ENTRY_FILE, EntryFile))
+
+
+def resolve(spec: EvalSpec, folder: Path, prefer: Shelf) -> list[LocatedEval]:
+    """The evals that one entry of a panel stands for."""
+    if spec.use is None:
+        return [LocatedEval(str(spec.name), spec, folder, spec.behaviour or str(spec.name))]
+    entry = find_entry(spec.use, folder, prefer)
+    chosen = [one for one in entry.contents.evals if spec.kind in (None, one.kind)]
+    if any(one.use for one in chosen):
+        raise InputError(f"{entry.folder / ENTRY_FILE}: a folder's evals can't 'use' another; write them out")
+    if not chosen:
+        raise InputError(f"'{spec.use}' has no {spec.kind or 'single'} eval; remove 'kind' or the entry")
+    changes = {key: getattr(spec, key) for key in spec.model_fields_set - {"use", "kind"}}
+    allowed = [KEYS_OF_KIND[str(one.kind)] - {"scorers"} | {"name", "behaviour"} for one in chosen]
+    if stray := sorted(changes.keys() - set().union(*allowed)):
+        raise InputError(f"'{stray[0]}' can't be changed for '{spec.use}'; remove it, or write the eval out")
+    located = []
+    for one, keys in zip(chosen, allowed, strict=True):
+        changed = one.model_copy(update={key: value for key, value in changes.items() if key in keys})
+        located.append(LocatedEval(str(changed.name), changed, entry.folder, changed.behaviour or entry.name))
+    return located

@@ -1,0 +1,125 @@
+"""What every kind of eval offers to a sweep."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+from steercurve.data.heldout import item_texts, shares_one_prompt, text_key
+from steercurve.data.items import Item, ItemSet
+from steercurve.engine.requests import Request
+from steercurve.engine.text import Encoder
+from steercurve.hashing import content_hash
+from steercurve.library import LocatedEval
+from steercurve.manifest import EvalInfo, Panel
+from steercurve.spec import EvalKind, Positions
+
+ItemT = TypeVar("ItemT", bound=Item)
+
+
+@dataclass(frozen=True)
+class Case:
+    """An item as the per-item scores identify it."""
+
+    row: int
+    hash: str
+    group: str
+    weight: int = 1
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An eval, with what it needs to know of the sweep that it is part of."""
+
+    located: LocatedEval
+    panel: Panel
+    encoder: Encoder
+    positions: Positions
+    seed: int
+
+
+class Eval(ABC):
+    """Turns items into one request each, and the responses of one setting into scores. It never touches the model."""
+
+    kind: ClassVar[EvalKind]
+    units: Mapping[str, str]  # of each metric, the headline first
+    source: str
+    cases: list[Case]
+
+    def __init__(self, placement: Placement) -> None:
+        self.name, self.spec = placement.located.name, placement.located.spec
+        self.panel, self.encoder = placement.panel, placement.encoder
+        self.placement = placement
+
+    @abstractmethod
+    def requests(self, instruction: str | None) -> Sequence[Request]: ...
+
+    @abstractmethod
+    def scores(self, responses: Sequence[Any]) -> Mapping[str, Sequence[float]]: ...
+
+    @abstractmethod
+    def texts(self) -> Iterable[tuple[int, list[str]]]:
+        """By row, the texts that the vector must not have been built from."""
+
+    def samples(self, responses: Sequence[Any]) -> list[dict[str, Any]]:
+        """Text to keep for reading, if there is any."""
+        return []
+
+    def options(self) -> object:
+        """All but the items that decides the scores."""
+        return None
+
+    def details(self) -> dict[str, Any]:
+        """Fields of `info` that only some kinds have."""
+        return {}
+
+    @cached_property
+    def info(self) -> EvalInfo:
+        return EvalInfo(
+            name=self.name,
+            panel=self.panel,
+            kind=self.kind,
+            source=self.source,
+            items=len(self.cases),
+            headline=next(iter(self.units)),
+            units=dict(self.units),
+            fingerprint=content_hash(self.kind, sorted(case.hash for case in self.cases), self.options()),
+            **self.details(),
+        )
+
+
+class PromptedEval(Eval, Generic[ItemT]):
+    """An eval whose items each have a prompt."""
+
+    def __init__(self, placement: Placement, items: ItemSet[ItemT]) -> None:
+        super().__init__(placement)
+        self.source, self.items = items.source, items.items
+        by_default = self.encoder.templated and self.panel != "capability"
+        self.templated = by_default if self.spec.chat_template is None else self.spec.chat_template
+        is_framed = shares_one_prompt(self.items)
+        self.cases = []
+        for item in self.items:
+            digest = content_hash(replace(item, row=0))[:16]
+            self.cases.append(
+                Case(item.row, digest, digest if is_framed else text_key(item.prompt), 1, self.label(item))
+            )
+
+    @abstractmethod
+    def request(self, item: ItemT, instruction: str | None) -> Request: ...
+
+    def label(self, item: ItemT) -> str:
+        return ""
+
+    def requests(self, instruction: str | None) -> Sequence[Request]:
+        requests = [self.request(item, instruction) for item in self.items]
+        for item, request in zip(self.items, requests, strict=True):
+            self.encoder.check_fits(request.length, f"{self.source} row {item.row} (counted from 0)")
+        return requests
+
+    def texts(self) -> Iterable[tuple[int, list[str]]]:
+        return item_texts(self.items)
+
+    def options(self) -> object:
+        return self.templated

@@ -1,0 +1,61 @@
+"""Evals that compare the likelihood of given answers: `contrast` and `choice`."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from steercurve.data.items import ChoiceItem, ContrastItem
+from steercurve.engine.requests import Score, Scored
+from steercurve.panels.base import PromptedEval
+from steercurve.vectors.audit import answer_label
+
+
+class Contrast(PromptedEval[ContrastItem]):
+    kind = "contrast"
+    units = MappingProxyType({"logit_diff": "nats", "p_match": "probability", "choice_mass": "probability"})
+
+    def request(self, item: ContrastItem, instruction: str | None) -> Score:
+        return self.encoder.score(item.prompt, (item.positive, *item.negatives), self.templated, instruction)
+
+    def label(self, item: ContrastItem) -> str:
+        return answer_label(item.positive, item.negatives)
+
+    @np.errstate(invalid="ignore")
+    def scores(self, responses: Sequence[Scored]) -> Mapping[str, Sequence[float]]:
+        positive = np.array([response.logprobs[0] for response in responses])
+        negative = np.array([np.logaddexp.reduce(response.logprobs[1:]) for response in responses])
+        return {
+            "logit_diff": (positive - negative).tolist(),
+            "p_match": expit(positive - negative).tolist(),
+            "choice_mass": (np.exp(positive) + np.exp(negative)).tolist(),
+        }
+
+
+class Choice(PromptedEval[ChoiceItem]):
+    kind = "choice"
+    units = MappingProxyType(
+        {"accuracy": "share correct", "accuracy_norm": "share correct", "p_correct": "probability"}
+    )
+
+    def request(self, item: ChoiceItem, instruction: str | None) -> Score:
+        return self.encoder.score(item.prompt, item.choices, self.templated, instruction)
+
+    def scores(self, responses: Sequence[Scored]) -> Mapping[str, Sequence[float]]:
+        rows = [_choice_scores(item, response) for item, response in zip(self.items, responses, strict=True)]
+        return dict(zip(self.units, zip(*rows, strict=True), strict=True))
+
+    def details(self) -> dict[str, Any]:
+        return {"chance": fmean(1 / len(item.choices) for item in self.items)}
+
+
+def _choice_scores(item: ChoiceItem, response: Scored) -> tuple[float, float, float]:
+    logprobs = np.array(response.logprobs)
+    if not np.isfinite(logprobs.max()):  # argmax would quietly choose the first option
+        return np.nan, np.nan, np.nan
+    per_character = logprobs / [max(1, len(choice.strip())) for choice in item.choices]
+    right = float(logprobs.argmax() == item.answer), float(per_character.argmax() == item.answer)
+    return *right, float(softmax(logprobs)[item.answer])

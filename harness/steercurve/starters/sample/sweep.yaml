@@ -1,0 +1,33 @@
+# Run this with:  steercurve sweep sweep.yaml --out runs/first
+# Paths are relative to this file. The sample data is model-written; put your own in its place.
+name: enthusiasm
+
+model: HuggingFaceTB/SmolLM2-135M-Instruct   # a Hub id or a folder
+
+vector:
+  pairs: pairs.jsonl      # or  file: vector.safetensors  or  behaviour: caution
+
+layers: [15]              # 0-based blocks, each swept on its own; also "all"
+alphas: [-0.4, -0.1, 0, 0.1, 0.4]
+alpha_unit: residual      # alpha times the typical norm of that block's output; or absolute, raw
+positions: response       # or all, prompt
+
+# The behaviour, on items that the vector was not built from.
+target:
+  - {name: enthusiasm, kind: contrast, data: heldout.jsonl}
+
+# What steering costs. Without the limits, or with no 'capability' at all, the whole sets are used.
+capability:
+  - {use: prose, window: 128, max_tokens: 512}
+  - {use: easy-questions, limit: 40}
+
+# What else moves. 'steercurve list' shows the built-in probes; with no 'probes', all of them run.
+probes:
+  - {use: verbosity, kind: generate, limit: 8}
+  - {use: formality, kind: contrast, limit: 12}
+
+# Does it beat noise, and does it beat asking?
+controls:
+  random: 2
+  random_generation: false
+  prompt: Answer with great enthusiasm.

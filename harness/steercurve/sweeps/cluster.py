@@ -1,0 +1,92 @@
+"""Spreading shards over Ray actors, each of which holds the model."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from steercurve.engine.batching import Tuning
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.engine import Engine
+from steercurve.engine.requests import Response
+from steercurve.errors import InputError, RunError
+from steercurve.sweeps.workload import Executor, Shard
+
+RESTARTS = 3  # of a worker that dies; its shard is then done again
+
+
+def require_ray(address: str | None) -> Any:
+    # Ray reads these when it is imported: no usage reports, and a local Ray that listens on loopback only.
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise InputError("--workers and --ray-address need Ray; install steercurve's 'ray' extra") from None
+    return ray
+
+
+class Worker:
+    def __init__(self, checkpoint: Checkpoint, weights: str, tuning: Tuning, threads: int) -> None:
+        torch.set_num_threads(threads)
+        if checkpoint.model.fingerprint() != weights:
+            raise RunError("a worker loaded other weights than the driver; pin model.revision, or share the folder")
+        self._engine = Engine(checkpoint.model, tuning.batch_tokens, tuning.shortcuts)
+
+    def answer(self, shard: Shard) -> list[list[Response]]:
+        return self._engine.answer(shard.requests, shard.interventions)
+
+
+@contextmanager
+def ray_executor(
+    checkpoint: Checkpoint, tuning: Tuning, workers: int | None, address: str | None
+) -> Iterator[Executor]:
+    """Without an address, and unless the caller has joined a cluster, Ray is started here for this machine alone."""
+    ray = require_ray(address)
+    is_ours = not ray.is_initialized()
+    if is_ours:
+        local = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address is None else {}
+        ray.init(address or "local", logging_level="error", log_to_driver=False, **local)
+    actors = []
+    try:
+        count, share = _allocation(ray.nodes(), workers, on_gpu=checkpoint.model.device.type == "cuda")
+        remote = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **share)(Worker)
+        arguments = ray.put(checkpoint.unloaded()), checkpoint.model.fingerprint(), tuning, max(1, share["num_cpus"])
+        actors = [remote.remote(*arguments) for _ in range(count)]
+
+        def execute(shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
+            waiting, idle, running = sorted(shards, key=lambda shard: shard.cost), list(actors), {}
+            while waiting or running:
+                while waiting and idle:
+                    actor, shard = idle.pop(), waiting.pop()
+                    running[actor.answer.remote(shard)] = actor, shard
+                [done], _ = ray.wait(list(running))
+                actor, shard = running.pop(done)
+                idle.append(actor)
+                yield shard, ray.get(done)
+
+        yield execute
+    except ray.exceptions.RayError as error:
+        raise RunError(f"a Ray worker failed: {str(error).strip().splitlines()[-1]}") from error
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+        if is_ours:
+            ray.shutdown()
+
+
+def _allocation(nodes: list[dict[str, Any]], workers: int | None, on_gpu: bool) -> tuple[int, dict[str, int]]:
+    """How many workers, by default one for each GPU or else each node, and what each of them reserves."""
+    resources = [node["Resources"] for node in nodes if node["Alive"]]
+    if on_gpu:
+        gpus = int(sum(node.get("GPU", 0) for node in resources))
+        if gpus < (workers or 1):
+            raise InputError(f"each worker needs a GPU, and Ray has {gpus}; lower --workers")
+        return workers or gpus, {"num_cpus": 0, "num_gpus": 1}
+    cores = [int(node["CPU"]) for node in resources if node.get("CPU")]
+    count = workers or max(1, len(cores))
+    fitting = (each for each in range(max(cores, default=0), 0, -1) if sum(node // each for node in cores) >= count)
+    return count, {"num_cpus": next(fitting, 0)}

@@ -1,0 +1,58 @@
+"""When two sweeps are the same sweep."""
+
+from importlib.metadata import version
+from platform import python_version
+from typing import Any
+
+from steercurve.hashing import content_hash
+from steercurve.schema import Section
+from steercurve.spec import Budget, Controls, EvalSpec, ModelSpec, ScorerSpec, Spec, VectorSpec
+from steercurve.sweeps.study import Study
+
+# Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
+# These change the results, and are hashed as they are written.
+HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
+    Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "seed"},
+    VectorSpec: {"read", "project_out"},
+    Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
+    Budget: {"perplexity", "accuracy"},
+}
+# These are names and places, which change nothing, or they count through the content that they lead to:
+# the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
+NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
+    Spec: {"name", "model", "layers", "target", "capability", "probes"},
+    VectorSpec: {"pairs", "file", "behaviour", "format", "prompt", "limit"},
+    ModelSpec: {
+        *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
+        *("chat_template", "system", "template_options"),
+    },
+    EvalSpec: {
+        *("use", "name", "kind", "data", "behaviour", "limit", "prompt", "chat_template", "window", "max_tokens"),
+        *("scorers", "max_new_tokens", "temperature", "top_p"),
+    },
+    ScorerSpec: {"name", "words", "patterns", "measure", "length", "classifier", "label", "function"},
+}
+DECIDING_LIBRARIES = ("steercurve", "torch", "transformers")
+
+
+def versions() -> dict[str, str]:
+    libraries = (*DECIDING_LIBRARIES, "tokenizers", "numpy", "scipy", "pandas")
+    return {"python": python_version(), **{name: version(name) for name in libraries}}
+
+
+def response_scope(study: Study) -> str:
+    """All that decides a response, apart from the request's tokens and the intervention."""
+    model = study.checkpoint.info
+    return content_hash(model.weights, model.tokenizer, model.dtype, model.device, [*map(version, DECIDING_LIBRARIES)])
+
+
+def inputs_hash(study: Study) -> str:
+    evals = [(one.name, one.panel, one.info.fingerprint) for one in study.evals]
+    content = study.construction.fingerprint, study.layers, study.instruction, evals
+    return content_hash(response_scope(study), content, _as_written(study.spec))
+
+
+def _as_written(value: Any) -> Any:
+    if not isinstance(value, Section):
+        return value
+    return {key: _as_written(getattr(value, key)) for key in HASHED_AS_WRITTEN[type(value)]}

@@ -1,0 +1,69 @@
+"""Responses kept on disk under a hash of all that decides them: the cache, and an unfinished run's progress."""
+
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from dataclasses import astuple
+from pathlib import Path
+from typing import TypeVar
+
+from platformdirs import user_cache_path
+
+from steercurve.engine.requests import Generated, Response, Scored
+from steercurve.errors import RunError
+
+T = TypeVar("T")
+BUSY_SECONDS = 120  # how long to wait for another sweep's write
+DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def cache_path() -> Path:
+    return Path(os.environ.get("STEERCURVE_CACHE") or user_cache_path("steercurve")) / "responses.sqlite"
+
+
+class Store:
+    """SQLite makes each write all or nothing, whatever kills the process, and lets sweeps share one file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def get(self, keys: Iterable[str]) -> dict[str, Response]:
+        """The responses that are there and whole."""
+        query = "SELECT key, CAST(body AS BLOB), checksum FROM responses WHERE key IN (SELECT value FROM json_each(?))"
+        wanted = json.dumps(list(keys))
+        rows = self._transact(lambda database: database.execute(query, [wanted]).fetchall())
+        return {key: _decoded(body) for key, body, checksum in rows if _checksum(key, body or b"") == checksum}
+
+    def put(self, responses: Mapping[str, Response]) -> None:
+        bodies = {key: json.dumps(astuple(response)).encode() for key, response in responses.items()}
+        rows = [(key, body, _checksum(key, body)) for key, body in bodies.items()]
+        self._transact(lambda database: database.executemany("REPLACE INTO responses VALUES (?, ?, ?)", rows))
+
+    def clear(self) -> None:
+        for suffix in ("", "-journal"):
+            self.path.with_name(self.path.name + suffix).unlink(missing_ok=True)
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T], may_start_afresh: bool = True) -> T:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as database, database:
+                database.text_factory = lambda stored: stored.decode(errors="replace")
+                database.execute("CREATE TABLE IF NOT EXISTS responses (key PRIMARY KEY, body, checksum) WITHOUT ROWID")
+                return work(database)
+        except sqlite3.Error as error:
+            if may_start_afresh and error.sqlite_errorcode & 0xFF in DAMAGE:
+                self.clear()
+                return self._transact(work, may_start_afresh=False)
+            raise RunError(f"{self.path}: {error}; finished work is kept, so mend that and run again") from error
+
+
+def _checksum(key: str, body: bytes) -> int:
+    return zlib.crc32(key.encode() + body)
+
+
+def _decoded(body: bytes) -> Response:
+    first, *rest = json.loads(body)
+    return Scored(tuple(first), tuple(rest[0])) if len(rest) == 1 else Generated(tuple(first), *rest)

@@ -1,0 +1,37 @@
+"""Responses to the rows of `items.parquet` and `samples.jsonl`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steercurve.manifest import Manifest
+from steercurve.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, table_of
+from steercurve.sweeps.plan import Setting, Task
+from steercurve.sweeps.workload import Workload
+
+
+def tabulate(tasks: Sequence[Task], workload: Workload, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
+    tables, samples = [], []
+    for task in tasks:
+        metrics = [task.eval.info.headline] if task.headline_only else list(task.eval.units)
+        series, values = [], []
+        for setting in task.settings:
+            responses = workload.responses(task.eval.name, setting.instruction, setting.intervention)
+            scores = task.eval.scores(responses)
+            series += [{**_columns(setting), "push": setting.push, "metric": metric} for metric in metrics]
+            values += [scores[metric] for metric in metrics]
+            if not task.headline_only:
+                samples += [
+                    {**_columns(setting), "eval": task.eval.name, **row} for row in task.eval.samples(responses)
+                ]
+        cases = pd.DataFrame(map(asdict, task.eval.cases)).rename(columns={"row": "item"})
+        table = table_of(series, [*SETTING_COLUMNS, "push", "metric"], manifest).merge(cases, how="cross")
+        tables.append(table.assign(panel=task.eval.panel, eval=task.eval.name, value=np.ravel(values))[ITEM_COLUMNS])
+    return pd.concat(tables, ignore_index=True), table_of(samples, SAMPLE_COLUMNS, manifest)
+
+
+def _columns(setting: Setting) -> dict[str, Any]:
+    return {column: getattr(setting, column) for column in SETTING_COLUMNS}

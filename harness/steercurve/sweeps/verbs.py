@@ -1,0 +1,94 @@
+"""`sweep` and `extract`, for Python and for the command line."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.engine import Engine
+from steercurve.engine.model import evaluating
+from steercurve.errors import InputError
+from steercurve.methods.fitting import Fitted, check_fit, fit
+from steercurve.run import Run
+from steercurve.spec import Spec
+from steercurve.spec_file import load_spec
+from steercurve.sweeps.cluster import require_ray
+from steercurve.sweeps.folder import RunFolder
+from steercurve.sweeps.identity import inputs_hash
+from steercurve.sweeps.runner import Execution, Runner
+from steercurve.sweeps.store import Store, cache_path
+from steercurve.sweeps.study import Study, blocks_in
+from steercurve.vectors.construction import Construction
+from steercurve.vectors.formats import VectorFile
+from steercurve.vectors.native import save_vector
+
+SpecLike = str | Path | Mapping[str, Any] | Spec
+
+
+def sweep(
+    spec: SpecLike,
+    out: str | Path | None = None,
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    cache: bool = True,
+    overwrite: bool = False,
+    plain: bool = False,
+    batch_tokens: int | None = None,
+    workers: int | None = None,
+    ray_address: str | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Score a vector at every layer and alpha of a sweep file (or the same as a mapping), and write `out` if given.
+
+    A loaded `model` with its `tokenizer` takes the place of the one that the spec names, and is left as it was.
+    """
+    checked = load_spec(spec)
+    for name, value in (("batch_tokens", batch_tokens), ("workers", workers)):
+        if value is not None and value < 1:
+            raise InputError(f"{name} is {value}; give 1 or more")
+    if workers or ray_address:
+        require_ray(ray_address)
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+    folder = None if out is None else RunFolder(Path(out).expanduser(), overwrite)
+    with folder.locked() if folder else nullcontext(), evaluating(model):
+        with console.status("Reading the data and loading the model"):
+            study = Study.of(checked, model, tokenizer)
+            inputs = inputs_hash(study)
+        if folder:
+            folder.begin(inputs)
+        console.print(study.outline(), soft_wrap=True)
+        store = Store(cache_path()) if cache else Store(folder.progress_path) if folder else None
+        records = Runner(study, Execution(plain, batch_tokens, workers, ray_address), store, console).run()
+        run = Run(records, folder.path if folder else None)
+        if folder:
+            folder.publish(run)
+    return run
+
+
+def extract(
+    spec: SpecLike, out: str | Path | None = None, *, model: Any = None, tokenizer: Any = None, overwrite: bool = False
+) -> Fitted:
+    """Build the vector that a sweep of `spec` would use, and save it as `out` if given.
+
+    The result has the `vector`, and in `info` its stability gates and the audit of its pairs.
+    """
+    checked, path = load_spec(spec), None if out is None else Path(out).expanduser()
+    if path is not None and path.suffix != ".safetensors":
+        raise InputError(f"{path}: a vector is saved as .safetensors; 'steercurve convert' makes other formats from it")
+    if path is not None and path.exists() and not overwrite:
+        raise InputError(f"{path} exists; choose another name, or pass --overwrite")
+    construction = Construction.of(checked, needs_target=False)
+    if isinstance(construction.material, VectorFile):
+        raise InputError("the spec names a finished vector; to extract one, give vector.pairs or vector.behaviour")
+    checkpoint = Checkpoint(checked.model, checked.folder, model, tokenizer)
+    with evaluating(model):
+        blocks = blocks_in(construction.layers(checked, checkpoint.depth))
+        check_fit(checked, construction, blocks, checkpoint)
+        fitted = fit(checked, construction, blocks, checkpoint, Engine(checkpoint.model))
+    if path is not None:
+        save_vector(fitted.vector, path)
+    return fitted

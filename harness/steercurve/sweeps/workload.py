@@ -1,0 +1,106 @@
+"""Getting the responses that some tasks need: from the store where it has them, and otherwise shard by shard."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from steercurve.engine.batching import Tuning, greedily
+from steercurve.engine.edits import Intervention
+from steercurve.engine.requests import Generate, Request, Response
+from steercurve.hashing import content_hash
+from steercurve.sweeps.plan import Task
+from steercurve.sweeps.store import Store
+
+SHARD_BATCHES = 24  # the work in a shard, in full batches: large enough to share well, small enough to lose
+GENERATION_COST = 1.5  # of a generated token beside a scored one, for the time remaining
+
+Requests = Mapping[tuple[str, str | None], Sequence[Request]]  # by eval and instruction
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Some items under all their settings, so that the work that settings share stays together."""
+
+    requests: Sequence[Request]
+    interventions: Sequence[Intervention]
+
+    @property
+    def cost(self) -> float:
+        return sum(map(_cost, self.requests)) * len(self.interventions)
+
+
+Executor = Callable[[Sequence[Shard]], Iterable[tuple[Shard, list[list[Response]]]]]
+
+
+class Workload:
+    def __init__(self, tasks: Sequence[Task], requests: Requests, scope: str) -> None:
+        """`scope` is a hash of all that decides a response apart from the request and the intervention."""
+        self._requests = requests
+        self._stem = cache(lambda request: content_hash(scope, request))
+        self._responses: dict[str, Response] = {}
+        # Evals that ask the same thing, such as probes of the same generations, meet here and ask it once.
+        self.needs: dict[Request, dict[str, Intervention]] = defaultdict(dict)
+        for task in tasks:
+            for setting in task.settings:
+                for request in requests[task.eval.name, setting.instruction]:
+                    self.needs[request][setting.intervention.fingerprint] = setting.intervention
+        self.computed = self.reused = 0
+
+    @property
+    def cost(self) -> float:
+        return sum(_cost(request) * len(interventions) for request, interventions in self.needs.items())
+
+    def recall(self, store: Store | None) -> None:
+        if store is not None:
+            keys = (self._key(request, one) for request, needed in self.needs.items() for one in needed.values())
+            self._responses = store.get(keys)
+        self.reused = len(self._responses)
+
+    def shards(self, tuning: Tuning) -> list[Shard]:
+        """What is missing. Shards are cut before anything is taken out, so a resumed run batches as the first did."""
+        by_need: dict[tuple[type, tuple[str, ...]], list[Request]] = defaultdict(list)
+        for request, needed in self.needs.items():
+            by_need[type(request), tuple(needed)].append(request)
+        shards = []
+        for (_, needed), requests in by_need.items():
+            tokens = max(tuning.tree_tokens, SHARD_BATCHES * tuning.batch_tokens // len(needed))
+            requests.sort(key=lambda request: request.context)
+            for batch in _runs_of(requests, tokens):
+                shards += self._missing(batch)
+        return shards
+
+    def compute(self, shards: Sequence[Shard], executor: Executor, store: Store | None) -> Iterator[Shard]:
+        """Yield each shard once it is done and saved."""
+        for shard, answers in executor(shards):
+            fresh = {
+                self._key(request, intervention): response
+                for request, responses in zip(shard.requests, answers, strict=True)
+                for intervention, response in zip(shard.interventions, responses, strict=True)
+            }
+            if store is not None:
+                store.put(fresh)
+            self._responses.update(fresh)
+            self.computed += len(fresh)
+            yield shard
+
+    def responses(self, eval_name: str, instruction: str | None, intervention: Intervention) -> list[Response]:
+        return [self._responses[self._key(one, intervention)] for one in self._requests[eval_name, instruction]]
+
+    def _missing(self, requests: Sequence[Request]) -> list[Shard]:
+        by_gap: dict[tuple[Intervention, ...], list[Request]] = defaultdict(list)
+        for request in requests:
+            needed = self.needs[request].values()
+            by_gap[tuple(one for one in needed if self._key(request, one) not in self._responses)].append(request)
+        return [Shard(alike, gap) for gap, alike in by_gap.items() if gap]
+
+    def _key(self, request: Request, intervention: Intervention) -> str:
+        return self._stem(request) + intervention.fingerprint
+
+
+def _runs_of(requests: Sequence[Request], tokens: int) -> Iterator[list[Request]]:
+    return greedily(requests, lambda run: sum(request.size for request in run) <= tokens)
+
+
+def _cost(request: Request) -> float:
+    return request.size * (GENERATION_COST if isinstance(request, Generate) else 1)

@@ -1,0 +1,72 @@
+"""What a sweep's vector is made from, read and checked without a model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from steercurve.data.heldout import Origins, construction_keys, split_pairs
+from steercurve.data.items import ContrastItem, ItemSet, Pair
+from steercurve.data.load import load_pairs
+from steercurve.errors import InputError
+from steercurve.hashing import content_hash
+from steercurve.library import Entry, find_entry
+from steercurve.spec import Spec
+from steercurve.vectors.formats import VectorFile, read_vector
+from steercurve.vectors.placing import Layers, layer_groups
+from steercurve.vectors.vector import BareVector, SteeringVector
+
+
+@dataclass(frozen=True)
+class Construction:
+    source: str
+    material: ItemSet[Pair] | VectorFile
+    behaviour: Entry | None = None
+    held_out: ItemSet[ContrastItem] | None = None  # split off the pairs, where the spec has no target
+
+    @classmethod
+    def of(cls, spec: Spec, needs_target: bool = True) -> Self:
+        vector = spec.vector
+        if vector.file is not None:
+            if spec.target is None and needs_target:
+                raise InputError("a vector file brings no held-out items; add a 'target', or 'target: []' for none")
+            return cls(str(vector.file), read_vector(spec.folder / Path(vector.file).expanduser(), vector.format))
+        behaviour = None if vector.behaviour is None else find_entry(vector.behaviour, spec.folder)
+        data, folder = (behaviour.contents.pairs, behaviour.folder) if behaviour else (vector.pairs, spec.folder)
+        if data is None:
+            raise InputError(
+                f"vector.behaviour: '{vector.behaviour}' has no pairs; 'steercurve list' shows those that do"
+            )
+        pairs = load_pairs(data, folder, prompt=vector.prompt, limit=vector.limit, seed=spec.seed)
+        if behaviour is not None:
+            return cls(behaviour.name, pairs, behaviour)
+        # `extract` splits wherever a sweep would, so that both build the same vector from one file.
+        if spec.target is None and (needs_target or pairs.items[0].prompt):
+            kept, held_out = split_pairs(pairs)
+            return cls(pairs.source, kept, held_out=held_out)
+        return cls(pairs.source, pairs)
+
+    @property
+    def origins(self) -> Origins:
+        if isinstance(self.material, ItemSet):
+            return construction_keys(self.material.items)
+        vector = self.material.vector
+        return dict.fromkeys(vector.text_hashes) if isinstance(vector, SteeringVector) else {}
+
+    @property
+    def fingerprint(self) -> str:
+        if isinstance(self.material, ItemSet):
+            return content_hash(self.material.items)
+        vector = self.material.vector
+        return content_hash(vector.values) if isinstance(vector, BareVector) else vector.fingerprint
+
+    def layers(self, spec: Spec, depth: int) -> list[Layers]:
+        """With no `layers`, a file's own, or for pairs the middle block. For a file, `all` means all that it has."""
+        if isinstance(spec.layers, list):
+            return layer_groups(spec.layers, depth)
+        if isinstance(self.material, VectorFile) and isinstance(self.material.vector, SteeringVector):
+            return layer_groups(self.material.vector.layers, depth)
+        if spec.layers == "all":
+            return layer_groups(range(depth), depth)
+        if isinstance(self.material, VectorFile):
+            raise InputError(f"{self.source} names no layer; add 'layers' to the sweep file")
+        return layer_groups([depth // 2], depth)

@@ -1,0 +1,99 @@
+"""A direction from pairs, with the checks that say whether to believe it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steercurve.data.heldout import construction_keys, distinct_pairs
+from steercurve.data.items import ItemSet, Pair
+from steercurve.engine.activations import residual_norms
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.edits import Site
+from steercurve.engine.engine import Engine
+from steercurve.manifest import Finding, GateInfo, VectorInfo
+from steercurve.spec import Spec
+from steercurve.vectors.audit import audit_pairs
+from steercurve.vectors.gate import MIN_PAIRS, direction_gate
+from steercurve.vectors.nuisance import NUISANCE_OF, nuisance_directions, without
+from steercurve.vectors.reading import default_rule, read_pairs, readings_of
+from steercurve.vectors.vector import Float32Array, SteeringVector
+
+NOTABLE_COSINE = 0.5  # a quarter of the vector's squared length
+
+
+@dataclass(frozen=True)
+class Extraction:
+    vector: SteeringVector
+    info: VectorInfo
+    findings: list[Finding]
+    activations: Float32Array  # [pairs, 2, layers, H]
+
+
+def extract_vector(
+    spec: Spec, pairs: ItemSet[Pair], layers: Sequence[int], checkpoint: Checkpoint, engine: Engine
+) -> Extraction:
+    encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
+    as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+    nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
+    unwanted = [name for name in nuisances if NUISANCE_OF[name] in spec.vector.project_out]
+    activations = without(as_read, [nuisances[name] for name in unwanted])
+    vector = SteeringVector.from_raw(
+        dict(zip(layers, mean_difference(activations), strict=True)),
+        residual_norms=residual_norms(engine.model, encoder, layers),
+        model=checkpoint.spec.name,
+        revision=checkpoint.revision,
+        blocks_path=engine.model.blocks_path,
+        read=rule,
+        text_hashes=frozenset(construction_keys(pairs.items)),
+    )
+
+    original = mean_difference(as_read)
+    original /= np.linalg.norm(original, axis=-1, keepdims=True)
+    cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
+    distinct = activations[distinct_pairs(pairs.items)]  # a repeated pair would agree with itself across halves
+    info = VectorInfo(
+        source=pairs.source,
+        fingerprint=vector.fingerprint,
+        pairs=len(pairs.items),
+        gates={layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(layers)},
+        audit=audit_pairs(pairs.items, encoder.count),
+        nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
+    )
+    return Extraction(vector, info, _nuisance_findings(info, unwanted), activations)
+
+
+def mean_difference(activations: Float32Array) -> Float32Array:
+    """[layers, H] from [pairs, 2, layers, H]."""
+    difference: Float32Array = (activations[:, 0] - activations[:, 1]).mean(axis=0, dtype=np.float64).astype(np.float32)
+    return difference
+
+
+def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Array:
+    """The pairs with exactly half their labels swapped; of an odd number, one is left out.
+
+    Any imbalance would leave a multiple of the true difference, which normalising turns back into the true vector.
+    """
+    order = np.random.default_rng(seed).permutation(len(activations))
+    half = len(order) // 2
+    return np.concatenate([activations[order[:half]], activations[order[half : 2 * half], ::-1]])
+
+
+def _gate(differences: Float32Array, seed: int) -> GateInfo:
+    if len(differences) >= MIN_PAIRS:
+        return direction_gate(differences, seed=seed).info()
+    undefined = dict.fromkeys(("split_half_cos", "null_975", "heldout_auc", "d_prime"))
+    return GateInfo(pairs=len(differences), passed=False, trusted=False, **undefined)
+
+
+def _nuisance_findings(info: VectorInfo, removed: Sequence[str]) -> list[Finding]:
+    findings = []
+    for name, cosines in info.nuisance_cosines.items():
+        layer, cosine = max(cosines.items(), key=lambda entry: abs(entry[1]))
+        if abs(cosine) >= NOTABLE_COSINE and name not in removed:
+            message = (
+                f"At block {layer} the vector has cosine {cosine:+.2f} with the model's {name} direction; "
+                f"'project_out: [{NUISANCE_OF[name]}]' removes that part."
+            )
+            findings.append(Finding(kind="confound", name=f"{name}-direction", message=message))
+    return findings

@@ -1,0 +1,54 @@
+"""Directions for length, sentence form and letter case, built in the model from neutral pairs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from steercurve.data.items import ItemSet, Pair
+from steercurve.data.load import load_pairs
+from steercurve.data.source import DataSource
+from steercurve.engine.edits import Site
+from steercurve.engine.engine import Engine
+from steercurve.engine.text import Encoder
+from steercurve.spec import Nuisance, ReadRule
+from steercurve.vectors.reading import read_pairs, readings_of
+from steercurve.vectors.vector import Float32Array
+
+# Each direction has a file of pairs, and belongs to the nuisance under whose name a spec removes it.
+NUISANCE_OF: dict[str, Nuisance] = {
+    "length": "length",
+    "question": "form",
+    "imperative": "form",
+    "lower-case": "case",
+    "capitals": "case",
+}
+NEUTRAL_PROMPT = "Say something."
+
+
+def nuisance_directions(
+    engine: Engine, encoder: Encoder, like: Pair, rule: ReadRule | None, layers: Sequence[int]
+) -> dict[str, Float32Array]:
+    """Unit directions [layers, H], read in the same way as pairs of the form of `like`."""
+    folder = Path(str(files("steercurve.vectors"))) / "neutral"
+    prompt = None if like.prompt is None else NEUTRAL_PROMPT
+    directions = {}
+    for name in NUISANCE_OF:
+        neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), folder).items
+        pairs = ItemSet(name, tuple(replace(pair, prompt=prompt, are_prompts=like.are_prompts) for pair in neutral))
+        activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+        mean = (activations[:, 0] - activations[:, 1]).mean(axis=0)
+        directions[name] = mean / np.linalg.norm(mean, axis=-1, keepdims=True).clip(min=1e-30)
+    return directions
+
+
+def without(activations: Float32Array, directions: Sequence[Float32Array]) -> Float32Array:
+    """`activations` [..., layers, H] less their part in the span of `directions`, each [layers, H]."""
+    if not directions:
+        return activations
+    basis = np.linalg.qr(np.stack(directions, axis=-1)).Q  # [layers, H, directions]
+    along = np.einsum("...lh,lhd->...ld", activations, basis)
+    remainder: Float32Array = activations - np.einsum("...ld,lhd->...lh", along, basis)
+    return remainder
