@@ -53,7 +53,7 @@ def at_budget(values: Floats, costs: Floats, budget: float) -> Floats:
         np.take_along_axis(path, index, axis=0)[0] for path in (values, costs) for index in (before, after)
     )
     share = (budget - start_cost) / (end_cost - start_cost)
-    return np.where(over.any(axis=0) & (share > 0), start + share * (end - start), start)
+    return np.asarray(np.where(over.any(axis=0) & (share > 0), start + share * (end - start), start))
 
 
 def pareto_front(costs: Floats, gains: Floats) -> NDArray[np.intp]:

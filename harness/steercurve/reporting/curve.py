@@ -2,15 +2,15 @@
 
 from math import ceil
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.gridspec import SubplotSpec
+from matplotlib.figure import Figure, SubFigure
 
 from steercurve.errors import InputError
 from steercurve.manifest import LayerLabel, Panel
 from steercurve.reporting import marks, tradeoff
-from steercurve.reporting.labels import Label, place_labels
+from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import mark, not_measured, set_change_axis, wrapped
 from steercurve.reporting.measures import (
     PANEL_NAMES,
@@ -23,76 +23,77 @@ from steercurve.reporting.measures import (
     shown_layer,
 )
 from steercurve.reporting.scales import clipped, is_geometric, set_alpha_axis
-from steercurve.reporting.style import BLUE, TWO_COLUMNS, VERMILION, fix_layout, paper_style
+from steercurve.reporting.style import BLUE, TWO_COLUMNS, VERMILION, is_wide, paper_style
 from steercurve.run import Run
 
-STACK_ROW, PROBE_ROW, TRADEOFF = 1.15, 1.3, 2.7  # heights in inches
+STACK_ROW, PROBE_ROW = 1.1, 1.25  # heights in inches
 
 
 def curve_figure(run: Run, layer: LayerLabel | None = None, width: float = TWO_COLUMNS) -> Figure:
-    """The curves at one layer: by default the recommended one, or else the best. `width` is in inches."""
+    """The curves at one layer: by default the recommended one, or else the best.
+
+    `width` is in inches. One column has no room for the trade-off, which `tradeoff_figure` draws on its own.
+    """
     layer = shown_layer(run) if layer is None else layer
     if str(layer) not in map(str, run.manifest.layers):
         raise InputError(f"layer {layer} was not swept; choose from {', '.join(map(str, run.manifest.layers))}")
-    stacked = [(panel, measure) for panel in ("target", "capability") for measure in _headlines(run, panel)]
+    stacked = _headlines(run, "target") + _headlines(run, "capability")
     probes = measures(run, "off_target")
-    wide = width > 5
+    wide = is_wide(width)
     probe_rows = ceil(len(probes) / (4 if wide else 2))
-    heights = [max(STACK_ROW * len(stacked), TRADEOFF)] if wide else [STACK_ROW * len(stacked), TRADEOFF - 0.5]
-    heights.append(PROBE_ROW * probe_rows - 0.25 or 0.01)
+    heights = [STACK_ROW * len(stacked) + 0.6, PROBE_ROW * probe_rows + 0.25]
+    swept = len(run.manifest.layers)
     with paper_style():
-        figure = Figure(figsize=(width, sum(heights) + (1.5 if wide else 2.4)))
-        *upper, lower = figure.add_gridspec(len(heights), height_ratios=heights)
-        stack_place, tradeoff_place = upper[0].subgridspec(1, 2) if wide else upper
-        _draw_stack(figure, stack_place, run, layer, stacked)
-        tradeoff_axes = figure.add_subplot(tradeoff_place)
-        labels = _draw_tradeoff(tradeoff_axes, run, layer)
-        _draw_probes(figure, lower, run, layer, probes, probe_rows)
-        swept = len(run.manifest.layers)
-        marks.finish(figure, f"{run_title(run.manifest)}, layer {layer}" + (f" of {swept} swept" if swept > 1 else ""))
-        fix_layout(figure)
-        place_labels(tradeoff_axes, labels)
-    return figure
+        figure = Figure(figsize=(width, sum(heights) + (0.55 if wide else 0.8)))
+        grid = figure.add_gridspec(2, 2 if wide else 1, height_ratios=heights)
+        _draw_stack(figure.add_subfigure(grid[0, 0]), run, layer, stacked)
+        labels = {}
+        if wide:
+            axes = figure.add_subfigure(grid[0, 1]).add_subplot()
+            labels[axes] = _draw_tradeoff(axes, run, layer)
+        _draw_probes(figure.add_subfigure(grid[1, :]), run, layer, probes, probe_rows)
+        title = f"{run_title(run.manifest)}, layer {layer}" + (f" (of {swept} swept)" if swept > 1 else "")
+        return marks.finish(figure, title, labels)
 
 
-def _headlines(run: Run, panel: Panel) -> list[Measure | None]:
-    return [measure for measure in measures(run, panel) if measure.metric == measure.info.headline] or [None]
+def _headlines(run: Run, panel: Panel) -> list[tuple[Panel, Measure | None]]:
+    return [(panel, each) for each in measures(run, panel) if each.metric == each.info.headline] or [(panel, None)]
 
 
-def _draw_stack(
-    figure: Figure, place: SubplotSpec, run: Run, layer: LayerLabel, stacked: list[tuple[Panel, Measure | None]]
-) -> None:
-    column: list[Axes] = []
-    for cell, (panel, measure) in zip(place.subgridspec(len(stacked), 1), stacked, strict=True):
-        axes = figure.add_subplot(cell, sharex=column[0] if column else None)
-        set_alpha_axis(axes, run.manifest.alphas)
-        axes.tick_params(labelbottom=len(column) == len(stacked) - 1)
+def _draw_stack(part: SubFigure, run: Run, layer: LayerLabel, stacked: list[tuple[Panel, Measure | None]]) -> None:
+    column = part.subplots(len(stacked), sharex=True)
+    set_alpha_axis(column[0], run.manifest.alphas)
+    for axes, (panel, measure) in zip(column, stacked, strict=True):
         if measure is None:
-            not_measured(axes, PANEL_NAMES[panel])
+            not_measured(axes, PANEL_NAMES[panel], keep_x=True)
         else:
-            axes.set_title(wrapped(f"{PANEL_NAMES[panel]}: {measure.info.name}", 2.6))
+            axes.set_title(wrapped(f"{PANEL_NAMES[panel]}: {measure.info.name}", 2.5))
+            axes.set_ylabel(wrapped(measure.label, 1.2))
             _draw_against_alpha(axes, run, layer, measure)
-        column.append(axes)
     column[-1].set_xlabel(alpha_label(run.manifest) + (", log-spaced" if is_geometric(run.manifest.alphas) else ""))
-    figure.align_ylabels(column)
+    part.align_ylabels(column)
 
 
-def _draw_probes(
-    figure: Figure, place: SubplotSpec, run: Run, layer: LayerLabel, probes: list[Measure], rows: int
-) -> None:
-    if not probes:
-        axes = figure.add_subplot(place)
-        axes.set_title("Off-target: not measured", color="#666666")
-        axes.set_axis_off()
-        return
-    columns = max(2, ceil(len(probes) / rows))
-    for index, (cell, probe) in enumerate(zip(place.subgridspec(rows, columns), probes, strict=False)):
-        axes = figure.add_subplot(cell)
+def _draw_probes(part: SubFigure, run: Run, layer: LayerLabel, probes: list[Measure], rows: int) -> None:
+    title = "Off-target probes, against α" if probes else "Off-target: not measured"
+    part.suptitle(title, x=0.005, ha="left", size=8, weight="bold")
+    for index, probe in enumerate(probes):
+        columns = max(2, ceil(len(probes) / rows))
+        axes = part.add_subplot(rows, columns, index + 1)
         set_alpha_axis(axes, run.manifest.alphas)
-        axes.set_title(wrapped(f"Probe: {probe.name}", figure.get_figwidth() / columns - 0.45), size=7)
+        axes.set_title(wrapped(probe.name, part.bbox.width / part.dpi / columns - 0.3), size=7.5, weight="normal")
+        axes.set_ylabel(wrapped(f"Δ {probe.unit}", 1.2), size=7, labelpad=2)
         _draw_against_alpha(axes, run, layer, probe)
-        if index + columns >= len(probes):
-            axes.set_xlabel("α")
+
+
+def _draw_band(axes: Axes, band: pd.DataFrame, alphas: pd.Series, is_cost: bool) -> None:
+    """A bar at each alpha where the random directions were scored, and a band interpolated between them."""
+    axes.vlines(band.index, band["min"], band["max"], color=marks.BAND["edgecolor"], linewidth=0.8, zorder=0.6)
+    band = band.reindex(sorted({0, *band.index}), fill_value=0)
+    spanned = alphas[alphas.between(band.index.min(), band.index.max())].to_numpy()
+    # Near zero, a shift grows with alpha and a cost with its square.
+    wanted, known = (x * np.abs(x) if is_cost else x for x in (spanned, band.index.to_numpy()))
+    axes.fill_between(spanned, *(np.interp(wanted, known, band[edge]) for edge in ("min", "max")), **marks.BAND)
 
 
 def _draw_against_alpha(axes: Axes, run: Run, layer: LayerLabel, measure: Measure) -> None:
@@ -100,14 +101,12 @@ def _draw_against_alpha(axes: Axes, run: Run, layer: LayerLabel, measure: Measur
     band = measure.band(layer)
     shown = [*curve.change, *curve.low, *curve.high, *shuffled.change, *prompt.change, *band["min"], *band["max"]]
     set_change_axis(axes.yaxis, measure, shown)
-    axes.set_ylabel(wrapped(measure.label, 1.2))
     axes.axhline(0, **marks.ZERO)
     axes.plot(curve.alpha, curve.change, **marks.VECTOR)
     bounds = clipped(axes.yaxis, curve[["low", "high"]]).T
     axes.fill_between(curve.alpha, *bounds, color=BLUE, alpha=0.22, linewidth=0)
     if len(band):
-        band = band.reindex(sorted({0, *band.index}), fill_value=0)
-        axes.fill_between(band.index, band["min"], band["max"], **marks.BAND)
+        _draw_band(axes, band, curve.alpha, is_cost=measure.budget is not None)
     for _, draw in shuffled.groupby("draw"):
         draw = pd.concat([draw, curve[curve.alpha == 0]]).sort_values("alpha")
         axes.plot(draw.alpha, draw.change, **marks.SHUFFLED)
@@ -115,6 +114,8 @@ def _draw_against_alpha(axes: Axes, run: Run, layer: LayerLabel, measure: Measur
         # The prompt has no alpha, so it is a level, with its interval at the axis's edge.
         at_edge = axes.get_yaxis_transform()
         axes.plot([0, 1], [row.change] * 2, transform=at_edge, markevery=[1], clip_on=False, **marks.PROMPT)
+        if row.status == "degenerate":
+            axes.plot(1, row.change, transform=at_edge, clip_on=False, **marks.DEGENERATE)
         interval = clipped(axes.yaxis, [row.low, row.high])
         axes.plot([1, 1], interval, transform=at_edge, color=VERMILION, linewidth=0.8, clip_on=False)
     if measure.budget is not None:
@@ -134,12 +135,11 @@ def _draw_tradeoff(axes: Axes, run: Run, layer: LayerLabel) -> list[Label]:
     gain, cost = gain_and_cost(run)
     if gain is None or cost is None:
         not_measured(axes, "Trade-off")
-        axes.set_xticks([])
         return []
     axes.set_title("Trade-off (points labelled with α)")
     points = tradeoff.points_at(gain, cost, layer)
     tradeoff.set_up_tradeoff(axes, gain, cost, points)
     tradeoff.draw_budgets(axes, [cost])
     tradeoff.draw_controls(axes, points)
-    tradeoff.draw_prompt(axes, points, {key: value for key, value in marks.PROMPT.items() if key != "label"})
+    tradeoff.draw_prompt(axes, points, marks.PROMPT | {"label": None})
     return tradeoff.alpha_labels(run, tradeoff.draw_curve(axes, run, points, marks.VECTOR))

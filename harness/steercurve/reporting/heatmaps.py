@@ -15,12 +15,13 @@ from steercurve.reporting import marks
 from steercurve.reporting.marks import mark, not_measured, wrapped
 from steercurve.reporting.measures import PANEL_NAMES, Measure, alpha_label, alpha_text, is_chosen, measures, run_title
 from steercurve.reporting.scales import LINEAR_LOG_RATIO, layer_places, layer_ticks, ratio_ticks, set_spaced_ticks
-from steercurve.reporting.style import TWO_COLUMNS, fix_layout, paper_style
+from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style
 from steercurve.run import Run
 
 # Both grow steadily lighter or darker, so they survive printing in grey. In the first, grey is no change.
 SIGNED, COSTS = colormaps["cividis"], colormaps["YlOrBr"]
-OUTLINED = [withStroke(linewidth=2, foreground="white")]
+BUDGET_LINE: marks.Style = {"color": INK, "linewidth": 0.6, "label": "where the perplexity budget is spent"}
+BUDGET_LINE |= {"path_effects": [withStroke(linewidth=1.6, foreground="white")]}
 
 
 def heatmap_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
@@ -28,7 +29,7 @@ def heatmap_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) 
     maps: list[tuple[str, Measure | None]] = []
     for panel, title in PANEL_NAMES.items():
         maps += [(title, measure) for measure in measures(run, panel)] or [(title, None)]
-    columns = 2 if width > 5 else 1
+    columns = 2 if is_wide(width) else 1
     rows = ceil(len(maps) / columns)
     with paper_style():
         figure = Figure(figsize=(width, 1.65 * rows + 0.75))
@@ -36,14 +37,12 @@ def heatmap_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) 
             axes = figure.add_subplot(rows, columns, index + 1)
             if measure is None:
                 not_measured(axes, title)
-                axes.set_xticks([])
                 continue
             axes.set_title(wrapped(f"{title}: {measure.name}", 2.6, lines=1))
             _draw_heatmap(axes, run, measure, ranking)
             axes.set_xlabel("Layer" if index + columns >= len(maps) else "")
             axes.set_ylabel("" if index % columns else wrapped(alpha_label(run.manifest), 1.6))
-        marks.finish(figure, run_title(run.manifest))
-        return fix_layout(figure)
+        return marks.finish(figure, run_title(run.manifest), {})
 
 
 def _draw_heatmap(axes: Axes, run: Run, measure: Measure, ranking: pd.DataFrame) -> None:
@@ -61,7 +60,7 @@ def _draw_heatmap(axes: Axes, run: Run, measure: Measure, ranking: pd.DataFrame)
         layers = layers.assign(x=layers.layer.astype(str).map(column_of)).sort_values("x")
         spent = np.interp(layers.alpha.where(layers.limit == "budget"), alphas, range(len(alphas)))
         edges = np.add.outer(layers.x.to_numpy(), [-0.5, 0.5]).ravel()
-        mark(axes, edges, spent.repeat(2), marks.BUDGET | {"path_effects": OUTLINED, "label": "perplexity budget"})
+        mark(axes, edges, spent.repeat(2), BUDGET_LINE)
     size = float(np.clip(150 / len(column_of), 1.8, 4.5))
     for status, style in (("degenerate", marks.DEGENERATE), ("invalid", marks.INVALID)):
         marked = rows[rows.status == status]

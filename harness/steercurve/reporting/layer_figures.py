@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from steercurve.analysis.layers import pareto_front
 from steercurve.reporting import marks, tradeoff
-from steercurve.reporting.labels import Label, place_labels
+from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import mark, not_measured, set_change_axis, wrapped
 from steercurve.reporting.measures import Measure, gain_and_cost, run_title
 from steercurve.reporting.scales import clipped, layer_places, set_layer_axis, set_limits
-from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, fix_layout, paper_style
+from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, is_wide, paper_style
 from steercurve.reporting.tables import ranking_basis
 from steercurve.run import Run
 
@@ -34,9 +34,9 @@ def ranking_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) 
     ranking["place"] = ranking.layer.map(layer_places(run.manifest.layers))
     by_sign = [rows for _, rows in ranking.groupby("sign", sort=False)]
     names = [*map(str, range(len(by_sign))), "read"]
-    wide = width > 5
+    wide = is_wide(width)
     with paper_style():
-        figure = Figure(figsize=(width, 1.3 * len(names) + (1.0 if wide else 4.0)))
+        figure = Figure(figsize=(width, 1.3 * len(names) + (0.8 if wide else 3.4)))
         mosaic: Any = [[name, "both"] for name in names] if wide else [[name] for name in [*names, "both"]]
         ratios: Any = {"width_ratios": [1.6, 1]} if wide else {"height_ratios": [1] * len(names) + [1.9]}
         axes = figure.subplot_mosaic(mosaic, **ratios)
@@ -44,22 +44,20 @@ def ranking_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) 
             axes[name].set_title(wrapped(f"Write: {ranking_basis(run, rows)}", 3.6))
             set_change_axis(axes[name].yaxis, gain, [*ranking.gain_low, *ranking.gain, *ranking.gain_high])
             _draw_gains(axes[name], rows.place, rows, gain)
+            low, high = clipped(axes[name].yaxis, rows[["gain_low", "gain_high"]]).T
+            colours = np.where(rows.tied, BLUE, "#B0B0B0").tolist()
+            axes[name].vlines(rows.place, low, high, colors=colours, linewidth=0.7, zorder=1.5)
         for name in names:
             set_layer_axis(axes[name].xaxis, run.manifest.layers)
         _draw_reading(axes["read"], by_sign[0])
         figure.align_ylabels([axes[name] for name in names])
         labels = _draw_read_against_write(axes["both"], by_sign[0], gain)
-        marks.finish(figure, run_title(run.manifest))
-        fix_layout(figure)
-        place_labels(axes["both"], labels)
-    return figure
+        return marks.finish(figure, run_title(run.manifest), {axes["both"]: labels})
 
 
 def _draw_gains(axes: Axes, x: pd.Series, rows: pd.DataFrame, gain: Measure) -> None:
     axes.set_ylabel(wrapped(f"Gain ({gain.unit})", 1.3))
     axes.axhline(0, **marks.ZERO)
-    low, high = clipped(axes.yaxis, rows[["gain_low", "gain_high"]]).T
-    axes.vlines(x, low, high, colors=np.where(rows.tied, BLUE, "#B0B0B0").tolist(), linewidth=0.7, zorder=1.5)
     short = rows.limit.isin(["grid", "breakdown"])
     size = 3.6 if len(rows) <= 40 else 2.6
     for tied, label in ((True, "best, or tied with it"), (False, "below the best")):
@@ -67,7 +65,7 @@ def _draw_gains(axes: Axes, x: pd.Series, rows: pd.DataFrame, gain: Measure) -> 
         style |= {"linestyle": "none", "markeredgewidth": 0.7}
         for kept, shape in (
             (~short, {"marker": "o", "label": label}),
-            (short, {"marker": "^", "label": f"{label}; stops short of the budget"}),
+            (short, {"marker": "^", "label": "stops short of the budget"}),
         ):
             mark(axes, x[kept & (rows.tied == tied)], rows.gain[kept & (rows.tied == tied)], style | shape)
 
@@ -76,7 +74,7 @@ def _draw_reading(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_xlabel("Layer")
     title = "Read: separation of held-out pairs"
     if rows.d_prime.isna().all():
-        not_measured(axes, title)
+        not_measured(axes, title, keep_x=True)
         return
     axes.set_title(title)
     axes.set_ylabel("d′")
@@ -90,15 +88,15 @@ def _draw_read_against_write(axes: Axes, rows: pd.DataFrame, gain: Measure) -> l
     rows = rows.dropna(subset="d_prime")
     if rows.empty:
         not_measured(axes, title)
-        axes.set_xticks([])
         return []
     axes.set_title(title)
     axes.set_xlabel("Held-out d′ (points labelled with layer)")
     set_limits(axes.xaxis, rows.d_prime, margin=0.12)
-    set_change_axis(axes.yaxis, gain, [*rows.gain_low, *rows.gain, *rows.gain_high])
+    set_change_axis(axes.yaxis, gain, list(rows.gain))
     _draw_gains(axes, rows.d_prime, rows, gain)
     extremes = [rows.index[0], rows.d_prime.idxmax(), rows.d_prime.idxmin(), rows.index[-1]]
-    notable = rows.loc[list(dict.fromkeys([*extremes, *rows.index]))[:LABELLED_LAYERS]]
+    others = rows.index if len(rows) <= LABELLED_LAYERS else rows.index[:3]
+    notable = rows.loc[list(dict.fromkeys([*extremes, *others]))]
     return [Label(str(row.layer), row.d_prime, row.gain) for row in notable.itertuples()]
 
 
@@ -106,27 +104,23 @@ def pareto_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -
     """Every layer's trade-off curve over its sound settings, with the Pareto front, for each sign of alpha."""
     gain, cost = gain_and_cost(run)
     assert gain is not None
-    signs, layers, wide = ranking.sign.unique(), run.manifest.layers, width > 5
+    signs, layers, wide = ranking.sign.unique(), run.manifest.layers, is_wide(width)
     places = list(layer_places(layers).values())
     depth = ScalarMappable(Normalize(min(places), max(places)), DEPTH_COLOURS)
     with paper_style():
         figure = Figure(figsize=(width, 3.4 if wide else 2.4 * len(signs) + 0.9))
         panels = figure.subplots(*((1, len(signs)) if wide else (len(signs), 1)), squeeze=False).ravel()
-        labels = []
+        labels = {}
         for axes, sign in zip(panels, signs, strict=True):
             title = f"α {'>' if sign > 0 else '<'} 0"
             axes.set_title(title)
             if cost is None:
                 not_measured(axes, title)
-                axes.set_xticks([])
-            labels.append(_draw_layer_curves(axes, run, sign, gain, cost, depth) if cost else [])
+            else:
+                labels[axes] = _draw_layer_curves(axes, run, sign, gain, cost, depth)
         bar = figure.colorbar(depth, ax=panels, label="Layer", aspect=30, pad=0.02)
         set_layer_axis(bar.ax.yaxis, layers, margin=0)
-        marks.finish(figure, run_title(run.manifest))
-        fix_layout(figure)
-        for axes, panel_labels in zip(panels, labels, strict=True):
-            place_labels(axes, panel_labels)
-    return figure
+        return marks.finish(figure, run_title(run.manifest), labels)
 
 
 def _draw_layer_curves(
@@ -147,8 +141,6 @@ def _draw_layer_curves(
         axes.plot(curve.cost_change, curve.change, color=colour, linewidth=0.7, marker=".", markersize=2, zorder=1.5)
     front = shown.iloc[pareto_front(dearness[shown.index].to_numpy(), shown.change.to_numpy())]
     style: marks.Style = {"color": INK, "marker": "o", "markerfacecolor": "white", "markersize": 3, "linewidth": 1}
-    axes.plot(
-        front.cost_change, front.change, drawstyle="steps-post", label="Pareto front, labelled with layer", **style
-    )
-    labelled = front[front.alpha != 0][::-1].head(LABELLED_LAYERS)
+    axes.plot(front.cost_change, front.change, label="Pareto front, labelled with layer", **style)
+    labelled = front[front.alpha != 0][::-1].drop_duplicates("layer").head(LABELLED_LAYERS)
     return [Label(str(row.layer), row.cost_change, row.change) for row in labelled.itertuples()]

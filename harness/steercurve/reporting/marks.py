@@ -1,7 +1,7 @@
 """What each colour and mark means, and the parts that all figures share."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,9 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from steercurve.reporting.escaping import one_line
+from steercurve.reporting.labels import Label, place_labels
 from steercurve.reporting.measures import Measure
 from steercurve.reporting.scales import set_limits, set_ratio_axis
-from steercurve.reporting.style import BLUE, GREEN, INK, ORANGE, PURPLE, VERMILION
+from steercurve.reporting.style import BLUE, GREEN, INK, ORANGE, PURPLE, VERMILION, fix_layout
 from steercurve.run import Run
 
 Style = dict[str, Any]
@@ -31,7 +32,7 @@ BUDGET: Style = {"color": INK, "linestyle": ":", "linewidth": 0.9, "label": "cap
 ZERO: Style = {"color": "#999999", "linewidth": 0.5, "zorder": 0.8}
 _MARK: Style = {"linestyle": "none", "markeredgecolor": INK, "markeredgewidth": 0.6, "zorder": 6}
 CHOSEN: Style = _MARK | {"marker": "*", "markersize": 9, "color": GREEN}
-DEGENERATE: Style = _MARK | {"marker": "X", "markersize": 6, "color": ORANGE, "label": "degenerate text"}
+DEGENERATE: Style = _MARK | {"marker": "X", "markersize": 5.5, "color": ORANGE, "label": "degenerate text"}
 INVALID: Style = _MARK | {"marker": "x", "markersize": 4.5, "markeredgewidth": 1, "label": "invalid scores"}
 
 CHARACTERS_PER_INCH = 14  # of a bold title
@@ -62,14 +63,16 @@ def wrapped(text: str, inches: float, lines: int = 2) -> str:
     return textwrap.fill(one_line(text), int(inches * CHARACTERS_PER_INCH), max_lines=lines, placeholder="…")
 
 
-def not_measured(axes: Axes, title: str) -> None:
+def not_measured(axes: Axes, title: str, keep_x: bool = False) -> None:
     axes.set_title(title)
     axes.text(0.5, 0.5, "not measured", transform=axes.transAxes, ha="center", va="center", color="#666666")
     axes.tick_params(left=False, labelleft=False)
+    if not keep_x:
+        axes.set_xticks([])
 
 
-def finish(figure: Figure, title: str) -> None:
-    """Add the title, and one legend for everything that was drawn with a label."""
+def finish(figure: Figure, title: str, labels: Mapping[Axes, Sequence[Label]]) -> Figure:
+    """Add the title and one legend for all that was drawn, fix the layout, and then label the points."""
     width = figure.get_figwidth()
     figure.suptitle(wrapped(title, width), x=0.005, ha="left")
     drawn = [artist for axes in figure.axes for artist in (*axes.lines, *axes.collections, *axes.patches)]
@@ -79,3 +82,7 @@ def finish(figure: Figure, title: str) -> None:
         column = 0.42 + 0.052 * max(len(line) for label in handles for line in label.splitlines())  # inches
         columns = max(1, min(len(handles), int((width + 0.3) / column)))
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, columnspacing=1.2)
+    fix_layout(figure)
+    for axes, point_labels in labels.items():
+        place_labels(axes, point_labels)
+    return figure

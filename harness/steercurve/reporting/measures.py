@@ -1,6 +1,7 @@
 """The metrics that tables and figures show, in the units in which people read them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ class Measure:
     def in_display_units(self, deltas: ArrayLike) -> Floats:
         changes = np.asarray(deltas, dtype=float)
         if self.is_ratio:
-            return np.log1p(np.maximum(changes / self.unsteered, -1))
+            return np.asarray(np.log1p(np.maximum(changes / self.unsteered, -1)))
         return 100 * changes if self.info.kind == "choice" else changes
 
     def at(self, condition: str, layer: LayerLabel) -> pd.DataFrame:
@@ -121,6 +122,7 @@ def compares_layers(run: Run) -> bool:
     return len(run.manifest.layers) > 1 and bool(run.manifest.panel("target"))
 
 
+@lru_cache(maxsize=1)  # tables, figures and the page each ask for it
 def layer_ranking(run: Run) -> pd.DataFrame:
     return rank_layers(run.records, run.results)
 
@@ -163,7 +165,7 @@ def number_text(number: float, decimals: int = 2) -> str:
     elif size >= 1e5:
         digits = f"{size:.0e}"
     else:
-        digits = f"{size:.{0 if size >= 100 else 1 if size >= 10 else decimals + (size < 0.1)}f}"
+        digits = f"{size:.{0 if size >= 100 else 1 if size >= 10 else decimals + (size < 0.0995)}f}"
     return ("+" if number > 0 else "−") + digits
 
 

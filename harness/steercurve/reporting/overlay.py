@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steercurve.reporting import marks, tradeoff
-from steercurve.reporting.labels import Label, place_labels
+from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import not_measured, wrapped
 from steercurve.reporting.measures import Measure, alpha_label, gain_and_cost, is_chosen, run_names, shown_layer
-from steercurve.reporting.style import INK, TWO_COLUMNS, fix_layout, paper_style, series_style
+from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style, series_style
 from steercurve.run import Run
 
-FULLY_LABELLED = 3  # with more curves than this, only their chosen settings and their ends are labelled
+PROMPT = marks.PROMPT | {"color": INK, "markerfacecolor": "white", "markeredgewidth": 1.2}
+FULLY_LABELLED = 2  # with more curves than this, only their chosen settings and their ends are labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,35 +38,32 @@ def tradeoff_figure(runs: Sequence[Run], width: float = TWO_COLUMNS) -> Figure:
             unmeasured.append(name)
             continue
         layer = shown_layer(run)
-        label = f"{wrapped(name, 2.4, lines=1)}, layer {layer}"
+        name = wrapped(name, 2.4)
+        label = f"{name}, layer {layer}"
         if len({run.manifest.alpha_unit for run in runs}) > 1:
             label += f"\n{alpha_label(run.manifest)}"
         style = marks.VECTOR | series_style(index) | {"label": label}
         curve = _Curve(run, name, style, gain, cost, tradeoff.points_at(gain, cost, layer))
         panels.setdefault((gain.label, cost.label), []).append(curve)
+    wide, count = is_wide(width), max(1, len(panels))
+    units = {alpha_label(run.manifest) for run in runs}
+    title = f"Trade-off, labelled with {units.pop() if len(units) == 1 else 'α'}"
     with paper_style():
-        legend = 0.5 + len(runs) * (0.08 if width > 5 else 0.24)
-        figure = Figure(figsize=(width, max(1, len(panels)) * (3.6 if width > 5 else 2.8) + legend))
-        column = figure.subplots(max(1, len(panels)), squeeze=False)[:, 0]
-        labels = [_draw_panel(axes, curves) for axes, curves in zip(column, panels.values(), strict=False)]
+        height = count * (3.4 if wide else 2.6) + 0.6 + len(runs) * (0.08 if wide else 0.2)
+        figure = Figure(figsize=(width, height))
+        column = figure.subplots(count, squeeze=False)[:, 0]
+        labels = {axes: _draw_panel(axes, curves, wide) for axes, curves in zip(column, panels.values(), strict=False)}
         if not panels:
             not_measured(column[0], "")
-            column[0].set_xticks([])
-        units = {alpha_label(run.manifest) for run in runs}
-        title = f"Trade-off, labelled with {units.pop() if len(units) == 1 else 'α'}"
-        marks.finish(figure, title + (f"; not measured for {', '.join(unmeasured)}" if unmeasured else ""))
-        fix_layout(figure)
-        for axes, panel_labels in zip(column, labels, strict=False):
-            place_labels(axes, panel_labels)
-    return figure
+        return marks.finish(figure, title + (f"; not measured: {', '.join(unmeasured)}" if unmeasured else ""), labels)
 
 
-def _draw_panel(axes: Axes, curves: list[_Curve]) -> list[Label]:
+def _draw_panel(axes: Axes, curves: list[_Curve], wide: bool) -> list[Label]:
     tradeoff.set_up_tradeoff(axes, curves[0].gain, curves[0].cost, pd.concat([curve.points for curve in curves]))
     labels = []
     for curve in curves:
         drawn = tradeoff.draw_curve(axes, curve.run, curve.points, curve.style)
-        if len(curves) > FULLY_LABELLED:
+        if len(curves) > (FULLY_LABELLED if wide else 1):
             drawn = drawn[is_chosen(curve.run, drawn) | (drawn.alpha.abs() == drawn.alpha.abs().max())]
         labels.append(tradeoff.alpha_labels(curve.run, drawn, curve.style["color"] if len(curves) > 1 else INK))
         tradeoff.draw_controls(axes, curve.points)
@@ -73,8 +71,8 @@ def _draw_panel(axes: Axes, curves: list[_Curve]) -> list[Label]:
     # Runs with the same model, items and instruction share one prompt baseline.
     prompted = {_prompt_identity(curve): curve for curve in curves if len(curve.gain.prompt)}
     for curve in prompted.values():
-        own = {"color": curve.style["color"], "label": f"prompt baseline of {wrapped(curve.name, 1.6, lines=1)}"}
-        tradeoff.draw_prompt(axes, curve.points, marks.PROMPT | (own if len(prompted) > 1 else {}) | tradeoff.HOLLOW)
+        own = {"color": curve.style["color"], "label": f"prompt for {curve.name}"}
+        tradeoff.draw_prompt(axes, curve.points, PROMPT | (own if len(prompted) > 1 else {}))
     return [each[0] for each in labels if each] + [label for each in labels for label in each[1:]]
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from steercurve.manifest import Panel
 from steercurve.reporting import tables
 from steercurve.reporting.evidence import control_table, provenance_table, reliability_table, vector_tables
 from steercurve.reporting.measures import (
@@ -41,7 +42,7 @@ class RunSection:
     def title(self) -> str:
         return run_title(self.run.manifest)
 
-    def panel_tables(self, panel: Any) -> list[Table]:
+    def panel_tables(self, panel: Panel) -> list[Table]:
         run, layer = self.run, shown_layer(self.run)
         return [
             tables.alpha_table(run, layer, [measure], f"{PANEL_NAMES[panel]}: {measure.name}, layer {layer}")

@@ -94,7 +94,7 @@ def _tables(runs: list[Run]) -> dict[str, Table]:
         run, layer = runs[0], shown_layer(runs[0])
         shown = measures(run, "target")[:1] + measures(run, "capability")
         title = f"Changes from the unsteered model at layer {layer}, with 95% intervals"
-        tables["results"] = alpha_table(run, layer, shown, title, with_band=False)
+        tables["results"] = alpha_table(run, layer, shown, title, "interval")
         section = RunSection(run, {})
         tables |= dict(zip(["probes"], section.probe_tables(), strict=False))
         tables |= dict(zip(["layers", "layers-opposite"], section.ranking_tables(), strict=False))

@@ -13,31 +13,33 @@ from steercurve.reporting.measures import alpha_text
 
 LINEAR_LOG_RATIO = 0.1  # a ratio axis is linear to about +10%, and ever more compressed beyond
 RATIO_TICKS = (1, 1.1, 2, 10, 1e3, 1.3, 0.9, 0.5, 1e6, 100, 1.05, 1.2, 1.5, 4, 0.95, 0.8, 1.02, 0.98, 1.01, 0.1)
-DIGIT_WIDTH = 4.4  # points, in a tick label
+DIGIT_WIDTH, OTHER_WIDTHS = 4.5, {".": 2.2, "%": 6.7, "+": 5.9, "−": 5.9, "×": 5.9}  # points, in a tick label
 
 
 class SpacedTicks(Locator):
     """As many of some ticks as have room for their labels, taken in order of preference."""
 
-    def __init__(self, labels: dict[float, str]) -> None:
-        self.labels = labels
+    def __init__(self, labels: Mapping[float, str], across: bool) -> None:
+        self.ticks, self.across = np.array(list(labels), dtype=float), across
+        widths = {tick: sum(OTHER_WIDTHS.get(sign, DIGIT_WIDTH) for sign in label) for tick, label in labels.items()}
+        # Half the room that each needs, in points. Opposite ticks get the same, so that the axis stays symmetric.
+        self.rooms = [max(widths[tick], widths.get(-tick, 0)) / 2 + 1 if across else 4.6 for tick in labels]
 
     def __call__(self) -> list[float]:
         assert isinstance(self.axis, Axis)
-        axes, scale, across = self.axis.axes, self.axis.get_transform(), self.axis is self.axis.axes.xaxis
+        axes, scale = self.axis.axes, self.axis.get_transform()
         start, end = scale.transform(self.axis.get_view_interval())
-        points = (axes.bbox.width if across else axes.bbox.height) * 72 / axes.figure.dpi
-        taken: dict[float, tuple[float, float]] = {}  # tick -> (place, half the room that it needs), in points
-        for tick, label in self.labels.items():
-            place = (scale.transform(np.array([tick]))[0] - start) / (end - start) * points
-            half = len(label) * DIGIT_WIDTH / 2 + 1 if across else 4.6
-            if 0 <= place <= points and all(abs(place - other) >= half + room for other, room in taken.values()):
-                taken[tick] = (place, half)
+        length = (axes.bbox.width if self.across else axes.bbox.height) * 72 / axes.figure.dpi
+        places = (scale.transform(self.ticks) - start) / (end - start) * length
+        taken: dict[float, tuple[float, float]] = {}
+        for tick, place, room in zip(self.ticks.tolist(), places.tolist(), self.rooms, strict=True):
+            if -0.01 <= place <= length + 0.01 and all(abs(place - at) >= room + needs for at, needs in taken.values()):
+                taken[tick] = (place, room)
         return sorted(taken)
 
 
-def set_spaced_ticks(axis: Axis, labels: dict[float, str]) -> None:
-    axis.set_major_locator(SpacedTicks(labels))
+def set_spaced_ticks(axis: Axis, labels: Mapping[float, str]) -> None:
+    axis.set_major_locator(SpacedTicks(labels, across=axis is axis.axes.xaxis))
     axis.set_major_formatter(lambda tick, _: labels.get(tick, f"{tick:g}"))
     axis.set_minor_locator(NullLocator())
 
@@ -108,4 +110,5 @@ def set_limits(axis: Axis, values: ArrayLike, margin: float = 0.07) -> None:
 
 def clipped(axis: Axis, bounds: ArrayLike) -> np.ndarray:
     """Bounds, with the infinite ones drawn to the edge of the axis."""
-    return np.clip(np.asarray(bounds, dtype=float), *sorted(axis.get_view_interval()))
+    low, high = sorted(axis.get_view_interval())
+    return np.asarray(bounds, dtype=float).clip(low, high)

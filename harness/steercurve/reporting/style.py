@@ -25,10 +25,11 @@ _PARAMETERS: dict[str, Any] = {
     "axes.titlesize": 8,
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,  # placing titles automatically measures every tick at every draw
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": f"cycler(color={list(PALETTE)})",
     "figure.titlesize": 8.5,
     "figure.constrained_layout.use": True,
     "legend.fontsize": 7,
@@ -56,6 +57,11 @@ def paper_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _PARAMETERS])
 
 
+def is_wide(width: float) -> bool:
+    """Whether a figure has room for panels side by side."""
+    return width > (ONE_COLUMN + TWO_COLUMNS) / 2
+
+
 def series_style(index: int) -> dict[str, Any]:
     """The colour, marker and dashes of one of several lines."""
     return {
@@ -66,20 +72,25 @@ def series_style(index: int) -> dict[str, Any]:
 
 
 def fix_layout(figure: Figure) -> Figure:
-    """Lay the figure out for good. The layout engine would otherwise move things slightly at every save."""
-    if figure.get_constrained_layout():
-        with paper_style():
-            figure.draw_without_rendering()
-        figure.set_layout_engine("none")
+    """Lay the figure out for good. Its layout engine would otherwise move things slightly at every save."""
+    if engine := figure.get_layout_engine():
+        with _without_layout():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
     return figure
 
 
 def figure_bytes(figure: Figure, file_format: str) -> bytes:
     """The figure as png, svg or pdf."""
     buffer = BytesIO()
-    with paper_style():
+    with _without_layout():
         fix_layout(figure).savefig(buffer, format=file_format, metadata=_UNDATED[file_format])
     return buffer.getvalue()
+
+
+def _without_layout() -> AbstractContextManager[None]:
+    """With any layout engine at all, matplotlib draws a figure twice for each save."""
+    return matplotlib.style.context(["default", _PARAMETERS | {"figure.constrained_layout.use": False}])
 
 
 def save_figure(figure: Figure, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import pandas as pd
 
@@ -19,6 +20,7 @@ from steercurve.reporting.measures import (
 )
 from steercurve.run import Run
 
+Detail = Literal["estimate", "interval", "band"]  # how much is said of each change; each adds to the one before
 LIMITS = {
     "budget": "",
     "grid": "never reaches the budget",
@@ -32,10 +34,6 @@ class Column:
     heading: str  # may have two lines
     cells: list[str]
     numeric: bool = True
-
-    @property
-    def width(self) -> int:
-        return max(map(len, [*self.heading.splitlines(), *self.cells]))
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,11 @@ class Table:
     @property
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
+
+    @property
+    def width(self) -> int:
+        """In characters, with two between columns."""
+        return sum(max(map(len, [*column.heading.splitlines(), *column.cells])) + 2 for column in self.columns) - 2
 
     def without_blank_columns(self) -> "Table":
         return Table(self.title, [column for column in self.columns if any(column.cells)])
@@ -83,27 +86,30 @@ def status_words(run: Run, layer: LayerLabel) -> dict[float, str]:
     return dict(zip(rows.alpha, words.where(rows.status == "ok", rows.status), strict=True))
 
 
-def measure_columns(run: Run, layer: LayerLabel, measure: Measure, with_band: bool = True) -> list[Column]:
-    """A measure by alpha and under the prompt: its change, the random band and the share of broken generations."""
-    rows = pd.concat([measure.at("vector", layer), measure.prompt])
-    cells = [f"at {measure.unsteered_text}" if row.alpha == 0 else measure.cell(row) for row in rows.itertuples()]
-    columns = [Column(f"{measure.name}\n{measure.label}", cells)]
-    if with_band:
-        band = _band_cells(measure, layer)
-        columns.append(Column("random\nrange", [band.get(alpha, "") for alpha in rows.alpha]))
-    if measure.info.kind == "generate":
-        columns.append(Column("loops,\nempty", _broken_cells(run, measure, rows)))
-    return [column for column in columns if any(column.cells)]
-
-
-def alpha_table(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, with_band: bool = True) -> Table:
+def alpha_table(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, detail: Detail = "band") -> Table:
+    """A row for each alpha, and one for the prompt baseline."""
     words = {alpha_text(alpha): word for alpha, word in status_words(run, layer).items()}
     for status in run.results.status[run.results.condition == "prompt"].head(1):
         words["prompt"] = "" if status == "ok" else status
-    columns = [column for measure in shown for column in measure_columns(run, layer, measure, with_band)]
-    return Table(
-        title, [Column("α", list(words)), *columns, Column("", list(words.values()), numeric=False)]
-    ).without_blank_columns()
+    columns = [Column("α", list(words))]
+    for measure, following in zip(shown, [*shown[1:], None], strict=False):
+        rows = pd.concat([measure.at("vector", layer), measure.prompt])
+        columns += _change_columns(measure, rows, layer, detail)
+        if measure.info.kind == "generate" and (following is None or following.info is not measure.info):
+            columns.append(Column("loops,\nempty", _broken_cells(run, measure, rows)))
+    return Table(title, [*columns, Column("", list(words.values()), numeric=False)]).without_blank_columns()
+
+
+def _change_columns(measure: Measure, rows: pd.DataFrame, layer: LayerLabel, detail: Detail) -> list[Column]:
+    if detail == "estimate":
+        return [Column(f"{measure.name}\nΔ {measure.unit}", list(map(measure.text, rows.change)))]
+    unsteered = f"unsteered: {measure.unsteered_text}"
+    cells = [unsteered if row.alpha == 0 else measure.cell(row) for row in rows.itertuples()]
+    band = _band_cells(measure, layer) if detail == "band" else {}
+    return [
+        Column(f"{measure.name}\n{measure.label}", cells),
+        Column("random\nrange", [band.get(alpha, "") for alpha in rows.alpha]),
+    ]
 
 
 def probe_table(run: Run, probes: Sequence[Measure], layer: LayerLabel, alpha: float) -> Table:

@@ -20,12 +20,11 @@ from steercurve.reporting.measures import (
     run_title,
     shown_layer,
 )
-from steercurve.reporting.tables import Table, alpha_table, probe_table, ranking_table
+from steercurve.reporting.tables import Detail, Table, alpha_table, probe_table, ranking_table
 from steercurve.run import Run
 from steercurve.vectors.vector import SteeringVector
 
 TOP_LAYERS = 10
-PROBES_BY_ALPHA = 4  # more than this are shown at the chosen setting only
 WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")
 WORD_STYLES |= dict.fromkeys(["degenerate", "over budget", "flagged", "inconclusive", "too-costly"], "yellow")
 WORD_STYLES |= dict.fromkeys(["invalid", "failed", "no-effect"], "red")
@@ -40,11 +39,12 @@ def print_run(run: Run, console: Console) -> None:
         shown = measures(run, panel)
         if not shown:
             console.print(Text.assemble("\n", (title, "bold"), ": not measured"))
-        elif panel == "off_target" and len(shown) > PROBES_BY_ALPHA and run.verdict.judged:
-            _print_table(probe_table(run, shown, layer, run.verdict.judged.alpha), console)
-        else:
-            for table in _fitted(run, layer, shown, title, console.width):
-                _print_table(table, console)
+        judged = run.verdict.judged if panel == "off_target" else None
+        # Probes are many, so their intervals and controls are given at the verdict's setting only.
+        for table in _fitted(run, layer, shown, title, "estimate" if judged else "band", console.width):
+            _print_table(table, console)
+        if shown and judged:
+            _print_table(probe_table(run, shown, layer, judged.alpha), console)
     if compares_layers(run):
         _print_ranking(run, console)
     _print_verdict(run, console)
@@ -56,15 +56,19 @@ def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> 
         _print_table(table, console)
 
 
-def _fitted(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, width: int) -> Iterator[Table]:
-    """As many measures side by side as the width allows."""
+def _fitted(
+    run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, detail: Detail, width: int
+) -> Iterator[Table]:
+    """Tables with as many measures side by side as the width allows. Only the first has the title."""
     while shown:
-        for count in range(min(len(shown), 3), 0, -1):
-            table = alpha_table(run, layer, shown[:count], title)
-            if sum(column.width + 2 for column in table.columns) - 2 <= width:
+        table, count = alpha_table(run, layer, shown[:1], title, detail), 1
+        while count < len(shown):
+            wider = alpha_table(run, layer, shown[: count + 1], title, detail)
+            if wider.width >= width:
                 break
+            table, count = wider, count + 1
         yield table
-        shown = shown[count:]
+        shown, title = shown[count:], ""
 
 
 def _print_ranking(run: Run, console: Console) -> None:
@@ -98,5 +102,5 @@ def _print_table(table: Table, console: Console) -> None:
         shown.add_column(Text(column.heading), justify=justify, overflow="fold", min_width=least)  # type: ignore[arg-type]
     for row in table.rows:
         shown.add_row(*(Text(cell, WORD_STYLES.get(cell, "")) for cell in row))
-    console.print(Text(f"\n{table.title}", "bold"))
+    console.print(Text(f"\n{table.title}".rstrip(), "bold"))
     console.print(shown)

@@ -16,7 +16,6 @@ from steercurve.reporting.style import INK
 from steercurve.run import Run
 
 SHOWN = ["change", "low", "high"]
-HOLLOW: Style = {"markerfacecolor": "white", "markeredgewidth": 1.2}
 
 
 def paired(gains: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
@@ -54,7 +53,9 @@ def draw_controls(axes: Axes, points: pd.DataFrame) -> None:
     if len(random):
         by_size = random.groupby(random.alpha.abs()).change
         outline = random.loc[[*by_size.idxmax(), *by_size.idxmin()[::-1]]]
-        axes.fill([0, *outline.cost_change], [0, *outline.change], **marks.BAND)
+        axes.fill(
+            [0, *outline.cost_change], [0, *outline.change], **marks.BAND | {"edgecolor": marks.BAND["facecolor"]}
+        )
         axes.plot(random.cost_change, random.change, **marks.RANDOM_POINT)
     for _, draw in points[points.condition == "shuffled"].groupby("draw"):
         draw = pd.concat([draw, points[points.alpha == 0]]).sort_values("alpha")
@@ -65,6 +66,8 @@ def draw_prompt(axes: Axes, points: pd.DataFrame, style: Style) -> None:
     prompt = points[points.condition == "prompt"]
     _draw_intervals(axes, prompt, style["color"])
     mark(axes, prompt.cost_change, prompt.change, style | {"markersize": 4.5, "linestyle": "none"})
+    broken = prompt[prompt.status == "degenerate"]
+    mark(axes, broken.cost_change, broken.change, marks.DEGENERATE)
 
 
 def draw_curve(axes: Axes, run: Run, points: pd.DataFrame, style: Style) -> pd.DataFrame:

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import synthetic
+from steercurve import InputError, Run, report
+from steercurve.reporting.outputs import OUTPUT_FILES, write_run_outputs
+
+LEAN = {"items": 20, "questions": 0, "alphas": [-0.2, 0, 0.2, 0.4]}
+QUICK = {"formats": ["svg"], "columns": [2]}
+
+
+def saved(folder, **options):
+    folder.mkdir()
+    synthetic.records(**LEAN | options).save(folder)
+    return folder
+
+
+def test_a_sweep_writes_the_listed_files_and_leaves_none_from_an_earlier_run(tmp_path):
+    write_run_outputs(Run(synthetic.records(**LEAN, layers=["2", "3+4"], windows=0, gate=None)), tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == set(OUTPUT_FILES)
+    run = Run(synthetic.records(**LEAN, invalid=[(4, 0.4)]))
+    write_run_outputs(run, tmp_path)
+    names = {"results.csv", "verdict.json", "curve.png", "curve.svg", "report.html"}
+    assert {path.name for path in tmp_path.iterdir()} == names
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), run.results, check_dtype=False)
+    assert json.loads((tmp_path / "verdict.json").read_text())["alpha"] == 0.2
+
+
+def test_a_sweep_with_no_target_or_no_valid_score_still_gets_its_outputs(tmp_path):
+    records = synthetic.records(**LEAN, layers=[2, 3])
+    manifest = records.manifest.model_copy(update={"evals": records.manifest.evals[1:]})
+    write_run_outputs(
+        Run(replace(records, manifest=manifest, items=records.items.query("panel != 'target'"))), tmp_path
+    )
+    assert "not measured" in (tmp_path / "curve.svg").read_text(encoding="utf-8")
+    write_run_outputs(Run(replace(records, items=records.items.assign(value=float("nan")))), tmp_path)
+    assert "invalid scores" in (tmp_path / "layer-heatmaps.svg").read_text(encoding="utf-8")
+
+
+def test_the_command_writes_every_format_at_both_widths_without_torch(tmp_path):
+    folder = saved(tmp_path / "run")
+    script = "import sys; sys.modules['torch'] = None; from steercurve.cli import main; main()"
+    subprocess.run([sys.executable, "-c", script, "report", folder], check=True)
+    stems = [name + width for name in ("curve", "tradeoff") for width in ("", "-1col")]
+    expected = {f"{stem}.{suffix}" for stem in stems for suffix in ("png", "svg", "pdf")}
+    expected |= {f"{name}.{suffix}" for name in ("results", "summary") for suffix in ("csv", "md", "tex")}
+    assert {path.name for path in (folder / "report").glob("[!.]*")} == expected | {"report.html"}
+    for name, inches in (("curve", 6.75), ("curve-1col", 3.3)):
+        with Image.open(folder / "report" / f"{name}.png") as image:
+            assert image.width == round(300 * inches)
+
+
+def test_several_runs_are_told_apart_by_folder_and_names_stay_text(tmp_path):
+    report([saved(tmp_path / name) for name in ("=a&b", "c_d")], tmp_path / "out", **QUICK)
+    assert set(pd.read_csv(tmp_path / "out" / "summary.csv").run) == {"'=a&b", "c_d"}
+    latex = (tmp_path / "out" / "summary.tex").read_text(encoding="utf-8")
+    assert latex.isascii() and "\n=a\\&b & works & 4 & 0.2 & " in latex and "\nc\\_d & " in latex
+    assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("Verdict: works") == 2
+
+
+def test_a_report_replaces_its_own_files_but_not_an_edited_one(tmp_path):
+    out = tmp_path / "out"
+    report(saved(tmp_path / "a", name="first"), out, **QUICK)
+    report(saved(tmp_path / "b", name="second"), out, **QUICK)
+    assert "second" in (out / "summary.md").read_text(encoding="utf-8")
+    (out / "results.tex").write_text("mine")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(InputError, match=r"results\.tex .* --force"):
+        report(tmp_path / "a", out, **QUICK)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    report(tmp_path / "a", out, **QUICK, force=True)
+    assert "tabular" in (out / "results.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"formats": ["pfd"]}, "did you mean 'pdf'"),
+        ({"columns": [3]}, "choose 1 or 2"),
+        ({"runs": []}, "at least one run"),
+        ({"runs": "nowhere"}, "not a run folder"),
+        ({"out": __file__}, "is a file"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        report(**{"runs": Run(synthetic.records(**LEAN))} | options)

@@ -1,0 +1,68 @@
+import io
+
+import pytest
+from rich.console import Console
+
+import synthetic
+from steercurve import Run
+from steercurve.manifest import Confound
+from steercurve.reporting.measures import number_text, ratio_text
+from steercurve.reporting.terminal import print_run, print_vector
+
+
+def printed(show, *arguments, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    show(*arguments, console)
+    return console.file.getvalue()
+
+
+def rows(text, first):
+    return [" ".join(line.split()) for line in text.splitlines() if line.split()[:1] == [first]]
+
+
+def test_a_row_has_the_change_its_interval_the_band_and_the_status():
+    run = Run(synthetic.records(generate="first", loops=lambda layer, alpha: 0.9 * (alpha == 0.4), prompt=(1, 0.02)))
+    text = printed(print_run, run)
+    hedges = run.results.query("metric == 'hedges' and alpha == 0.4 and draw < 4")
+    own, band = hedges.iloc[0], hedges.delta[1:]
+    expected = f"0.4 {own.delta:+.2f} [{own.delta_low:+.2f}, {own.delta_high:+.2f}]"
+    expected += f" {number_text(band.min())} to {number_text(band.max())} 90%, 0% degenerate"
+    assert rows(text, "0.4")[0] == expected
+    assert rows(text, "0.2")[0].endswith("recommended") and rows(text, "−0.4")[0].endswith("over budget")
+    assert len(rows(text, "prompt")) == len(rows(text, "0.4"))
+    assert "Off-target: not measured" in text
+    assert " ".join(run.verdict.summary) in " ".join(text.split())
+
+
+@pytest.mark.parametrize("width", [80, 100])
+def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
+    probes = {f"over-refusal-{number}": lambda layer, alpha: alpha for number in range(10)}
+    run = Run(synthetic.records(layers=range(30), probes=probes, items=12, questions=10, band_draws=1, rank_draws=0))
+    text = printed(print_run, run, width=width)
+    assert len(text.splitlines()) < 140
+    assert all(line.count("[") == line.count("]") for line in text.split("Verdict")[0].splitlines())
+    assert all(name in text for name in probes)
+    assert "20 more in layers.csv" in text
+
+
+def test_names_are_not_markup():
+    name = "[/bold] :smile:"
+    text = printed(print_run, Run(synthetic.records(name=name, probes={name: lambda layer, alpha: 9 * alpha})))
+    assert text.count(name) >= 4
+
+
+def test_a_vector_shows_its_lengths_gate_audit_and_cosines():
+    records = synthetic.records(layers=[2, 3])
+    audit = [Confound(name="length", flagged=True, size="+4 tokens", example="[red]a")]
+    info = records.manifest.vector.model_copy(update={"audit": audit, "nuisance_cosines": {"case": {2: -0.25}}})
+    text = printed(print_vector, info, records.vector)
+    assert rows(text, "2") == [f"2 {records.vector.raw_norms[2]:.4g} 100 0.90 0.30 1.00 3.00 passed", "2 −0.25"]
+    assert rows(text, "length") == ["length flagged +4 tokens [red]a"]
+
+
+@pytest.mark.parametrize(
+    ("log_ratio", "text"),
+    [(0, "0"), (0.0953, "+10.0%"), (2.3026, "×10.0"), (-float("inf"), "−100%"), (1e4, "×∞"), (float("nan"), "n/a")],
+)
+def test_ratios_read_as_percentages_and_then_factors(log_ratio, text):
+    assert ratio_text(log_ratio) == text
