@@ -105,7 +105,7 @@ def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model:
     pair_of = {(pair.info.name, pair.metric): pair for pair in pairs}
     for pair in judged:
         steady = pair_of.get((pair.info.name, SMOOTH_METRIC.get(pair.metric, pair.metric)), pair)
-        is_headline = _is_headline(pair.info, pair.metric, baseline.manifest)
+        is_headline = _is_headline(pair.info, pair.metric, baseline.manifest, comparison.noisy)
         checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy)
         comparison.effects += checks.of_effects()
         comparison.unsteered += checks.of_unsteered("regressed" if pin_model else "moved")
@@ -124,9 +124,13 @@ def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
     return dict(zip(zip(rows["layer"].tolist(), rows["alpha"].tolist(), strict=True), rows["status"], strict=True))
 
 
-def _is_headline(info: EvalInfo, metric: str, manifest: Manifest) -> bool:
-    """The least change rewrites greedy texts, so their scores withhold a pass only where they define the gain."""
-    return metric == info.headline and (info.kind != "generate" or [info] == manifest.panel("target")[:1])
+def _is_headline(info: EvalInfo, metric: str, manifest: Manifest, noisy: bool) -> bool:
+    """Whether a change that can't be confirmed withholds a pass."""
+    if info.kind == "generate":
+        # The least change rewrites greedy texts, so their scores count only where they define the gain.
+        return metric == info.headline and [info] == manifest.panel("target")[:1]
+    # Probes are many, short and two-sided, so noise often takes one of them past its tolerance.
+    return metric == info.headline and not (noisy and info.panel == "off_target")
 
 
 def _is_noisy(baseline: Manifest, run: Manifest, pairs: list[PairedScores]) -> bool:

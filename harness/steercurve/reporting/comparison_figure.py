@@ -34,7 +34,9 @@ def comparison_figure(comparison: Comparison) -> Figure:
         if comparison.obstacles:
             figure = Figure(figsize=(TWO_COLUMNS, ROW))
             lines = [wrapped(reason, TWO_COLUMNS, lines=3) for reason in reasons(comparison)[:3]]
-            figure.text(0.01, 0.8, "\n".join(lines), va="top")
+            axes = figure.add_subplot()
+            axes.set_axis_off()
+            axes.text(0, 1, "\n".join(lines), va="top")
             marks.finish(figure, headline(comparison))
         else:
             figure = _overlay(comparison)

@@ -1,0 +1,92 @@
+"""Runs of one study on different nights, and how often `compare` errs on them.
+
+`python tests/nights.py [RUN_FOLDER]` prints the docs' figures, for a real run or for one shaped like the demo.
+"""
+
+import sys
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+import synthetic
+from steercurve import Run, compare
+
+BATCHING_NOISE = 0.2  # nats
+ANSWER_TOKENS = 16  # a window's log-probability gets that noise afresh for each stretch of this length
+JUMPS = {"accuracy": 0.03, "generate": 0.3}  # the shares of answers and of greedy texts that batching changes
+
+
+def study(**options):
+    """Usable from 0.1 to 0.2 either way, over the budget at 0.4. The gain at 0.2 is 2 nats."""
+    return Run(synthetic.records(**{"band_draws": 0, "rank_draws": 0} | options))
+
+
+def with_items(run, items):
+    return Run(replace(run.records, items=items))
+
+
+def with_manifest(run, **fields):
+    return Run(replace(run.records, manifest=run.manifest.model_copy(update=fields)))
+
+
+def with_weights(run, weights):
+    return with_manifest(run, model=run.manifest.model.model_copy(update={"weights": weights}))
+
+
+def edited(run, where, change):
+    """`where` is a query on the items, and `change` maps those rows to their new values."""
+    items = run.items.copy()
+    rows = items.query(where.replace("eval", "`eval`"))
+    items.loc[rows.index, "value"] = change(rows)
+    return with_items(run, items)
+
+
+def weakened(run, loss, where="panel == 'target'"):
+    """Each item loses this share of its effect."""
+    unsteered = run.items[run.items.alpha == 0].groupby(["eval", "metric", "item"]).value.first()
+
+    def shrink(rows):
+        before = unsteered[list(zip(rows["eval"], rows.metric, rows["item"], strict=True))].to_numpy()
+        return rows.value - loss * (rows.value - before)
+
+    return edited(run, where, shrink)
+
+
+def rebatched(run, rng, noise=BATCHING_NOISE):
+    """Every score of the vector and of the unsteered model gets noise of its own."""
+    items = run.items.copy()
+    own, values = (items.condition == "vector").to_numpy(), items.value.to_numpy(copy=True)
+    metric, normal, jump = items.metric.to_numpy(), rng.normal(0, noise, len(items)), rng.random(len(items))
+    values = np.where(metric == "logit_diff", values + normal, values)
+    values = np.where(metric == "perplexity", values * np.exp(normal / np.sqrt(items.weight * ANSWER_TOKENS)), values)
+    values = np.where(metric == "p_correct", expit(logit(values) + np.sqrt(2) * normal), values)
+    values = np.where((metric == "accuracy") & (jump < JUMPS["accuracy"]), 1 - values, values)
+    # A text that changes scores like that of any other prompt at the setting.
+    generated = items["eval"].isin([info.name for info in run.manifest.evals if info.kind == "generate"]).to_numpy()
+    for rows in items[generated & own].groupby(["eval", "metric", "layer", "alpha"]).groups.values():
+        values[rows] = np.where(jump[rows] < JUMPS["generate"], rng.choice(values[rows], len(rows)), values[rows])
+    return with_items(run, items.assign(value=np.where(own, values, items.value)))
+
+
+def outcomes(truth, nights, loss=0.0, noise=BATCHING_NOISE, nights_per_baseline=10):
+    """Both the baseline and the night's run are noisy copies of the truth."""
+    rng, counts, later = np.random.default_rng(0), Counter(), weakened(truth, loss)
+    for night in range(nights):
+        if night % nights_per_baseline == 0:
+            baseline = rebatched(truth, rng, noise)
+        counts[compare(baseline, rebatched(later, rng, noise)).outcome] += 1
+    return counts
+
+
+def like_the_demo(**options):
+    probes = {"formality": lambda layer, alpha: 3 * alpha, "sentiment": synthetic.nothing}
+    shape = {"effect": lambda layer, alpha: 13 * alpha, "item_spread": 10.0, "noise": 0.0, "probes": probes}
+    return study(**shape | {"alphas": (-0.4, -0.2, -0.1, -0.05, 0, 0.05, 0.1, 0.2, 0.4)} | options)
+
+
+if __name__ == "__main__":
+    truth = Run.load(sys.argv[1]) if len(sys.argv) > 1 else like_the_demo(generate="off_target")
+    for loss, nights in ((0.0, 1000), (0.25, 200)):
+        print(f"{loss:.0%} of the effect lost: {dict(outcomes(truth, nights, loss, nights_per_baseline=4))}")
