@@ -96,7 +96,7 @@ def test_equal_layers_are_seldom_told_apart_and_their_intervals_cover():
     true_gain = 10 * np.interp(BUDGET, [0.08, 0.32], [0.2, 0.4])
     options = {"layers": range(20), "alphas": [0, 0.2, 0.4], "items": 32}
     tables = pd.concat([ranking(**options, seed=seed) for seed in range(20)])
-    assert tables.tied.mean() >= 0.92
+    assert tables.tied.mean() >= 0.93
     assert ((tables.gain_low < true_gain) & (true_gain < tables.gain_high)).mean() == pytest.approx(0.95, abs=0.03)
 
 

@@ -21,9 +21,12 @@ def saved(folder, **options):
     return folder
 
 
-def test_a_sweep_writes_the_listed_files_and_leaves_none_from_an_earlier_run(tmp_path):
+def test_a_layer_scan_writes_every_listed_file(tmp_path):
     write_run_outputs(Run(synthetic.records(**LEAN, layers=["2", "3+4"], windows=0, gate=None)), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == set(OUTPUT_FILES)
+
+
+def test_one_layer_writes_its_table_verdict_figure_and_page(tmp_path):
     run = Run(synthetic.records(**LEAN, invalid=[(4, 0.4)]))
     write_run_outputs(run, tmp_path)
     names = {"results.csv", "verdict.json", "curve.png", "curve.svg", "report.html"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from steercurve.analysis.intervals import LEVEL, ROUNDING, Floats
 from steercurve.analysis.scores import Scores, scores_by_metric
@@ -22,7 +22,7 @@ Z = float(ndtri((1 + LEVEL) / 2))
 def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     """A row for each sign of alpha and layer, best first, starting with the sign that the sweep wants.
 
-    - `gain` is the first target's change, counted in alpha's direction, interpolated at the `alpha` where
+    - `gain` is the first target's change, counted as alpha is meant to move it, interpolated at the `alpha` where
       log-perplexity first crosses the budget. `cost` is the relative rise in perplexity there.
     - `limit` is `budget` for such a layer. One that never crosses is read at its last sound alpha: `grid` if that is
       the last one swept, `breakdown` if the next is degenerate or invalid, `unmeasured` with no perplexity eval.
@@ -38,7 +38,7 @@ def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     cost = _Resampled.of(_headline(records, prose), rng, as_log=True) if prose else None
     status = results[results.condition == "vector"].drop_duplicates(["layer", "alpha"])
     sound = {(str(row.layer), row.alpha) for row in status.itertuples() if row.status == "ok"}
-    wanted = 1 if manifest.want == "more" else -1
+    wanted = manifest.wanted_sign
     signs = [sign for sign in (wanted, -wanted) if any(sign * alpha > 0 for alpha in manifest.alphas)]
     return pd.concat([_rank_one_sign(manifest, sign, target, cost, sound) for sign in signs], ignore_index=True)
 
@@ -108,15 +108,16 @@ def _rank_one_sign(
 ) -> pd.DataFrame:
     budget = float(np.log1p(manifest.budget.perplexity))
     grid = sorted((alpha for alpha in manifest.alphas if sign * alpha > 0), key=abs)
+    meant = sign * manifest.effect
     rows, resamples = [], []
     for layer in manifest.layers:
         end = next((index for index, alpha in enumerate(grid) if (str(layer), alpha) not in sound), len(grid))
         alphas = [0.0, *grid[:end]]
-        gains = sign * target.changes[target.rows(layer, alphas)]
+        gains = meant * target.changes[target.rows(layer, alphas)]
         costs = cost.changes[cost.rows(layer, alphas)] if cost else np.zeros_like(gains)
         gain = at_budget(gains, costs, budget)
         # The table's own bounds cover what resampling can't see: a single item, or items that all agree.
-        paths = [np.array(alphas), costs[:, 0], *(sign * target.bounds[target.rows(layer, alphas)]).T]
+        paths = [np.array(alphas), costs[:, 0], *(meant * target.bounds[target.rows(layer, alphas)]).T]
         alpha, spent, *bounds = (float(at_budget(path, costs[:, 0], budget)) for path in paths)
         bounds += np.quantile(gain[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
         if np.isnan(bounds).any() or (cost and cost.groups < 2):
@@ -130,13 +131,14 @@ def _rank_one_sign(
         )
         resamples.append(gain)
     table = pd.DataFrame(rows).astype({"d_prime": float})
-    table["tied"] = _could_be_best(np.array(resamples), (table.gain_high - table.gain_low).to_numpy() / (2 * Z))
+    errors = (table.gain_high - table.gain_low).to_numpy() / (2 * Z)
+    table["tied"] = _could_be_best(np.array(resamples), errors, freedom=max(target.groups - 1, 1))
     table["rank"] = table.gain.rank(method="min", ascending=False).astype(int)
     return table.sort_values("rank", kind="stable")[RANKING_COLUMNS]
 
 
 @np.errstate(invalid="ignore")
-def _could_be_best(gains: Floats, errors: Floats) -> list[bool]:
+def _could_be_best(gains: Floats, errors: Floats, freedom: int) -> list[bool]:
     """Hsu's comparison with the best, on gains [L, 1 + RESAMPLES]: the set holds the true best 95% of the time.
 
     Testing each layer against the observed winner would ignore that the winner was picked for its luck.
@@ -149,6 +151,8 @@ def _could_be_best(gains: Floats, errors: Floats) -> list[bool]:
         # Where resampling says nothing about a pair, their separate intervals decide.
         blind = (spread <= ROUNDING * np.abs(leads[:, 0])) | np.isinf(errors)
         critical = np.quantile((luck[~blind] / spread[~blind, None]).max(axis=0, initial=0), LEVEL)
+        # The resamples were widened to Student's t at 95%, and the best of many rivals lies further out in its tail.
+        critical = stdtrit(freedom, ndtr(critical)) * Z / stdtrit(freedom, ndtr(Z))
         margin = np.where(blind, Z * np.hypot(errors, own_error), critical * spread)
         tied.append(not np.any(leads[:, 0] > margin))
     return tied

@@ -77,36 +77,43 @@ def _draw_stack(part: SubFigure, run: Run, layer: LayerLabel, stacked: list[tupl
 def _draw_probes(part: SubFigure, run: Run, layer: LayerLabel, probes: list[Measure], rows: int) -> None:
     title = "Off-target probes, against α" if probes else "Off-target: not measured"
     part.suptitle(title, x=0.005, ha="left", size=8, weight="bold")
+    if not probes:
+        return
+    columns = max(2, ceil(len(probes) / rows))
+    grid = part.add_gridspec(rows, columns, wspace=0.1)
     for index, probe in enumerate(probes):
-        columns = max(2, ceil(len(probes) / rows))
-        axes = part.add_subplot(rows, columns, index + 1)
+        axes = part.add_subplot(grid[index])
         set_alpha_axis(axes, run.manifest.alphas)
         axes.set_title(wrapped(probe.name, part.bbox.width / part.dpi / columns - 0.3), size=7.5, weight="normal")
-        axes.set_ylabel(wrapped(f"Δ {probe.unit}", 1.2), size=7, labelpad=2)
+        axes.set_ylabel(wrapped(f"Δ {probe.unit}", 1.2), size=7, labelpad=1)
         _draw_against_alpha(axes, run, layer, probe)
 
 
-def _draw_band(axes: Axes, band: pd.DataFrame, alphas: pd.Series, is_cost: bool) -> None:
+def _band_style(run: Run) -> marks.Style:
+    return marks.BAND | {"label": f"random directions (range of {run.manifest.band_draws})"}
+
+
+def _draw_band(axes: Axes, band: pd.DataFrame, alphas: pd.Series, style: marks.Style, is_cost: bool) -> None:
     """A bar at each alpha where the random directions were scored, and a band interpolated between them."""
-    axes.vlines(band.index, band["min"], band["max"], color=marks.BAND["edgecolor"], linewidth=0.8, zorder=0.6)
+    axes.vlines(band.index, band["min"], band["max"], color=style["edgecolor"], linewidth=0.8, zorder=0.6)
     band = band.reindex(sorted({0, *band.index}), fill_value=0)
     spanned = alphas[alphas.between(band.index.min(), band.index.max())].to_numpy()
     # Near zero, a shift grows with alpha and a cost with its square.
     wanted, known = (x * np.abs(x) if is_cost else x for x in (spanned, band.index.to_numpy()))
-    axes.fill_between(spanned, *(np.interp(wanted, known, band[edge]) for edge in ("min", "max")), **marks.BAND)
+    axes.fill_between(spanned, *(np.interp(wanted, known, band[edge]) for edge in ("min", "max")), **style)
 
 
 def _draw_against_alpha(axes: Axes, run: Run, layer: LayerLabel, measure: Measure) -> None:
     curve, shuffled, prompt = measure.at("vector", layer), measure.at("shuffled", layer), measure.prompt
     band = measure.band(layer)
-    shown = [*curve.change, *curve.low, *curve.high, *shuffled.change, *prompt.change, *band["min"], *band["max"]]
-    set_change_axis(axes.yaxis, measure, shown)
+    shown = [*curve.change, *curve.low, *curve.high, *shuffled.change, *band["min"], *band["max"]]
+    set_change_axis(axes.yaxis, measure, [*shown, *prompt.change, *prompt.low, *prompt.high])
     axes.axhline(0, **marks.ZERO)
     axes.plot(curve.alpha, curve.change, **marks.VECTOR)
     bounds = clipped(axes.yaxis, curve[["low", "high"]]).T
     axes.fill_between(curve.alpha, *bounds, color=BLUE, alpha=0.22, linewidth=0)
     if len(band):
-        _draw_band(axes, band, curve.alpha, is_cost=measure.budget is not None)
+        _draw_band(axes, band, curve.alpha, _band_style(run), is_cost=measure.budget is not None)
     for _, draw in shuffled.groupby("draw"):
         draw = pd.concat([draw, curve[curve.alpha == 0]]).sort_values("alpha")
         axes.plot(draw.alpha, draw.change, **marks.SHUFFLED)
@@ -140,6 +147,6 @@ def _draw_tradeoff(axes: Axes, run: Run, layer: LayerLabel) -> list[Label]:
     points = tradeoff.points_at(gain, cost, layer)
     tradeoff.set_up_tradeoff(axes, gain, cost, points)
     tradeoff.draw_budgets(axes, [cost])
-    tradeoff.draw_controls(axes, points)
+    tradeoff.draw_controls(axes, points, _band_style(run))
     tradeoff.draw_prompt(axes, points, marks.PROMPT | {"label": None})
     return tradeoff.alpha_labels(run, tradeoff.draw_curve(axes, run, points, marks.VECTOR))

@@ -30,7 +30,12 @@ def vector_tables(info: VectorInfo, vector: SteeringVector) -> list[Table]:
         ),
         Column("gate", [_gate_text(gate) if gate else "" for gate in gates], numeric=False),
     ]
-    audit = [(c.name, "flagged" if c.flagged else "clean", c.size, c.example or "") for c in info.audit]
+    audit = [
+        (check.name, "flagged", check.size, check.example or "")
+        if check.flagged
+        else (check.name, "clean", check.size, "")
+        for check in info.audit
+    ]
     cosines = [
         Column(one_line(name), [decimal_text(by_layer.get(layer)) for layer in layers])
         for name, by_layer in info.nuisance_cosines.items()

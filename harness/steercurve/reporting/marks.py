@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from math import ceil
 from typing import Any
 
 import pandas as pd
@@ -80,7 +81,8 @@ def finish(figure: Figure, title: str, labels: Mapping[Axes, Sequence[Label]]) -
     handles = {str(artist.get_label()): artist for artist in drawn if not str(artist.get_label()).startswith("_child")}
     if handles:
         column = 0.42 + 0.052 * max(len(line) for label in handles for line in label.splitlines())  # inches
-        columns = max(1, min(len(handles), int((width + 0.3) / column)))
+        rows = ceil(len(handles) / max(1, int((width + 0.5) / column)))
+        columns = ceil(len(handles) / rows)
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, columnspacing=1.2)
     fix_layout(figure)
     for axes, point_labels in labels.items():

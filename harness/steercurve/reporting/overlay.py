@@ -66,7 +66,7 @@ def _draw_panel(axes: Axes, curves: list[_Curve], wide: bool) -> list[Label]:
         if len(curves) > (FULLY_LABELLED if wide else 1):
             drawn = drawn[is_chosen(curve.run, drawn) | (drawn.alpha.abs() == drawn.alpha.abs().max())]
         labels.append(tradeoff.alpha_labels(curve.run, drawn, curve.style["color"] if len(curves) > 1 else INK))
-        tradeoff.draw_controls(axes, curve.points)
+        tradeoff.draw_controls(axes, curve.points, marks.BAND)
     tradeoff.draw_budgets(axes, [curve.cost for curve in curves])
     # Runs with the same model, items and instruction share one prompt baseline.
     prompted = {_prompt_identity(curve): curve for curve in curves if len(curve.gain.prompt)}

@@ -197,5 +197,5 @@ def _broken_cells(run: Run, measure: Measure, rows: pd.DataFrame) -> list[str]:
     return [f"{decimal_text(a, form='.0%')}, {decimal_text(b, form='.0%')}" for a, b in zip(loops, empty, strict=True)]
 
 
-def decimal_text(number: float | None, missing: str = "n/a", form: str = ".2f") -> str:
+def decimal_text(number: float | None, missing: str = "n/a", form: str = "z.2f") -> str:
     return missing if pd.isna(number) else format(number, form).replace("-", "−")

@@ -33,7 +33,7 @@ def points_at(gain: Measure, cost: Measure, layer: LayerLabel) -> pd.DataFrame:
 
 def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFrame) -> None:
     own = points[points.condition.isin(["vector", "prompt"])]
-    set_change_axis(axes.xaxis, cost, [*points.cost_change, *own.cost_high])
+    set_change_axis(axes.xaxis, cost, [*points.cost_change, *own.cost_low, *own.cost_high])
     set_change_axis(axes.yaxis, gain, [*points.change, *own.low, *own.high])
     if cost.info.kind == "choice":
         axes.invert_xaxis()  # so that dearer is to the right, as for perplexity
@@ -47,15 +47,13 @@ def draw_budgets(axes: Axes, costs: Sequence[Measure]) -> None:
         axes.axvline(budget, **marks.BUDGET)
 
 
-def draw_controls(axes: Axes, points: pd.DataFrame) -> None:
+def draw_controls(axes: Axes, points: pd.DataFrame, band: Style) -> None:
     """The random band joins the highest, and the lowest, of the random points at each size of alpha."""
     random = points[points.condition == "random"].dropna(subset=["change", "cost_change"])
     if len(random):
         by_size = random.groupby(random.alpha.abs()).change
         outline = random.loc[[*by_size.idxmax(), *by_size.idxmin()[::-1]]]
-        axes.fill(
-            [0, *outline.cost_change], [0, *outline.change], **marks.BAND | {"edgecolor": marks.BAND["facecolor"]}
-        )
+        axes.fill([0, *outline.cost_change], [0, *outline.change], **band | {"edgecolor": band["facecolor"]})
         axes.plot(random.cost_change, random.change, **marks.RANDOM_POINT)
     for _, draw in points[points.condition == "shuffled"].groupby("draw"):
         draw = pd.concat([draw, points[points.alpha == 0]]).sort_values("alpha")

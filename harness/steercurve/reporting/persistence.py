@@ -1,0 +1,70 @@
+"""The persistence figure: the behaviour along the answer, steered, instructed and left alone."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from steercurve.analysis.persistence import persistence_table
+from steercurve.reporting import marks
+from steercurve.reporting.escaping import one_line
+from steercurve.reporting.measures import alpha_text, run_title, shown_layer
+from steercurve.reporting.scales import clipped, set_limits
+from steercurve.reporting.style import GREY, INK, TWO_COLUMNS, is_wide, paper_style
+from steercurve.run import Run
+
+Series = list[tuple[pd.DataFrame, marks.Style]]
+UNSTEERED: marks.Style = {"color": GREY, "marker": "s", "label": "unsteered"}
+LASTING: marks.Style = {"linestyle": ":", "linewidth": 0.9}
+
+
+def persistence_figure(run: Run, width: float = TWO_COLUMNS) -> Figure:
+    """For each scorer, its mean by span at the verdict's setting, beside the share of answers that get that far."""
+    series, wide = _series(run), is_wide(width)
+    scorers = [(info, metric) for info in run.manifest.evals if info.span for metric in info.scorers]
+    with paper_style():
+        figure = Figure(figsize=(width, 0.9 + len(scorers) * (2.1 if wide else 3.6)))
+        shape = (len(scorers), 2) if wide else (2 * len(scorers), 1)
+        panels = figure.subplots(*shape, width_ratios=[2, 1] if wide else None).reshape(-1, 2)
+        for (info, metric), (scores, shares) in zip(scorers, panels, strict=True):
+            own = [(rows[(rows["eval"] == info.name) & (rows.metric == metric)], style) for rows, style in series]
+            scores.set_title(marks.wrapped(f"{info.name}: {metric}", width / 2))
+            scores.set_ylabel(one_line(info.units[metric]))
+            shares.set(title="Answers that get this far", ylabel="%", ylim=(-4, 104))
+            _draw(scores, shares, own)
+        return marks.finish(figure, f"Persistence of {run_title(run.manifest)}", {})
+
+
+def _series(run: Run) -> Series:
+    """With no judged setting, the vector is shown at the strongest alpha of the wanted sign."""
+    table, layer, manifest = persistence_table(run.records), shown_layer(run), run.manifest
+    strongest = max(manifest.alphas, key=lambda alpha: (alpha != 0, alpha * manifest.wanted_sign))
+    alpha = run.verdict.judged.alpha if run.verdict.judged else strongest
+    vector = table[(table.condition == "vector") & (table.layer.astype(str) == str(layer))]
+    return [
+        (vector[vector.alpha == 0], UNSTEERED),
+        (vector[vector.alpha == alpha], marks.VECTOR | {"label": f"vector at α = {alpha_text(alpha)}"}),
+        (table[table.condition == "prompt"], marks.PROMPT),
+    ]
+
+
+def _draw(scores: Axes, shares: Axes, series: Series) -> None:
+    drawn = pd.concat([rows for rows, _ in series])
+    if drawn.empty:
+        marks.not_measured(scores, "No answer fills a span")
+        return
+    # The interval of the last few answers would flatten everything else.
+    sure = drawn[drawn.n >= drawn.answers / 2]
+    set_limits(scores.yaxis, [*drawn.value, *drawn.lasting, *sure.ci_low, *sure.ci_high])
+    for rows, style in series:
+        if rows.empty:
+            continue
+        middle, colour = (rows.start + rows.end) / 2, style["color"]
+        low, high = (clipped(scores.yaxis, bound) for bound in (rows.ci_low, rows.ci_high))
+        scores.fill_between(middle, low, high, color=colour, alpha=0.12, linewidth=0)
+        scores.plot(middle, rows.value, **style)
+        shares.plot(middle, 100 * rows.n / rows.answers, **style)
+        if rows.n.nunique() > 1:
+            scores.plot(middle, rows.lasting, color=colour, **LASTING)
+            scores.plot([], [], color=INK, label="only the answers that last longest", **LASTING)
+    for axes in (scores, shares):
+        axes.set(xlim=(0, drawn.end.max()), xlabel="Position in the answer (tokens)")
