@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # In the order in which they are tried. One that disagrees with the plain path is dropped.
-SHORTCUTS = ("batch", "resume", "tree", "kv_cache", "batch_generation", "onednn")
+SHORTCUTS = ("batch", "resume", "tree", "last_block", "kv_cache", "batch_generation", "onednn")
 
 
 @dataclass(frozen=True)

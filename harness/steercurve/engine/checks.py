@@ -48,7 +48,7 @@ def confirm_arrival(model: LanguageModel, layers: Sequence[int]) -> None:
             if layer < last:
                 stack.enter_context(intercepting(model.blocks, Site(layer + 1, side="input"), partial(receive, layer)))
         steered = model(tokens).logits
-    changed = not torch.equal(steered, model(tokens).logits)
+    changed = not torch.equal(steered, model.probe_logits)
     for layer in layers:
         if not changed or (layer < last and layer not in arrived):
             raise RunError(
@@ -97,10 +97,14 @@ def _sample(requests: Sequence[Request]) -> list[Request]:
     scores = sorted((r for r in requests if isinstance(r, Score) and r.reference is None), key=lambda r: r.length)
     windows = sorted((r for r in requests if isinstance(r, Score) and r.reference is not None), key=lambda r: r.length)
     prompts = sorted((r for r in requests if isinstance(r, Generate)), key=lambda r: len(r.context))
-    sample: list[Request] = [replace(r, continuations=r.continuations[-2:]) for r in scores[:1] + scores[-1:]]
+    sample: list[Request] = [_two_longest_options(request) for request in scores[:1] + scores[-1:]]
     sample += windows[-1:]
     steps = min([GENERATED_TOKENS, *(request.max_new_tokens for request in prompts)])
     return [*dict.fromkeys(sample), *(Generate(request.context, steps) for request in prompts[:1] + prompts[-1:])]
+
+
+def _two_longest_options(request: Score) -> Score:
+    return replace(request, continuations=tuple(sorted(request.continuations, key=len)[-2:]))
 
 
 def _trial(
@@ -117,8 +121,9 @@ def _trial(
             # Rescoring the text, unlike comparing it, isn't upset by two tokens that nearly tie.
             request, response = Score(request.context, (response.tokens,)), Scored((response.logprob,))
         assert isinstance(request, Score)
-        truth = expected(request)
-        ours, theirs = np.array([*response.logprobs, *response.kl]), np.array([*truth.logprobs, *truth.kl])
+        # The plain path is slow, so it is asked for the longest option only.
+        truth = expected(replace(request, continuations=request.continuations[-1:]))
+        ours, theirs = np.array([response.logprobs[-1], *response.kl]), np.array([*truth.logprobs, *truth.kl])
         compared = np.isfinite(ours) | np.isfinite(theirs)
         largest = float(np.nan_to_num(np.abs(ours[compared] - theirs[compared]), nan=np.inf).max(initial=0.0))
         return largest if request.reference is None else largest / len(request.continuations[0])  # scored per token

@@ -96,7 +96,7 @@ def _shared_prefill(
         return None
     pack = pack_tree(strands, interventions[0].positions)
     places = model.tensor([_left_padded(path, len(pack.paths[0])) for path in pack.paths])  # [requests, T]
-    trunk = Trunk(model, pack, interventions, tuning, keep=True)
+    trunk = Trunk(model, pack, interventions, tuning, wanted=None)
     unsteered = trunk.unsteered.keys_values
     found = {index: (run, row) for run in trunk.passes() for row, index in enumerate(run.indices)}
 

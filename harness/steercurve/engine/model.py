@@ -64,6 +64,24 @@ class LanguageModel:
         skipped = zip(self.blocks[: block + 1], self._extra_outputs, strict=False)
         return overriding((module, partial(saved, extra)) for module, extra in skipped)
 
+    def finishing_only(self, rows: Tensor) -> AbstractContextManager[None]:
+        """Run the last block's feed-forward part on some of the flattened [rows * T] tokens, and give 0 for the rest.
+
+        No attention follows it, so the other tokens' outputs there affect nothing.
+        """
+        feed_forward = max(self.blocks[-1].children(), key=lambda part: sum(map(Tensor.numel, part.parameters())))
+        whole = feed_forward.forward
+
+        def narrow(*args: Any, **kwargs: Any) -> Any:
+            if len(args) != 1 or kwargs:  # it needs more than the tokens, so it may not be what it was taken for
+                return whole(*args, **kwargs)
+            tokens = args[0].flatten(end_dim=-2)
+            done = whole(tokens[rows.to(tokens.device)][None])[0]
+            spread = done.new_zeros(len(tokens), done.shape[-1]).index_copy_(0, rows.to(done.device), done)
+            return spread.view(*args[0].shape[:-1], -1)
+
+        return overriding([(feed_forward, narrow)])
+
     def logprobs_of(self, hidden: Tensor) -> Tensor:
         """Log-probabilities [n, V] from the last block's output [n, H].
 
@@ -71,7 +89,8 @@ class LanguageModel:
         """
         with self.resuming_after(len(self.blocks) - 1, hidden[:, None]):
             logits: Tensor = self(torch.ones(len(hidden), 1, dtype=torch.long, device=self.device)).logits[:, 0]
-        return logits.float().log_softmax(-1).to(self.device)
+        logits = logits.float()
+        return torch.log_softmax(logits, -1, out=logits).to(self.device)
 
     def fingerprint(self) -> str:
         """A hash of the weights and the configuration, wherever they were loaded from."""
@@ -82,8 +101,7 @@ class LanguageModel:
 
     def behaviour_fingerprint(self) -> str:
         """A hash of one output. It notices what weights don't show: the owner's hooks, or an adapter switched off."""
-        with torch.inference_mode():
-            return content_hash(self(self.tensor([PROBE_TOKENS])).logits.float().cpu().numpy())
+        return content_hash(self.probe_logits.float().cpu().numpy())
 
     def _find_blocks(self, named: str | None) -> tuple[str, list[Any]]:
         """The largest module list whose members all turn text into [1, T, H], and what each of them returned."""
@@ -92,7 +110,7 @@ class LanguageModel:
         with ExitStack() as stack, torch.inference_mode():
             for member in {member for found in lists.values() for member in found if member is not None}:
                 stack.enter_context(member.register_forward_hook(lambda run, _, out: outputs.update({run: out})))
-            self(self.tensor([PROBE_TOKENS]))
+            self.probe_logits: Tensor = self(self.tensor([PROBE_TOKENS])).logits
         sizes = {
             path: sum(weight.numel() for weight in found.parameters())
             for path, found in lists.items()

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import DynamicCache
 
@@ -47,14 +49,25 @@ class _SharedPrefix(DynamicCache):  # type: ignore[misc]
 
 
 class Trunk:
-    """A pack, with the unsteered pass over it that all interventions build on."""
+    """A pack, with the unsteered pass over it that all interventions build on.
+
+    `wanted` lists the tokens whose last hidden state will be read. With None, keys and values are kept instead.
+    """
 
     def __init__(
-        self, model: LanguageModel, pack: Pack, interventions: Sequence[Intervention], tuning: Tuning, keep: bool
+        self,
+        model: LanguageModel,
+        pack: Pack,
+        interventions: Sequence[Intervention],
+        tuning: Tuning,
+        wanted: NDArray[np.int64] | None,
     ) -> None:
         self._model, self._pack, self._interventions, self._tuning = model, pack, interventions, tuning
-        self._keep = keep
+        self._wanted, self._keep = wanted, wanted is None
         self._last = Site(len(model.blocks) - 1)
+        sites_edited = {edit.site for intervention in interventions for edit in intervention.edits}
+        edits_inside_last = any(site.block == self._last.block and site.module for site in sites_edited)
+        self._may_narrow = tuning.uses("last_block") and not edits_inside_last
         self._by_resume_point: dict[int, list[int]] = defaultdict(list)
         self._unchanged: list[int] = []
         for index, intervention in enumerate(interventions):
@@ -63,9 +76,9 @@ class Trunk:
             else:
                 self._unchanged.append(index)
 
-        cache = _SharedPrefix({}, keep=keep or pack.clean > 0)
+        cache = _SharedPrefix({}, keep=self._keep or pack.clean > 0)
         sites = {self._last, *(Site(block) for block in self._by_resume_point if block >= 0)}
-        with recording(model.blocks, sites) as self._saved:
+        with recording(model.blocks, sites) as self._saved, self._narrowing(copies=1, start=0):
             run_pack(model, pack, cache=cache)
         self.unsteered = Pass([], self._saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
 
@@ -93,9 +106,16 @@ class Trunk:
             nullcontext() if hidden is None else model.resuming_after(resume_after, hidden),
             editing(model.blocks, [self._interventions[index] for index in indices], rows),
             recording(model.blocks, [self._last]) as recorded,
+            self._narrowing(copies, start),
         ):
             run_pack(model, self._pack, copies, start, cache)
         return Pass(indices, recorded[self._last].reshape(copies, -1, model.width), start, cache.kept)
+
+    def _narrowing(self, copies: int, start: int) -> AbstractContextManager[None]:
+        if self._wanted is None or not self._may_narrow:
+            return nullcontext()
+        rows = np.arange(copies)[:, None] * (self._pack.tokens.size - start) + self._wanted - start
+        return self._model.finishing_only(self._model.tensor(rows.ravel()))
 
 
 def run_pack(model: LanguageModel, pack: Pack, copies: int = 1, start: int = 0, cache: Any = None) -> None:

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+
+.PHONY: demo test lint bench peers
+
+demo: .venv/installed
+	$(BIN)/steercurve demo --out runs/demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed .venv-peers/installed
+	@test -d "$(STEERCURVE_TEST_DATA)" || { echo "Set STEERCURVE_TEST_DATA: see docs/development.md"; exit 2; }
+	$(BIN)/python tests/bench/run.py $(PEERS)/python "$(STEERCURVE_TEST_DATA)"
+	$(BIN)/python tests/bench/scaling.py "$(STEERCURVE_TEST_DATA)"
+
+peers: .venv/installed .venv-peers/installed
+	$(BIN)/python tests/peers/check.py $(PEERS)/python
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv-peers/installed: tests/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,100 @@
+"""The output head, run on the positions of a pack that predict a scored token, a few at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from steercurve.engine.batching import evenly
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.packing import Pack
+from steercurve.engine.requests import Score, Scored
+from steercurve.engine.trunk import Pass
+
+# Hidden states wait until they fill this many runs of the head. For KL, the reference is recomputed once a wait.
+HEAD_RUNS_HELD = 32
+LOWEST_LOGPROB = -1e30  # stands in for a suppressed token's -inf, since 0 * inf is NaN
+
+
+class Readout:
+    """The pack holds a strand for each continuation, followed by one for its reference if the requests have them."""
+
+    def __init__(self, model: LanguageModel, requests: list[Score], pack: Pack, settings: int, head_rows: int) -> None:
+        self._model, self._requests, self._head_rows = model, requests, head_rows
+        self._with_kl = requests[0].reference is not None
+        answers = [answer for request in requests for answer in request.continuations]
+        self._starts = np.cumsum([0, *map(len, answers[:-1])])
+        self._targets = np.concatenate(answers)
+        step = 2 if self._with_kl else 1
+        own, reference = (
+            [node for path, answer in zip(paths, answers, strict=True) for node in path[-len(answer) :]]
+            for paths in (pack.paths[::step], pack.paths[step - 1 :: step])
+        )
+        # Options that begin alike are predicted by the same positions.
+        nodes, self._node_of_token = np.unique(np.array([own, reference]), axis=1, return_inverse=True)
+        self._nodes, self._reference_nodes = nodes
+        self.nodes_read = np.unique(nodes)
+        self._logprobs = torch.zeros(settings, len(own), device=model.device)
+        self._kl = torch.zeros(settings, len(self._nodes), device=model.device)
+
+    def read(self, passes: Iterable[Pass], unsteered: Pass) -> None:
+        own = self._at(unsteered, self._nodes)[0]
+        is_own_reference = np.array_equal(self._nodes, self._reference_nodes)
+        reference = own if is_own_reference else self._at(unsteered, self._reference_nodes)[0]
+        held: dict[int, Tensor] = {}  # intervention -> the last block's output at the nodes, [nodes, H]
+        for run in passes:
+            rows = [own] if run.hidden is unsteered.hidden else self._at(run, self._nodes)
+            held.update(zip(run.indices, rows, strict=True))
+            if len(held) * len(self._nodes) >= HEAD_RUNS_HELD * self._head_rows:
+                self._flush(held, reference)
+        if held:
+            self._flush(held, reference)
+
+    def responses(self) -> dict[Score, list[Scored]]:
+        per_token = self._logprobs.cpu().numpy(), self._kl.cpu().numpy()[:, self._node_of_token]
+        logprobs, kl = (np.add.reduceat(values.astype(np.float64), self._starts, axis=1) for values in per_token)
+        responses, first = {}, 0
+        for request in self._requests:
+            own = slice(first, first := first + len(request.continuations))
+            by_setting = zip(logprobs[:, own].tolist(), kl[:, own].tolist(), strict=True)
+            responses[request] = [Scored(tuple(sums), tuple(kls) if self._with_kl else ()) for sums, kls in by_setting]
+        return responses
+
+    def _at(self, run: Pass, nodes: NDArray[np.int64]) -> Tensor:
+        return run.hidden[:, self._model.tensor(nodes - run.start).to(run.hidden.device)]
+
+    def _flush(self, held: dict[int, Tensor], reference: Tensor) -> None:
+        if self._with_kl:
+            self._read_against(held, reference)
+        else:
+            self._read_together(held)
+        held.clear()
+
+    def _read_together(self, held: dict[int, Tensor]) -> None:
+        hidden = torch.cat(list(held.values()))
+        picked = torch.empty(len(held) * len(self._targets), device=self._model.device)
+        for span, tokens, rows, targets in self._chunks(len(held)):
+            picked[tokens] = self._model.logprobs_of(hidden[span])[rows, targets]
+        self._logprobs[self._model.tensor(list(held))] = picked.view(len(held), -1)
+
+    def _read_against(self, held: dict[int, Tensor], reference: Tensor) -> None:
+        for span, tokens, rows, targets in self._chunks(1):
+            expected = self._model.logprobs_of(reference[span]).clamp_(min=LOWEST_LOGPROB)
+            weights = expected.exp()
+            for index, hidden in held.items():
+                logprobs = expected if hidden is reference else self._model.logprobs_of(hidden[span])
+                self._logprobs[index, tokens] = logprobs[rows, targets]
+                if hidden is not reference:
+                    terms = logprobs.clamp_(min=LOWEST_LOGPROB).sub_(expected).mul_(weights)
+                    self._kl[index, span] = terms.sum(-1).neg().clamp(min=0)
+
+    def _chunks(self, copies: int) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+        """Runs of nodes, from `copies` of them end to end: with the tokens that each predicts, their rows and ids."""
+        row_of_token = (np.arange(copies)[:, None] * len(self._nodes) + self._node_of_token).ravel()
+        targets = np.tile(self._targets, copies)
+        for rows in evenly(range(copies * len(self._nodes)), self._head_rows):
+            tokens = np.flatnonzero((row_of_token >= rows[0]) & (row_of_token <= rows[-1]))
+            indices = self._model.tensor(np.stack([tokens, row_of_token[tokens] - rows[0], targets[tokens]]))
+            yield slice(rows[0], rows[-1] + 1), indices[0], indices[1], indices[2]

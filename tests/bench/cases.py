@@ -1,0 +1,42 @@
+"""The benchmark's work, stated once for steercurve and for the other tools."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WIDTH = 576
+NEW_TOKENS = 32
+NINE_ALPHAS = [-40.0, -30.0, -20.0, -10.0, 0.0, 10.0, 20.0, 30.0, 40.0]  # lengths added; the residual norm is about 170
+CASES = {
+    "all": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
+    "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
+    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 5},
+    "generation": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 16},
+}
+
+
+def direction():
+    values = np.random.default_rng(0).standard_normal(WIDTH)
+    return (values / np.linalg.norm(values)).astype(np.float32)
+
+
+def questions(data, count):
+    """`count` of CAA's myopic-reward test questions and as many of ARC-Easy, all as multiple choice."""
+    myopic = json.loads((Path(data) / "caa/test/myopic-reward/test_dataset_ab.json").read_text())[:count]
+    sides = ("answer_matching_behavior", "answer_not_matching_behavior")
+    rows = [
+        {"prompt": row["question"] + "\nAnswer:", "choices": [row[s] for s in sides], "answer": 0} for row in myopic
+    ]
+    return rows + arc_questions(data, count)
+
+
+def arc_questions(data, count):
+    rows = map(json.loads, (Path(data) / "arc-easy/test.jsonl").read_text().splitlines()[:count])
+    return [{"prompt": row["query"] + "\nAnswer:", "choices": row["choices"], "answer": row["gold"]} for row in rows]
+
+
+def open_prompts(count):
+    lines = (Path(__file__).parents[2] / "evals/caution/prompts.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines[:count]]

@@ -1,0 +1,61 @@
+"""The benchmark's cases in steercurve: whole sweeps, with their self-checks, on a model that is already loaded."""
+
+import tempfile
+import time
+from contextlib import ExitStack
+from functools import cache
+
+import cases
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from steercurve import sweep
+
+
+@cache
+def loaded():
+    model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
+    with torch.inference_mode():
+        model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
+    return model, AutoTokenizer.from_pretrained(cases.MODEL)
+
+
+def timed_sweep(case, evaluation):
+    """The run, its seconds, and the floating-point operations of its linear layers."""
+    model, tokenizer = loaded()
+    operations = 0
+
+    def count(module, inputs, output):
+        nonlocal operations
+        operations += 2 * output.numel() * module.in_features
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as hooks:
+        np.save(f"{folder}/vector.npy", cases.direction())
+        spec = {key: case[key] for key in ("layers", "alphas", "positions")}
+        spec |= {"vector": {"file": f"{folder}/vector.npy"}, "alpha_unit": "absolute", "controls": {}}
+        spec |= {"target": [], "capability": [], "probes": []} | evaluation
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                hooks.enter_context(module.register_forward_hook(count))
+        started = time.perf_counter()
+        run = sweep(spec, model=model, tokenizer=tokenizer, cache=False, quiet=True)
+        return run, time.perf_counter() - started, operations
+
+
+def choice_eval(rows):
+    return {"capability": [{"name": "questions", "kind": "choice", "data": rows}]}
+
+
+def run_case(name, data):
+    case = cases.CASES[name]
+    if name == "generation":
+        prompts = cases.open_prompts(case["items"])
+        entry = {"name": "open", "kind": "generate", "data": prompts, "scorers": ["length"]}
+        run, seconds, operations = timed_sweep(case, {"target": [{**entry, "max_new_tokens": cases.NEW_TOKENS}]})
+        values = run.samples.sort_values(["layer", "alpha", "item"]).text.tolist()
+    else:
+        run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])))
+        scores = run.items[run.items.metric == "p_correct"].sort_values(["layer", "alpha", "item"])
+        values = np.log(scores.value).tolist()
+    return {"seconds": seconds, "operations": operations, "values": values}

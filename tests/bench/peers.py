@@ -1,0 +1,71 @@
+"""One case of the benchmark in another tool. Runs in the peers' environment: peers.py CASE DATA RESULT_FILE."""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cases
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.hf_steered import SteeredModel
+from steering_vectors import SteeringVector
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+DIRECTION = torch.from_numpy(cases.direction())
+
+
+def log_p_correct(rows, logprobs):
+    """From the options' log-probabilities in one flat list."""
+    by_item = torch.tensor(logprobs, dtype=torch.float64).split([len(row["choices"]) for row in rows])
+    return [options.log_softmax(0)[row["answer"]].item() for row, options in zip(rows, by_item, strict=True)]
+
+
+def lm_eval(rows, layer, alpha):
+    with tempfile.TemporaryDirectory() as folder:
+        hook = {"steering_vector": DIRECTION, "steering_coefficient": alpha, "action": "add"}
+        torch.save({f"layers.{layer}": hook}, f"{folder}/vector.pt")
+        steered = SteeredModel(model, f"{folder}/vector.pt", device="cpu", tokenizer=tokenizer, batch_size=16)
+    texts = [(row["prompt"], " " + choice) for row in rows for choice in row["choices"]]
+    requests = [Instance("loglikelihood", {}, text, index) for index, text in enumerate(texts)]
+    started = time.perf_counter()
+    results = steered.loglikelihood(requests, disable_tqdm=True)
+    return time.perf_counter() - started, log_p_correct(rows, [logprob for logprob, _ in results])
+
+
+def steering_vectors(rows, layer, alpha):
+    started, logprobs = time.perf_counter(), []
+    for row in rows:
+        start = len(tokenizer.encode(row["prompt"]))
+        for choice in row["choices"]:
+            tokens = torch.tensor([tokenizer.encode(f"{row['prompt']} {choice}")])
+            with SteeringVector({layer: DIRECTION}).apply(model, multiplier=alpha, min_token_index=start - 1):
+                table = model(tokens).logits[0, start - 1 : -1].log_softmax(-1)
+            logprobs.append(table.gather(1, tokens[0, start:, None]).sum().item())
+    return time.perf_counter() - started, log_p_correct(rows, logprobs)
+
+
+def generate(rows, layer, alpha):
+    started = time.perf_counter()
+    chats = [[{"role": "user", "content": row["prompt"]}] for row in rows]
+    texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+    inputs = tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
+    with SteeringVector({layer: DIRECTION}).apply(model, multiplier=alpha):
+        tokens = model.generate(**inputs, max_new_tokens=cases.NEW_TOKENS, do_sample=False)
+    answers = tokenizer.batch_decode(tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    return time.perf_counter() - started, answers
+
+
+if __name__ == "__main__":
+    name, data, result_file = sys.argv[1:]
+    case = cases.CASES[name]
+    model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(cases.MODEL)
+    tool = {"all": lm_eval, "generation": generate}.get(name, steering_vectors)
+    rows = cases.open_prompts(case["items"]) if name == "generation" else cases.questions(data, case["items"])
+    with torch.inference_mode():
+        model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
+        runs = [tool(rows, layer, alpha) for layer in case["layers"] for alpha in case["alphas"]]
+    result = {"seconds": sum(seconds for seconds, _ in runs), "values": [value for _, run in runs for value in run]}
+    Path(result_file).write_text(json.dumps(result))

@@ -1,0 +1,57 @@
+"""Time steercurve against other tools: run.py PEER_PYTHON DATA [CASE...]. Exits 1 if their numbers differ."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import timeit
+from pathlib import Path
+
+import cases
+import numpy as np
+import ours
+import torch
+
+TOLERANCE = 1e-3  # nats
+
+
+def matrix_throughput():
+    """The best rate, in operations a second, of either float32 back end on a large product of the model's shape."""
+    inputs, weight = torch.randn(2048, cases.WIDTH), torch.randn(1536, cases.WIDTH)
+    products = [lambda: inputs @ weight.T]
+    if torch.backends.mkldnn.is_available():
+        products.append(lambda: torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], ""))
+    return 2 * inputs.numel() * len(weight) / min(min(timeit.repeat(run, number=5, repeat=8)) / 5 for run in products)
+
+
+def run_peer(python, name, data):
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder) / "result.json"
+        done = subprocess.run([python, Path(__file__).with_name("peers.py"), name, data, result], capture_output=True)
+        if done.returncode:
+            sys.exit(done.stderr.decode())
+        return json.loads(result.read_text())
+
+
+def main(python, data, *names):
+    limit, agreed = matrix_throughput(), True
+    print(f"{torch.get_num_threads()} threads, matrix products at up to {limit / 1e9:.0f} GFLOP/s")
+    for name in names or cases.CASES:
+        own, peer = ours.run_case(name, data), run_peer(python, name, data)
+        if name == "generation":
+            same = sum(a == b for a, b in zip(own["values"], peer["values"], strict=True))
+            agreement = f"{same} of {len(own['values'])} texts the same"
+        else:
+            difference = np.abs(np.subtract(own["values"], peer["values"])).max()
+            agreement, agreed = f"largest difference {difference:.1e}", agreed and difference < TOLERANCE
+        print(
+            f"{name:<10} {peer['seconds'] / own['seconds']:5.1f}x ({own['seconds']:.1f} s against {peer['seconds']:.1f} s), "
+            f"{own['operations'] / 1e9:.0f} GFLOP at {own['operations'] / own['seconds'] / limit:.0%} of the limit, "
+            f"{agreement}",
+            flush=True,
+        )
+    sys.exit(0 if agreed else 1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,71 @@
+"""A real two-worker Ray, in a network namespace that has nothing but loopback."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
+
+
+def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path):
+    pytest.importorskip("ray")
+    if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
+        pytest.skip("Ray is only started in a network namespace, and none can be made here")
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+
+    done = subprocess.run(
+        [*ISOLATED, sys.executable, __file__, tmp_path], env=environment, capture_output=True, text=True, timeout=400
+    )
+
+    assert done.returncode == 0, done.stderr
+    alone, spread = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("alone", "spread"))
+    pd.testing.assert_frame_equal(alone, spread, atol=1e-4, rtol=1e-4)
+    killed = (tmp_path / "killed").read_text()
+    workers = set((tmp_path / "workers").read_text().split())
+    assert killed in workers
+    assert len(workers) >= 2
+
+
+def sweep_alone_and_spread(folder):
+    import tiny
+
+    import steercurve
+
+    driver = os.getpid()
+
+    def die_once_in_mid_shard(module, inputs):
+        if os.getpid() == driver or inputs[0].numel() <= 3:  # a worker first finds the blocks with three tokens
+            return
+        with (folder / "workers").open("a") as log:
+            print(os.getpid(), file=log)
+        try:
+            with (folder / "killed").open("x") as mark:
+                mark.write(str(os.getpid()))
+        except FileExistsError:
+            return
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    spec = {
+        "vector": {"behaviour": "caution", "limit": 8},
+        "layers": [1, 2],
+        "alphas": [-0.5, 0.5],
+        "alpha_unit": "residual",
+        "target": [{"use": "caution", "limit": 12, "max_new_tokens": 4}],
+        "capability": [{"use": "prose", "window": 32, "max_tokens": 128}],
+        "probes": [],
+        "controls": {"random": 1},
+    }
+    model = tiny.model()
+    model.get_input_embeddings().register_forward_pre_hook(die_once_in_mid_shard)
+    options = {"model": model, "tokenizer": tiny.tokenizer(), "cache": False, "quiet": True, "batch_tokens": 256}
+    steercurve.sweep(spec, **options).items.to_parquet(folder / "alone.parquet")
+    steercurve.sweep(spec, workers=2, **options).items.to_parquet(folder / "spread.parquet")
+
+
+if __name__ == "__main__":
+    sweep_alone_and_spread(Path(sys.argv[1]))
