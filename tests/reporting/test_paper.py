@@ -21,9 +21,9 @@ def saved(folder, **options):
     return folder
 
 
-def test_a_layer_scan_writes_every_listed_file(tmp_path):
+def test_a_layer_scan_writes_every_listed_file_that_needs_no_spans(tmp_path):
     write_run_outputs(Run(synthetic.records(**LEAN, layers=["2", "3+4"], windows=0, gate=None)), tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == set(OUTPUT_FILES)
+    assert {path.name for path in tmp_path.iterdir()} == {name for name in OUTPUT_FILES if "persistence" not in name}
 
 
 def test_one_layer_writes_its_table_verdict_figure_and_page(tmp_path):

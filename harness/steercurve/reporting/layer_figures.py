@@ -142,5 +142,7 @@ def _draw_layer_curves(
     front = shown.iloc[pareto_front(dearness[shown.index].to_numpy(), shown.change.to_numpy())]
     style: marks.Style = {"color": INK, "marker": "o", "markerfacecolor": "white", "markersize": 3, "linewidth": 1}
     axes.plot(front.cost_change, front.change, label="Pareto front, labelled with layer", **style)
-    labelled = front[front.alpha != 0][::-1].drop_duplicates("layer").head(LABELLED_LAYERS)
+    front = front[front.alpha != 0][::-1]
+    affordable = dearness[front.index] <= abs(cost.budget or 0)
+    labelled = pd.concat([side.head(LABELLED_LAYERS // 3) for side in (front[affordable], front[~affordable])])
     return [Label(str(row.layer), row.cost_change, row.change) for row in labelled.itertuples()]
