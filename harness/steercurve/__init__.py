@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from steercurve.analysis.history import history as history
     from steercurve.engine.steer import steer as steer
     from steercurve.errors import InputError as InputError
+    from steercurve.methods.baking import bake as bake
     from steercurve.reporting.paper import report as report
     from steercurve.run import Run as Run
     from steercurve.starters import demo as demo
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from steercurve.vectors.gate import direction_gate as direction_gate
     from steercurve.vectors.gate import directions_from_pairs as directions_from_pairs
     from steercurve.vectors.vector import SteeringVector as SteeringVector
+    from steercurve.vectors.weights import Edit as Edit
+    from steercurve.vectors.weights import LowRankDelta as LowRankDelta
+    from steercurve.vectors.weights import project_out as project_out
+    from steercurve.vectors.weights import scale_column as scale_column
+    from steercurve.vectors.weights import scale_head as scale_head
+    from steercurve.vectors.weights import zero_head as zero_head
 
 # Imported on first use, so that the commands that need no model never load torch.
 _MODULE_OF = {
@@ -41,6 +48,13 @@ _MODULE_OF = {
     "convert": "vectors.formats.export",
     "inspect": "vectors.formats.describe",
     "load_vector": "vectors.formats",
+    "bake": "methods.baking",
+    "Edit": "vectors.weights",
+    "LowRankDelta": "vectors.weights",
+    "project_out": "vectors.weights",
+    "scale_column": "vectors.weights",
+    "scale_head": "vectors.weights",
+    "zero_head": "vectors.weights",
 }
 __all__ = list(_MODULE_OF)
 

@@ -5,6 +5,7 @@ import traceback
 
 import typer
 
+from steercurve.commands.bake import bake
 from steercurve.commands.cache import cache
 from steercurve.commands.compare import compare
 from steercurve.commands.convert import convert
@@ -31,6 +32,7 @@ app.command()(history)
 app.command()(report)
 app.command()(inspect)
 app.command()(convert)
+app.command()(bake)
 app.command()(cache)
 
 

@@ -29,6 +29,7 @@ class EvalInfo(BaseModel):
     headline: str
     units: dict[str, str]  # metric -> unit, for every metric of the eval
     scorers: list[str] = Field(default_factory=list)  # the metrics of a generate eval that its scorers give
+    span: int | None = None  # tokens, if a generate eval's answers are also scored by position
     chance: float | None = None  # a choice eval's accuracy by guessing
     fingerprint: str  # of the items' text, the scorers and the eval's options; not of the model or tokenizer
 
@@ -90,6 +91,7 @@ class Manifest(BaseModel):
     alpha_unit: str
     positions: Positions
     want: Literal["more", "less"] = "more"
+    effect: int = 1  # the sign of the change in the behaviour that positive alpha is meant to make
     budget: Budget = Budget()
     band_draws: int = 0  # random draws below this number are scored on all panels, the rest on the headline alone
     rank_draws: int = 0
@@ -103,6 +105,11 @@ class Manifest(BaseModel):
     computed: int = 0  # scores, counted as one per item and setting
     reused: int = 0
     seconds: float = 0.0
+
+    @property
+    def wanted_sign(self) -> int:
+        """Of the alphas that are meant to give what the sweep wants."""
+        return self.effect if self.want == "more" else -self.effect
 
     def panel(self, panel: Panel) -> list[EvalInfo]:
         return [info for info in self.evals if info.panel == panel]

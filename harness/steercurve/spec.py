@@ -15,6 +15,8 @@ AlphaUnit = Literal["residual", "absolute", "raw"]
 EvalKind = Literal["contrast", "choice", "perplexity", "generate"]
 Nuisance = Literal["length", "form", "case"]
 ReadRule = Literal["last", "mean"]
+Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
+MethodName = Literal["add", "ablate", "ablate-everywhere", "clamp", "weights", "heads", "prompt-pair"]
 Count = Annotated[int, Field(gt=0)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -48,19 +50,54 @@ class VectorSpec(Section):
     pairs: DataSource | None = None
     file: Path | None = None
     behaviour: str | None = None
+    positive: Text | None = None  # with `negative`, a single pair
+    negative: Text | None = None
+    sentence: Text | None = None  # which an optimised vector is to make the model say
     format: str | None = None
     prompt: str | None = None
     limit: Count | None = None
     read: ReadRule | None = None
     project_out: list[Nuisance] = Field(default_factory=list)
+    direction: Direction = "mean"
+    steps: Count | None = None
+
+    @property
+    def estimator(self) -> Direction:
+        return "optimised" if self.sentence else self.direction
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        _require_one_of(self, "pairs", "file", "behaviour")
+        if (self.positive is None) != (self.negative is None):
+            raise ValueError("'positive' and 'negative' go together")
+        _require_one_of(self, "pairs", "file", "behaviour", "positive", "sentence")
         stray = ("format",) if self.file is None else ("prompt", "limit", "read", "project_out")
         for key in stray:
             if getattr(self, key):
                 raise ValueError(f"'{key}' applies only to {'a vector file' if self.file is None else 'pairs'}")
+        if (self.file or self.sentence) and self.direction not in ("mean", self.estimator if self.sentence else None):
+            raise ValueError("'direction' applies only to pairs")
+        for key in ("read", "project_out") if self.estimator == "optimised" else ("steps",):
+            if getattr(self, key):
+                raise ValueError(f"'{key}' doesn't apply to the direction '{self.estimator}'; remove it")
+        return self
+
+
+class MethodSpec(Section):
+    """What is done with the vector."""
+
+    name: MethodName = "add"
+    top: Count = 16  # heads: how many are shifted
+    level: float | None = None  # clamp: the component's value at alpha 1
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"name": value}
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        for key, owner in (("top", "heads"), ("level", "clamp")):
+            if key in self.model_fields_set and self.name != owner:
+                raise ValueError(f"'{key}' applies only to the method '{owner}'")
         return self
 
 
@@ -108,7 +145,7 @@ KEYS_OF_KIND = {
     "contrast": {"limit", "prompt", "chat_template"},
     "choice": {"limit", "prompt", "chat_template"},
     "perplexity": {"window", "max_tokens"},
-    "generate": {"limit", "chat_template", "scorers", "max_new_tokens", "temperature", "top_p"},
+    "generate": {"limit", "chat_template", "scorers", "max_new_tokens", "temperature", "top_p", "span"},
 }
 
 
@@ -129,6 +166,7 @@ class EvalSpec(Section):
     max_new_tokens: Count = 64
     temperature: Annotated[float, Field(ge=0)] = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    span: Count | None = None  # also score each answer in consecutive spans of this many tokens
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -169,6 +207,7 @@ class Spec(Section):
     name: Text | None = None
     model: ModelSpec | None = None
     vector: VectorSpec
+    method: MethodSpec = MethodSpec()
     layers: Literal["all"] | Annotated[list[int | list[int]], Field(min_length=1)] | None = None
     alphas: Annotated[list[float], Field(min_length=1)] | None = None
     alpha_unit: AlphaUnit | None = None
@@ -200,9 +239,10 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
-        if self.alphas is not None and self.alpha_unit is None:
+        adds = self.method.name == "add"  # every other method has a unit of its own
+        if adds and self.alphas is not None and self.alpha_unit is None:
             raise ValueError("'alphas' needs 'alpha_unit': residual, absolute or raw")
-        if self.alphas is None and self.alpha_unit not in (None, "residual"):
+        if adds and self.alphas is None and self.alpha_unit not in (None, "residual"):
             raise ValueError(f"list 'alphas' for alpha_unit '{self.alpha_unit}': the default grid is in residual units")
         if self.alphas is not None and not any(self.alphas):
             raise ValueError("'alphas' needs a value other than 0")

@@ -13,6 +13,7 @@ from steercurve.analysis.comparison_pairing import PairedScores
 from steercurve.analysis.comparison_result import BrokenSetting, Check, Comparison, MovedItem
 from steercurve.analysis.comparison_tolerance import Tolerances, check_tolerances, is_judged
 from steercurve.analysis.conclusion import UsableRange
+from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Setting
 from steercurve.analysis.table import results_table
 from steercurve.errors import InputError, UnfinishedRunError
@@ -101,12 +102,13 @@ def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model:
     comparison.noisy = _is_noisy(baseline.manifest, run.manifest, pairs)
     comparison.broken = list(_newly_broken(after, pairs, settings, comparison.noisy))
     judged = [pair for pair in pairs if is_judged(pair.info, pair.metric, tolerances)]
-    level = 1 - FAMILY_ERROR / (len(judged) * (len(settings) + pin_model))
     pair_of = {(pair.info.name, pair.metric): pair for pair in pairs}
-    for pair in judged:
+    for pair, share in zip(judged, _error_shares(judged, baseline.manifest), strict=True):
+        level = 1 - FAMILY_ERROR * share / (len(settings) + pin_model)
         steady = pair_of.get((pair.info.name, SMOOTH_METRIC.get(pair.metric, pair.metric)), pair)
         is_headline = _is_headline(pair.info, pair.metric, baseline.manifest, comparison.noisy)
-        checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy)
+        effect = baseline.manifest.effect
+        checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy, effect)
         comparison.effects += checks.of_effects()
         comparison.unsteered += checks.of_unsteered("regressed" if pin_model else "moved")
 
@@ -117,6 +119,13 @@ def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model:
         comparison.outcome = "pass"
     for check in _worst_checks(comparison):
         comparison.moved_items += _moved_items(check, pair_of[check.eval, check.metric], baseline, run)
+
+
+def _error_shares(judged: list[PairedScores], manifest: Manifest) -> Floats:
+    """The gain has as much as all other metrics together, so that adding probes doesn't blunt its check."""
+    gains = [(info, info.headline) for info in manifest.panel("target")[:1]]
+    weights = np.array([max(len(judged) - 1, 1) if (pair.info, pair.metric) in gains else 1 for pair in judged])
+    return np.asarray(weights / weights.sum())
 
 
 def _statuses(results: pd.DataFrame) -> dict[Setting, str]:

@@ -26,6 +26,7 @@ class MetricChecks:
     level: float  # of each interval
     is_headline: bool
     noisy: bool
+    effect: int  # the sign of the change that positive alpha is meant to make
 
     def of_effects(self) -> list[Check]:
         """The difference between the runs' paired differences, at each setting."""
@@ -36,7 +37,7 @@ class MetricChecks:
         for row, (layer, alpha) in enumerate(self.settings):
             if np.isfinite(after[row]).all():
                 # An effect that isn't clear of zero has no sign of its own.
-                direction = effect.value[row] if effect.low[row] * effect.high[row] > 0 else alpha
+                direction = effect.value[row] if effect.low[row] * effect.high[row] > 0 else alpha * self.effect
                 fields = {"layer": layer, "alpha": alpha, "worse": self._worse(direction)}
                 check = self._check(before[row], after[row], self._tolerance.of(effect.value[row]), **fields)
                 check.status = self._status(check, (layer, alpha), cap)

@@ -117,7 +117,7 @@ class Slopes(BaseModel):
 
     items: int
     mean: Estimate
-    wrong_way: Estimate  # the share with a negative slope
+    wrong_way: Estimate  # the share whose slope is against the method's intended effect
 
 
 class Reliability(BaseModel):

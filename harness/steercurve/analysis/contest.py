@@ -22,7 +22,7 @@ class Contest:
 
     def __init__(self, records: Records, results: pd.DataFrame) -> None:
         self.manifest = records.manifest
-        self.sign = 1 if self.manifest.want == "more" else -1
+        self.sign = 1 if self.manifest.want == "more" else -1  # of the wanted change in the target
         self.info = self.manifest.panel("target")[0]
         self.scores = scores_by_metric(records.items)
         self.target = self.scores["target", self.info.name, self.info.headline]
@@ -39,8 +39,9 @@ class Contest:
         rows = rows[rows["alpha"] != 0].sort_values("alpha", key=abs, kind="stable")
         self._grid = _settings(rows)
         self.sound = _settings(rows[rows["status"] == "ok"])
-        self._gains = dict(zip(self._grid, rows["delta"] * np.sign(rows["alpha"]), strict=True))
-        self.clear = set(_settings(rows[np.where(rows["alpha"] > 0, rows["delta_low"], -rows["delta_high"]) > 0]))
+        meant = self.manifest.effect * np.sign(rows["alpha"])
+        self._gains = dict(zip(self._grid, rows["delta"] * meant, strict=True))
+        self.clear = set(_settings(rows[np.where(meant > 0, rows["delta_low"], -rows["delta_high"]) > 0]))
         self._costs = cost_rows(self.manifest, results)
         self.over_budget = set(_settings(self._costs[(self._costs["condition"] == "vector") & ~self._costs["inside"]]))
 
@@ -51,7 +52,8 @@ class Contest:
         It reads no random direction's score, and the wider choice can never end in `works`. So `works` needs first
         place in a contest whose rules were fixed without looking at the target.
         """
-        wanted = [setting for setting in self.sound if setting[1] * self.sign > 0 and self.unsteered_is_valid]
+        sign = self.manifest.wanted_sign
+        wanted = [setting for setting in self.sound if setting[1] * sign > 0 and self.unsteered_is_valid]
         inside = [setting for setting in wanted if setting not in self.over_budget]
         if not inside:
             return wanted

@@ -60,7 +60,7 @@ def _tracked(baseline: Run, checks: list[Check]) -> dict[str, Check]:
     if not evals:
         raise InputError(f"{manifest.name} has no target or capability eval, so it has no gain or cost to follow")
     listed = {name: _headline_checks(info, checks) for name, info in evals.items()}
-    first, sign = next(iter(listed.values())), 1 if manifest.want == "more" else -1
+    first, sign = next(iter(listed.values())), manifest.wanted_sign
     setting = (verdict.layer, verdict.alpha)
     if setting not in first:
         setting = max(first, key=lambda each: (sign * (each[1] or 0) > 0, abs(first[each].baseline)))

@@ -21,7 +21,7 @@ def reliability(contest: Contest) -> Reliability | None:
 
     def summarised(kept: NDArray[np.bool_]) -> Slopes:
         design = Design(scores.groups[kept])
-        wrong_way = design.score((slopes[kept] < 0).astype(np.float64))
+        wrong_way = design.score((contest.manifest.effect * slopes[kept] < 0).astype(np.float64))
         return Slopes(
             items=int(kept.sum()), mean=Estimate.of(design.mean(slopes[kept])), wrong_way=Estimate.of(wrong_way)
         )

@@ -32,7 +32,7 @@ def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     """One paragraph for each subject, the conclusion first."""
     judged = verdict.judged
     setting = f"layer {judged.layer} at alpha {judged.alpha:+g}" if judged else ""
-    wanted, opposite = ("positive", "negative") if manifest.want == "more" else ("negative", "positive")
+    wanted, opposite = ("positive", "negative") if manifest.wanted_sign > 0 else ("negative", "positive")
     opening = OPENINGS[verdict.reason].format(setting=setting, want=manifest.want, wanted=wanted, opposite=opposite)
     subjects = [iter([opening])]
     if judged:
@@ -55,7 +55,9 @@ def _gain(verdict: Verdict, manifest: Manifest, where: str, unit: str) -> Iterat
     yield f"{where} it gains {phrases.amount(gain, unit)} towards {aim}, on {items} held back from that choice."
     if verdict.reason in ("too-few-items", "no-gain"):
         if gain.is_negative:
-            yield "That is clearly the wrong way: check that positive and negative aren't swapped."
+            # A fraction acts on the component along the direction, whichever way that points.
+            hint = "" if manifest.alpha_unit == "fraction" else ": check that positive and negative aren't swapped"
+            yield f"That is clearly the wrong way{hint}."
         elif verdict.detectable is None:
             yield "So few could not have shown a gain of any size."
         else:

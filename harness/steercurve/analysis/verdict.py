@@ -55,7 +55,7 @@ def judge(records: Records, results: pd.DataFrame) -> Verdict:
 
 def _nothing_to_choose(contest: Contest) -> Verdict:
     reason: Reason = "nothing-sound" if contest.unsteered_is_valid else "invalid-baseline"
-    if not any(alpha * contest.sign > 0 for alpha in contest.manifest.alphas):
+    if not any(alpha * contest.manifest.wanted_sign > 0 for alpha in contest.manifest.alphas):
         reason = "no-wanted-alpha"
     return Verdict(verdict="inconclusive", reason=reason)
 
@@ -137,9 +137,9 @@ def _is_stable(contest: Contest) -> bool:
 
 def _usable(contest: Contest, outcome: Outcome) -> list[UsableRange]:
     """Each layer's ranges. Where the verdict is against the wanted direction, a clear gain there is not usable."""
-    dismissed = outcome in ("no-effect", "too-costly")
+    dismissed, wanted = outcome in ("no-effect", "too-costly"), contest.manifest.wanted_sign
     return [
-        UsableRange(layer=layer, sign=sign) if dismissed and sign == contest.sign else contest.usable(layer, sign)
+        UsableRange(layer=layer, sign=sign) if dismissed and sign == wanted else contest.usable(layer, sign)
         for layer in contest.manifest.layers
-        for sign in (contest.sign, -contest.sign)
+        for sign in (wanted, -wanted)
     ]

@@ -1,6 +1,7 @@
 """Generating from open prompts and scoring the answers."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said tw
 
 class Generation(PromptedEval[PromptItem]):
     kind = "generate"
+    too_long = "shorten it, or lower 'max_new_tokens'"
 
     def __init__(self, placement: Placement, items: ItemSet[PromptItem]) -> None:
         super().__init__(placement, items)
@@ -27,14 +29,21 @@ class Generation(PromptedEval[PromptItem]):
         if len(self.units) < len(self._scorers) + len(HEALTH_METRICS):
             taken = ", ".join(HEALTH_METRICS)
             raise InputError(f"eval '{self.name}': give each scorer its own 'name', other than {taken}")
+        if self.spec.span and 2 * self.spec.span > self.spec.max_new_tokens:
+            raise InputError(f"eval '{self.name}': max_new_tokens must hold two spans; raise it, or lower 'span'")
         self._contexts = [self.encoder.context(item.prompt, self.templated) for item in self.items]
+        # Seeds follow the prompt and not its row, so that editing the file changes no other prompt's luck.
+        self._seeds: dict[int, int] = {}
+        copies: Counter[str] = Counter()
+        for item in self.items:
+            copies[item.prompt] += 1
+            self._seeds[item.row] = int(content_hash(placement.seed, item.prompt, copies[item.prompt]), 16)
 
     def request(self, item: PromptItem, instruction: str | None) -> Generate:
         context, spec = self.encoder.context(item.prompt, self.templated, instruction), self.spec
         if spec.temperature == 0:
             return Generate(context, spec.max_new_tokens)
-        seed = int(content_hash(self.placement.seed, item.prompt, item.row), 16)
-        return Generate(context, spec.max_new_tokens, spec.temperature, spec.top_p, seed)
+        return Generate(context, spec.max_new_tokens, spec.temperature, spec.top_p, self._seeds[item.row])
 
     def scores(self, responses: Sequence[Generated]) -> Mapping[str, Sequence[float]]:
         answers = []
@@ -60,17 +69,30 @@ class Generation(PromptedEval[PromptItem]):
                 "text": self.encoder.answer(context, response.tokens)[0],
                 "tokens": len(response.tokens),
                 "finished": response.finished,
+                "spans": self._by_span(item, context, response),
             }
             for item, context, response in zip(self.items, self._contexts, responses, strict=True)
         ]
 
+    def _by_span(self, item: PromptItem, context: Tokens, response: Generated) -> dict[str, list[float | None]] | None:
+        """Each scorer's score of each whole span. Answers differ in how many they have, so these are no metrics."""
+        if (span := self.spec.span) is None or math.isnan(response.logprob):
+            return None
+        whole, answer = self.encoder.answer(context, response.tokens)
+        tokens = response.tokens if answer == whole.strip() else self.encoder.bare_tokens(answer)
+        texts = (self.encoder.answer((), tokens[end - span : end])[1] for end in range(span, len(tokens) + 1, span))
+        parts = [Answer(item.prompt, text, span) for text in texts]
+        scores = {scorer.name: scorer.score(parts) if parts else [] for scorer in self._scorers}
+        return {name: [float(x) if math.isfinite(x) else None for x in values] for name, values in scores.items()}
+
     def options(self) -> object:
         spec = self.spec
         sampling = (spec.temperature, spec.top_p, self.placement.seed) if spec.temperature else None
-        return self.templated, spec.max_new_tokens, sampling, [(one.name, one.fingerprint) for one in self._scorers]
+        scorers = [(one.name, one.fingerprint) for one in self._scorers]
+        return self.templated, spec.max_new_tokens, sampling, scorers, spec.span
 
     def details(self) -> dict[str, Any]:
-        return {"scorers": [scorer.name for scorer in self._scorers]}
+        return {"scorers": [scorer.name for scorer in self._scorers], "span": self.spec.span}
 
 
 def loops(tokens: Tokens) -> bool:

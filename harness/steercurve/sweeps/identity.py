@@ -6,14 +6,15 @@ from typing import Any
 
 from steercurve.hashing import content_hash
 from steercurve.schema import Section
-from steercurve.spec import Budget, Controls, EvalSpec, ModelSpec, ScorerSpec, Spec, VectorSpec
+from steercurve.spec import Budget, Controls, EvalSpec, MethodSpec, ModelSpec, ScorerSpec, Spec, VectorSpec
 from steercurve.sweeps.study import Study
 
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
 # These change the results, and are hashed as they are written.
 HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
-    Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "seed"},
-    VectorSpec: {"read", "project_out"},
+    Spec: {"vector", "method", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "seed"},
+    VectorSpec: {"read", "project_out", "direction", "steps"},
+    MethodSpec: {"name", "top", "level"},
     Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
     Budget: {"perplexity", "accuracy"},
 }
@@ -21,14 +22,14 @@ HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
 # the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     Spec: {"name", "model", "layers", "target", "capability", "probes"},
-    VectorSpec: {"pairs", "file", "behaviour", "format", "prompt", "limit"},
+    VectorSpec: {"pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"},
     ModelSpec: {
         *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
         *("chat_template", "system", "template_options"),
     },
     EvalSpec: {
         *("use", "name", "kind", "data", "behaviour", "limit", "prompt", "chat_template", "window", "max_tokens"),
-        *("scorers", "max_new_tokens", "temperature", "top_p"),
+        *("scorers", "max_new_tokens", "temperature", "top_p", "span"),
     },
     ScorerSpec: {"name", "words", "patterns", "measure", "length", "classifier", "label", "function"},
 }
@@ -48,7 +49,7 @@ def response_scope(study: Study) -> str:
 
 def inputs_hash(study: Study) -> str:
     evals = [(one.name, one.panel, one.info.fingerprint) for one in study.evals]
-    content = study.construction.fingerprint, study.layers, study.instruction, evals
+    content = study.construction.fingerprint, study.layers, study.axis, study.instruction, evals
     return content_hash(response_scope(study), content, _as_written(study.spec))
 
 

@@ -67,7 +67,7 @@ class Plan:
 
     def likely_contested(self) -> list[tuple[LayerLabel, float]]:
         """A guess, for the time remaining: the weaker half of the alphas in the wanted direction."""
-        sign = 1 if self._study.spec.want == "more" else -1
+        sign = self._study.axis.effect * (1 if self._study.axis.want == "more" else -1)
         wanted = sorted((alpha for alpha in self._study.axis.alphas if alpha * sign > 0), key=abs)
         return [(label, alpha) for label in self.labels.values() for alpha in wanted[: (len(wanted) + 1) // 2]]
 

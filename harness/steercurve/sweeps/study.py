@@ -8,7 +8,8 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.requests import Request
 from steercurve.errors import InputError
 from steercurve.manifest import Confound, Finding
-from steercurve.methods.fitting import Axis, axis_of, check_fit
+from steercurve.methods.axis import Axis, axis_of
+from steercurve.methods.checking import check_fit
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
 from steercurve.panels.likelihood import Contrast
@@ -39,13 +40,13 @@ class Study:
     def of(cls, spec: Spec, model: Any = None, tokenizer: Any = None) -> Self:
         construction = Construction.of(spec)
         checkpoint = Checkpoint(spec.model, spec.folder, model, tokenizer)
-        layers, axis = construction.layers(spec, checkpoint.depth), axis_of(spec)
+        layers, axis = construction.layers(spec, checkpoint.depth), axis_of(spec, construction)
         controls = spec.controls or Controls(random=DEFAULT_RANDOM_DRAWS)
         _check_grid(len(layers), axis.alphas, controls)
         check_fit(spec, construction, blocks_in(layers), checkpoint)
 
         panels = assemble(spec, construction.behaviour, construction.held_out, checkpoint.encoder, axis.positions)
-        origins, instruction = construction.origins, _instruction(spec, construction)
+        origins, instruction = construction.origins, _instruction(spec, construction, axis)
         for one in panels.evals:
             check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, construction.source)
         requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
@@ -82,11 +83,11 @@ def blocks_in(layers: list[Layers]) -> list[int]:
     return sorted({block for group in layers for block in group})
 
 
-def _instruction(spec: Spec, construction: Construction) -> str | None:
+def _instruction(spec: Spec, construction: Construction, axis: Axis) -> str | None:
     own = None
     if construction.behaviour is not None:
         contents = construction.behaviour.contents
-        own = contents.instruction if spec.want == "more" else contents.opposite_instruction
+        own = contents.instruction if axis.want == "more" else contents.opposite_instruction
     if spec.controls is None:
         return own
     if spec.controls.prompt is True and own is None:

@@ -11,7 +11,8 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.errors import InputError
-from steercurve.methods.fitting import Fitted, check_fit, fit
+from steercurve.methods.checking import check_fit
+from steercurve.methods.fitting import Fitted, fit
 from steercurve.run import Run
 from steercurve.spec import Spec
 from steercurve.spec_file import load_spec

@@ -30,6 +30,11 @@ class Construction:
             if spec.target is None and needs_target:
                 raise InputError("a vector file brings no held-out items; add a 'target', or 'target: []' for none")
             return cls(str(vector.file), read_vector(spec.folder / Path(vector.file).expanduser(), vector.format))
+        if text := vector.positive or vector.sentence:
+            if spec.target is None and needs_target:
+                raise InputError("a single pair or sentence brings no held-out items; add a 'target', or 'target: []'")
+            source = "the given sentence" if vector.sentence else "the given pair"
+            return cls(source, ItemSet(source, (Pair(0, text, vector.negative or "", vector.prompt),)))
         behaviour = None if vector.behaviour is None else find_entry(vector.behaviour, spec.folder)
         data, folder = (behaviour.contents.pairs, behaviour.folder) if behaviour else (vector.pairs, spec.folder)
         if data is None:
@@ -65,6 +70,8 @@ class Construction:
             return layer_groups(spec.layers, depth)
         if isinstance(self.material, VectorFile) and isinstance(self.material.vector, SteeringVector):
             return layer_groups(self.material.vector.layers, depth)
+        if spec.layers is None and spec.method.name == "heads":  # they are picked from the whole model
+            return layer_groups([range(depth)], depth)
         if spec.layers == "all":
             return layer_groups(range(depth), depth)
         if isinstance(self.material, VectorFile):

@@ -12,8 +12,9 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.manifest import Finding, GateInfo, VectorInfo
-from steercurve.spec import Spec
+from steercurve.spec import ReadRule, Spec
 from steercurve.vectors.audit import audit_pairs
+from steercurve.vectors.estimators import Estimator, mean_difference
 from steercurve.vectors.gate import MIN_PAIRS, direction_gate
 from steercurve.vectors.nuisance import NUISANCE_OF, nuisance_directions, without
 from steercurve.vectors.reading import default_rule, read_pairs, readings_of
@@ -27,46 +28,54 @@ class Extraction:
     vector: SteeringVector
     info: VectorInfo
     findings: list[Finding]
-    activations: Float32Array  # [pairs, 2, layers, H]
+    activations: Float32Array | None = None  # [pairs, 2, layers, H], if there are pairs
 
 
 def extract_vector(
-    spec: Spec, pairs: ItemSet[Pair], layers: Sequence[int], checkpoint: Checkpoint, engine: Engine
+    spec: Spec,
+    pairs: ItemSet[Pair],
+    layers: Sequence[int],
+    checkpoint: Checkpoint,
+    engine: Engine,
+    estimate: Estimator,
 ) -> Extraction:
+    """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
     encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
     as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
     nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
     unwanted = [name for name in nuisances if NUISANCE_OF[name] in spec.vector.project_out]
     activations = without(as_read, [nuisances[name] for name in unwanted])
-    vector = SteeringVector.from_raw(
-        dict(zip(layers, mean_difference(activations), strict=True)),
-        residual_norms=residual_norms(engine.model, encoder, layers),
-        model=checkpoint.spec.name,
-        revision=checkpoint.revision,
-        blocks_path=engine.model.blocks_path,
-        read=rule,
-        text_hashes=frozenset(construction_keys(pairs.items)),
-    )
+    raw = estimate(activations)
+    vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
 
-    original = mean_difference(as_read)
-    original /= np.linalg.norm(original, axis=-1, keepdims=True)
+    original = estimate(as_read) if unwanted else raw
+    original = original / np.linalg.norm(original, axis=-1, keepdims=True)
     cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
     distinct = activations[distinct_pairs(pairs.items)]  # a repeated pair would agree with itself across halves
+    gated = layers if estimate is mean_difference else []
     info = VectorInfo(
         source=pairs.source,
         fingerprint=vector.fingerprint,
         pairs=len(pairs.items),
-        gates={layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(layers)},
+        gates={layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(gated)},
         audit=audit_pairs(pairs.items, encoder.count),
         nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
     )
     return Extraction(vector, info, _nuisance_findings(info, unwanted), activations)
 
 
-def mean_difference(activations: Float32Array) -> Float32Array:
-    """[layers, H] from [pairs, 2, layers, H]."""
-    difference: Float32Array = (activations[:, 0] - activations[:, 1]).mean(axis=0, dtype=np.float64).astype(np.float32)
-    return difference
+def with_provenance(
+    raw: dict[int, Float32Array], pairs: ItemSet[Pair], checkpoint: Checkpoint, rule: ReadRule | None = None
+) -> SteeringVector:
+    return SteeringVector.from_raw(
+        raw,
+        residual_norms=residual_norms(checkpoint.model, checkpoint.encoder, list(raw)),
+        model=checkpoint.spec.name,
+        revision=checkpoint.revision,
+        blocks_path=checkpoint.model.blocks_path,
+        read=rule,
+        text_hashes=frozenset(construction_keys(pairs.items)),
+    )
 
 
 def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Array:

@@ -58,7 +58,7 @@ def load_vector(path: str | Path, format: str | None = None) -> SteeringVector |
     """The vector in a file of any known format. A `BareVector` names no block: place it with `.at(layers)`."""
     file = read_vector(Path(path), format)
     if file.clamp:
-        raise InputError(f"{path} clamps its direction, which adding a vector can't reproduce; use the action add")
+        raise InputError(f"{path} clamps its direction, which adding a vector can't reproduce; sweep the file instead")
     return file.vector
 
 

@@ -1,0 +1,13 @@
+# Removing the direction at one layer.
+name: ablate
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32}
+vector: {behaviour: sentiment}
+method: ablate
+layers: [15]
+alphas: [0.5, 1]
+want: less    # the one way in which every method can go
+target: [{use: sentiment, kind: contrast, limit: 32}]
+capability: [{use: prose, window: 128, max_tokens: 512}]
+probes: []
+controls: {random: 2, prompt: true}
+seed: 0

@@ -1,0 +1,14 @@
+# Adding a logistic probe's weights.
+name: probe
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32}
+vector: {behaviour: sentiment, direction: probe}
+method: add
+layers: [15]
+alphas: [-0.2, -0.1, -0.05, 0.05, 0.1, 0.2]
+alpha_unit: residual
+want: less    # the one way in which every method can go
+target: [{use: sentiment, kind: contrast, limit: 32}]
+capability: [{use: prose, window: 128, max_tokens: 512}]
+probes: []
+controls: {random: 4, prompt: true}
+seed: 0
