@@ -61,3 +61,31 @@ def block_output(model, tokens, block):
     with blocks_of(model)[block].register_forward_hook(lambda module, inputs, output: seen.append(output)):
         model(torch.tensor([list(tokens)]))
     return (seen[0][0] if isinstance(seen[0], tuple) else seen[0])[0]
+
+
+def framed(tokenizer, prompt, templated):
+    if not templated:
+        return prompt
+    turns = [{"role": "user", "content": prompt}]
+    return tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+
+
+def joined(tokenizer, prompt, completion, templated):
+    """The tokens of a prompt and of its completion, where no token spans the two."""
+    text = framed(tokenizer, prompt, templated)
+    if templated:
+        completion = completion.lstrip()
+    elif not text[-1].isspace() and not completion[0].isspace():
+        completion = " " + completion
+    context, whole = tokenizer.encode(text), tokenizer.encode(text + completion)
+    assert whole[: len(context)] == context
+    return context, whole[len(context) :]
+
+
+def windows(tokenizer, text, window, max_tokens, mode):
+    """The context and the scored tokens of each window."""
+    tokens = tokenizer.encode(text, add_special_tokens=False)[:max_tokens]
+    for start in range(0, len(tokens), window):
+        part = tokens[start : start + window]
+        unscored = len(part) // 2 if mode == "prompt" else 0
+        yield [tokenizer.bos_token_id, *part[:unscored]], part[unscored:]

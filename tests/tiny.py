@@ -64,6 +64,15 @@ def model(architecture="llama", seed=0, **changes):
     return built
 
 
+def ignoring_positions():
+    """A model that reads a tree or a left-padded row without complaint, and wrongly."""
+    built = model("gpt2")
+    built.transformer.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, {**kwargs, "position_ids": None}), with_kwargs=True
+    )
+    return built
+
+
 @cache
 def _trained():
     backend = Tokenizer(models.BPE())

@@ -1,5 +1,7 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -109,8 +111,13 @@ class Checkpoint:
             from peft import PeftModel
         except ImportError:
             raise InputError("model.adapter needs the peft package; install steercurve's 'peft' extra") from None
-        with explaining_failure(f"adapter '{adapter}'"):
-            adapted = PeftModel.from_pretrained(model, locate(adapter, self.folder))
+        with explaining_failure(f"adapter '{adapter}'"), warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")  # peft would go on without them
+            try:
+                adapted = PeftModel.from_pretrained(model, locate(adapter, self.folder))
+            except UserWarning as missing:
+                name = re.findall(r"\['(.*?)'", str(missing))[0]
+                raise InputError(f"adapter '{adapter}' lacks {name}; use one that was made for this model") from None
         return adapted if adapted.active_peft_config.is_prompt_learning else adapted.merge_and_unload()
 
     def _from_pretrained(self, loader: Any, **options: Any) -> Any:

@@ -1,17 +1,19 @@
 """Steering a user's own forward passes and `generate` calls."""
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import torch
 
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing, overriding
-from steercurve.engine.model import LanguageModel, evaluating
+from steercurve.engine.model import PROBE_TOKENS, LanguageModel, evaluating
 from steercurve.errors import InputError, suggestion
 from steercurve.methods.addition import Addition
 from steercurve.spec import AlphaUnit, Positions
@@ -36,20 +38,22 @@ def steer(
 
     Several layers, or by default all of the vector's, are steered together. With a `tokenizer` the residual norm is
     measured on this model, as in a sweep; without one, the vector's recorded norm is used. The prompt is the input of
-    `generate`, or of a forward pass that starts a sequence, unless `prompt_length` says that it is shorter.
+    `generate`, or of a forward pass that starts a sequence, unless `prompt_length` (left padding included) is less.
     """
     for value, known in ((alpha_unit, get_args(AlphaUnit)), (positions, get_args(Positions))):
         if value not in known:
             raise InputError(f"'{value}' is unknown; {suggestion(value, known)}")
+    if not math.isfinite(alpha):
+        raise InputError(f"alpha is {alpha}; give a finite number")
     if isinstance(vector, str | Path):
         vector = load_vector(vector)
     elif not isinstance(vector, SteeringVector | BareVector):
         vector = BareVector(torch.as_tensor(vector).detach().cpu().double().numpy())
-    if layer is None and isinstance(vector, BareVector):
-        raise InputError("this vector names no layer; pass layer=")
+    own_layers = vector.layers if isinstance(vector, SteeringVector) else []
+    if not (chosen := own_layers if layer is None else np.ravel(layer).tolist()):
+        raise InputError("this call names no layer to steer; pass layer= with one or more")
     with evaluating(model):
         wrapped = LanguageModel(model)
-        chosen = vector.layers if layer is None else [layer] if isinstance(layer, int) else list(layer)
         [layers] = layer_groups([chosen], len(wrapped.blocks))
         placed = place(vector, layers, wrapped.width, "the vector")
         norms = placed.residual_norms
@@ -91,8 +95,21 @@ def _following_calls(model: LanguageModel, intervention: Intervention, prompt_le
         rows.steered = is_steered(intervention.positions, rows.positions, prompt_length or prompt_end)
 
     with (
-        model.module.base_model.register_forward_pre_hook(locate, with_kwargs=True),
+        _entrance(model).register_forward_pre_hook(locate, with_kwargs=True),
         overriding([(model.module, generate)], "generate"),
         editing(model.blocks, [intervention], rows),
     ):
         yield
+
+
+@torch.no_grad()
+def _entrance(model: LanguageModel) -> Any:
+    """The first module on the way to the blocks that a forward pass calls. It isn't always the base model."""
+    steps = model.blocks_path.split(".")
+    called: list[Any] = []
+    with ExitStack() as stack:
+        for depth in range(1, len(steps)):
+            part = model.module.get_submodule(".".join(steps[:depth]))
+            stack.enter_context(part.register_forward_pre_hook(lambda module, _: called.append(module)))
+        model(model.tensor([PROBE_TOKENS]))
+    return called[0] if called else model.module

@@ -14,6 +14,7 @@ from steercurve.spec import ModelSpec
 
 # Templates that print today's date get this one, so that a rerun tomorrow reads the same tokens.
 TEMPLATE_DATE = datetime(2024, 7, 26)
+CLOCK_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 THINKING = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
 
 
@@ -96,9 +97,13 @@ class Encoder:
             return False
 
     def _render(self, **turns: str) -> str:
-        dates = {"date_string": TEMPLATE_DATE.strftime("%d %b %Y"), "strftime_now": TEMPLATE_DATE.strftime}
+        # transformers passes a template data only, so its calls of the clock are answered in its text.
+        template = CLOCK_CALL.sub(
+            lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template()
+        )
+        dated = {"date_string": TEMPLATE_DATE.strftime("%d %b %Y"), "chat_template": template}
         messages = [{"role": role, "content": content} for role, content in turns.items()]
-        options = {**dates, **self._spec.template_options, "tokenize": False, "add_generation_prompt": True}
+        options = {**dated, **self._spec.template_options, "tokenize": False, "add_generation_prompt": True}
         try:
             return str(self.tokenizer.apply_chat_template(messages, **options))
         except TemplateError as error:

@@ -1,0 +1,220 @@
+"""The engine's answers: where steering lands, what is shared, and what happens when something goes wrong."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reference
+import tiny
+from steercurve.engine.batching import SHORTCUTS
+from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
+from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.engine.engine import Engine
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.requests import Generate, Score
+from steercurve.errors import RunError
+from tiny_study import VECTOR
+
+MODES = ["all", "response", "prompt"]
+CONTEXT = tuple(range(5, 15))
+SCORE = Score(CONTEXT, ((20, 21, 22), (23, 24, 25)))
+REQUESTS = [SCORE, Score((7, 8), ((30,), (31, 32))), Score((0,), (CONTEXT,), (0,)), Generate(CONTEXT, 4)]
+MODELS = {name: LanguageModel(tiny.model(name)) for name in ("gpt2", "llama", "mistral")}
+
+
+def steering(alpha, layers=(1,), mode="all"):
+    return Intervention(tuple(Shift(Site(layer), np.roll(VECTOR, layer - 1) * alpha) for layer in layers), mode)
+
+
+def numbers(responses):
+    flat = [one for row in responses for one in row]
+    return [x for one in flat for x in ((*one.logprobs, *one.kl) if hasattr(one, "kl") else (*one.tokens, one.logprob))]
+
+
+def plain(model, requests, interventions):
+    return numbers(Engine(LanguageModel(model), shortcuts=()).answer(requests, interventions))
+
+
+def count_tokens(model):
+    """How many tokens each block's MLP, and the head, go on to compute."""
+    counts = Counter()
+    parts = {**{index: block.mlp for index, block in enumerate(model.model.layers)}, "head": model.lm_head}
+    for name, part in parts.items():
+        part.register_forward_hook(lambda _, args, __, name=name: counts.update({name: args[0].shape[:-1].numel()}))
+    return counts
+
+
+def tokens(most):
+    return st.lists(st.integers(2, 5), min_size=1, max_size=most).map(tuple)  # few kinds, so that prefixes recur
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    name=st.sampled_from(list(MODELS)),
+    requests=st.lists(
+        st.builds(Score, tokens(12), st.lists(tokens(4), min_size=1, max_size=3).map(tuple), st.none() | tokens(3))
+        | st.builds(Score, st.just((0,)), st.tuples(tokens(12)), st.just((0,)))
+        | st.builds(Generate, tokens(12), st.sampled_from([1, 4]), st.sampled_from([0.0, 1.0]), seed=st.integers(0, 9)),
+        min_size=1,
+        max_size=5,
+    ),
+    grid=st.lists(
+        st.tuples(st.sampled_from([-1, 0.5]), st.sets(st.integers(0, 3), max_size=2)), min_size=1, max_size=4
+    ),
+    mode=st.sampled_from(MODES),
+    budget=st.sampled_from([1, 7, 24, 64, 1024]),
+)
+def test_fast_equals_plain(name, requests, grid, mode, budget):
+    interventions = [steering(alpha, sorted(layers), mode) for alpha, layers in grid]
+    fast = Engine(MODELS[name], budget).answer(requests, interventions)
+    assert numbers(fast) == pytest.approx(plain(MODELS[name].module, requests, interventions), abs=1e-3)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_scoring_an_answer_in_one_pass_equals_generating_it(mode):
+    engine = Engine(MODELS["llama"])
+    [[generated]] = engine.answer([Generate(CONTEXT, 3)], [steering(1, mode=mode)])
+    [[steered, unsteered]] = engine.answer(
+        [Score(CONTEXT, (generated.tokens,))], [steering(1, mode=mode), Intervention()]
+    )
+    assert len(generated.tokens) == 3
+    assert steered.logprobs[0] == pytest.approx(generated.logprob, abs=1e-3)
+    assert abs(steered.logprobs[0] - unsteered.logprobs[0]) > 0.05
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+def test_nothing_depends_on_batch_size_order_or_the_kv_cache(architecture):
+    requests = [*REQUESTS, Generate((9,), 4), Generate((9, 8, 7), 4)]
+    model, grid = MODELS[architecture], [steering(1), steering(-1)]
+    expected = plain(model.module, requests, grid)
+    assert numbers(Engine(model).answer(requests[::-1], grid)[::-1]) == pytest.approx(expected, abs=1e-3)
+    for shortcuts in (SHORTCUTS, {"batch", "kv_cache", "batch_generation"}, {"kv_cache"}):
+        assert numbers(Engine(model, 32, shortcuts).answer(requests, grid)) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("shortcuts", [(), SHORTCUTS])
+def test_the_log_softmax_of_a_bfloat16_model_is_taken_in_float32(shortcuts):
+    every_token = Score(CONTEXT, tuple((token,) for token in range(tiny.VOCABULARY)))
+    engine = Engine(LanguageModel(tiny.model().bfloat16()), shortcuts=shortcuts)
+    assert np.exp(engine.answer([every_token], [steering(1)])[0][0].logprobs).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_greedy_ignores_the_generation_config_but_for_its_end_tokens():
+    model = tiny.model()
+    expected = reference.greedy(model, CONTEXT, 8, {}, "all")
+    model.generation_config.update(do_sample=True, repetition_penalty=5.0, suppress_tokens=[expected[0]])
+    model.generation_config.eos_token_id = [1, expected[5]]
+    [[generated]] = Engine(LanguageModel(model)).answer([Generate(CONTEXT, 8)], [Intervention()])
+    assert (generated.tokens, generated.finished) == (expected[:5], True)
+
+
+def test_sampling_follows_the_models_distribution_within_top_p():
+    model = MODELS["llama"]
+    probabilities = (reference.log_probabilities(model.module, CONTEXT, 1, {}, "all")[-1] / 0.3).softmax(-1)
+    top, order = probabilities.sort(descending=True)
+    kept = top[: int((top.cumsum(0) < 0.6).sum()) + 1]
+    requests = [Generate(CONTEXT, 1, 0.3, 0.6, seed) for seed in range(600)]
+    drawn = Counter(row[0].tokens[0] for row in Engine(model).answer(requests, [Intervention()]))
+    assert len(kept) > 1 and set(drawn) == set(order[: len(kept)].tolist())
+    assert [drawn[token] / 600 for token in order[: len(kept)].tolist()] == pytest.approx(kept / kept.sum(), abs=0.06)
+
+
+@pytest.mark.parametrize("shortcuts", [(), SHORTCUTS])
+def test_suppressed_tokens_leave_kl_finite(shortcuts):
+    model, window = tiny.model(), Score((0,), (CONTEXT,), (0,))
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits.index_fill(-1, torch.tensor([399]), -math.inf))
+    [[unsteered, steered]] = Engine(LanguageModel(model), None, shortcuts).answer(
+        [window], [Intervention(), steering(1)]
+    )
+    assert unsteered.kl == (0,) and 0.1 < steered.kl[0] < math.inf
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+@pytest.mark.parametrize("request_", [SCORE, Generate(CONTEXT, 4)], ids=["scoring", "generating"])
+def test_a_failure_leaves_the_model_as_it_was(error, request_):
+    model = tiny.model()
+    engine, before, calls = Engine(LanguageModel(model)), reference.logprob(model, CONTEXT, (3,), {}, "all"), []
+
+    def fail_once_steered(*_):
+        calls.append(1)
+        if len(calls) == 2:
+            raise error
+
+    with model.model.layers[3].register_forward_pre_hook(fail_once_steered), pytest.raises(error):
+        engine.answer([request_], [steering(1)])
+    assert reference.logprob(model, CONTEXT, (3,), {}, "all") == before
+    assert not any(part._forward_hooks or "forward" in vars(part) for part in model.modules())
+
+
+def test_a_shift_that_never_arrives_stops_the_sweep():
+    model = tiny.model()
+    model.model.layers[2].register_forward_pre_hook(lambda _, args: (torch.ones_like(args[0]), *args[1:]))
+    with pytest.raises(RunError, match=r"model\.layers\.1 doesn't reach"):
+        confirm_arrival(LanguageModel(model), [1])
+
+
+@pytest.mark.parametrize("strongest", [2.0, 1e6, 1e38], ids=["mild", "overwhelming", "overflowing"])
+def test_a_wrong_shortcut_is_dropped_whatever_the_strongest_setting(strongest):
+    model, grid = tiny.ignoring_positions(), [steering(1), steering(strongest)]
+    engine = Engine(LanguageModel(model))
+    assert set(drop_wrong_shortcuts(engine, REQUESTS[:2], grid)) == {"tree"}
+    assert numbers(engine.answer([SCORE], grid[:1])) == pytest.approx(plain(model, [SCORE], grid[:1]), abs=1e-3)
+
+
+def with_memory_for(most_tokens):
+    def allocate(_, args):
+        if args[0].shape[:-1].numel() > most_tokens:
+            raise torch.OutOfMemoryError
+
+    model = tiny.model()
+    engine = Engine(LanguageModel(model))
+    model.model.layers[3].mlp.register_forward_pre_hook(allocate)
+    return engine
+
+
+def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing():
+    engine, grid = with_memory_for(30), [steering(alpha) for alpha in range(1, 7)]
+    assert numbers(engine.answer(REQUESTS, grid)) == pytest.approx(plain(tiny.model(), REQUESTS, grid), abs=1e-3)
+    assert engine.tuning.batch_tokens < 64
+    readings = [((token, *CONTEXT), 2) for token in range(9)]
+    expected = [reference.block_output(tiny.model(), text, 3)[-2:].mean(0) for text, _ in readings]
+    assert with_memory_for(30).read(readings, [Site(3)])[:, 0] == pytest.approx(np.array(expected), abs=1e-3)
+
+
+def test_too_little_memory_for_one_sequence_is_said_so():
+    with pytest.raises(RunError, match="out of memory"):
+        with_memory_for(3).answer(REQUESTS, [steering(1)])
+
+
+@pytest.mark.parametrize(("mode", "steered_tokens"), [("all", 14), ("response", 5)])
+def test_what_settings_and_options_have_in_common_is_computed_once(mode, steered_tokens):
+    """The context's 10 tokens and 2 of each option are read. The last 5 of these 14 predict an option's token."""
+    model = tiny.model()
+    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+    grid = [steering(alpha, [layer], mode) for layer in (1, 2) for alpha in (1, 2, 3)]
+    engine.answer([SCORE, SCORE], [Intervention(), *grid])
+    assert counts == {0: 14, 1: 14, 2: 14 + 3 * steered_tokens, 3: 14 + 6 * steered_tokens, "head": 7 * 5}
+
+
+def test_items_share_their_prefix_and_reading_stops_at_the_deepest_layer():
+    model = tiny.model()
+    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+    engine.answer([Score((*CONTEXT, token), ((3,),)) for token in range(8)], [Intervention()])
+    assert counts[0] == len(CONTEXT) + 8
+    counts.clear()
+    engine.read([(CONTEXT, 1)], [Site(0), Site(1)])
+    assert set(counts) == {0, 1}
+
+
+def test_finished_rows_leave_a_generation_batch():
+    model = tiny.model()
+    model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 2, {}, "all")[1]
+    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+    responses = engine.answer([Generate(CONTEXT, 6), Generate((9, 8), 6)], [Intervention()])
+    assert [len(row[0].tokens) for row in responses] == [1, 6]
+    assert counts["head"] == 2 + 6
