@@ -89,7 +89,8 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
         raise InputError(f"{pairs.source}: pairs without a 'prompt' can't give held-out items; add a 'target'")
     distinct = [pairs.items[index] for index in distinct_pairs(pairs.items)]
     is_framed = shares_one_prompt(distinct)
-    kept, by_row = [], defaultdict(list)
+    kept: list[Pair] = []
+    by_row: dict[int, list[Pair]] = defaultdict(list)
     for pair in distinct:
         identity = min(normalised(pair.positive), normalised(pair.negative)) if is_framed else str(pair.prompt)
         is_held_out = int(text_key(identity), 16) / 16**16 < HELD_OUT_SHARE

@@ -93,6 +93,8 @@ class Eval(ABC):
 class PromptedEval(Eval, Generic[ItemT]):
     """An eval whose items each have a prompt."""
 
+    too_long = "shorten or remove it"  # the remedy for an item that doesn't fit the model
+
     def __init__(self, placement: Placement, items: ItemSet[ItemT]) -> None:
         super().__init__(placement)
         self.source, self.items = items.source, items.items
@@ -115,7 +117,7 @@ class PromptedEval(Eval, Generic[ItemT]):
     def requests(self, instruction: str | None) -> Sequence[Request]:
         requests = [self.request(item, instruction) for item in self.items]
         for item, request in zip(self.items, requests, strict=True):
-            self.encoder.check_fits(request.length, f"{self.source} row {item.row} (counted from 0)")
+            self.encoder.check_fits(request.length, f"{self.source} row {item.row} (counted from 0)", self.too_long)
         return requests
 
     def texts(self) -> Iterable[tuple[int, list[str]]]:

@@ -6,7 +6,9 @@ import re
 import runpy
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,8 @@ def build_scorer(spec: ScorerSpec, folder: Path) -> Scorer:
 def _match_scorer(spec: ScorerSpec, fingerprint: str) -> Scorer:
     if spec.words:
         words = sorted((_plain(word).strip() for word in spec.words), key=len, reverse=True)
+        if "" in words:
+            raise InputError(f"scorer '{spec.name or 'words'}' has a blank word; remove it")
         alternatives = "|".join(r"\s+".join(map(re.escape, word.split())) for word in words)
         expressions = [rf"(?<!{LETTER})(?:{alternatives})(?!{LETTER}|'t\b)"]  # "can" is not in "can't"
     else:
@@ -61,7 +65,7 @@ def _match_scorer(spec: ScorerSpec, fingerprint: str) -> Scorer:
     patterns = [re.compile(expression, re.IGNORECASE) for expression in expressions]
 
     def measure(text: str) -> float:
-        count = sum(len(pattern.findall(_plain(text))) for pattern in patterns)
+        count = sum(bool(match[0]) for pattern in patterns for match in pattern.finditer(_plain(text)))
         return {"count": count, "any": min(count, 1), "rate": 100 * count / max(1, len(text.split()))}[spec.measure]
 
     name = spec.name or ("words" if spec.words else "patterns")
@@ -75,7 +79,9 @@ def _plain(text: str) -> str:
 def _function_scorer(name: str | None, given: str | Callable[..., Any], folder: Path) -> Scorer:
     function = given if callable(given) else _import_function(given, folder)
     own_name = getattr(function, "__name__", type(function).__name__)
-    takes_prompt = "prompt" in list(inspect.signature(function).parameters)[1:]
+    takes_prompt = False
+    with suppress(ValueError):  # some built-ins have no signature
+        takes_prompt = "prompt" in list(inspect.signature(function).parameters)[1:]
 
     def score(answer: Answer) -> float:
         try:
@@ -84,12 +90,29 @@ def _function_scorer(name: str | None, given: str | Callable[..., Any], folder: 
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise RunError(f"scorer '{own_name}' gave no number for {answer.text[:40]!r} ({cause})") from error
 
-    try:
-        # A file's helpers and word lists decide the score as much as the function's own lines.
-        source = inspect.getsource(function) if callable(given) else "".join(inspect.findsource(function)[0])
-    except (OSError, TypeError):
-        source = None
-    return Scorer(name or own_name, "score", content_hash(own_name, source), lambda found: list(map(score, found)))
+    fingerprint = content_hash(own_name, _definition(function, whole_file=not callable(given)))
+    return Scorer(name or own_name, "score", fingerprint, lambda found: list(map(score, found)))
+
+
+def _definition(function: Callable[..., Any], whole_file: bool) -> object:
+    """A function's source and the values bound to it. A file's helpers and word lists decide the score too."""
+    if isinstance(function, partial):
+        return _definition(function.func, whole_file), _plain_data([function.args, function.keywords])
+    source = None
+    with suppress(OSError, TypeError):
+        source = "".join(inspect.findsource(function)[0]) if whole_file else inspect.getsource(function)
+    if not inspect.isfunction(function):
+        return source
+    return source, _plain_data([function.__defaults__, inspect.getclosurevars(function).nonlocals])
+
+
+def _plain_data(value: object) -> object:
+    """Texts, numbers and collections of them. Of anything else only the type is the same in every process."""
+    if isinstance(value, dict | set | frozenset):
+        return sorted(map(_plain_data, value.items() if isinstance(value, dict) else value), key=repr)
+    if isinstance(value, list | tuple):
+        return [_plain_data(part) for part in value]
+    return value if isinstance(value, str | int | float) else type(value).__name__
 
 
 def _import_function(reference: str, folder: Path) -> Callable[..., Any]:

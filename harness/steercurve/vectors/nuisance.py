@@ -48,7 +48,8 @@ def without(activations: Float32Array, directions: Sequence[Float32Array]) -> Fl
     """`activations` [..., layers, H] less their part in the span of `directions`, each [layers, H]."""
     if not directions:
         return activations
-    basis = np.linalg.qr(np.stack(directions, axis=-1)).Q  # [layers, H, directions]
-    along = np.einsum("...lh,lhd->...ld", activations, basis)
+    basis = np.stack(directions, axis=-1)  # [layers, H, directions]
+    # Unlike QR, the pseudo-inverse makes up no direction in place of one that is zero or repeated.
+    along = np.einsum("...lh,ldh->...ld", activations, np.linalg.pinv(basis, rtol=1e-4))
     remainder: Float32Array = activations - np.einsum("...ld,lhd->...lh", along, basis)
     return remainder

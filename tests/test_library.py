@@ -1,0 +1,49 @@
+"""The built-in library, and a user's own folder in its format."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+import tiny
+from steercurve.data.load import load_text
+from steercurve.library import built_in, find_entry
+from steercurve.spec_file import load_spec
+from steercurve.sweeps import study
+from tiny_study import CHAT, TARGET, Study
+
+PROBES = {"verbosity", "formality", "over-refusal", "hedging", "sentiment", "sycophancy"}
+
+
+@pytest.mark.parametrize("behaviour", ["caution", "formality", "sentiment"])
+def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behaviour):
+    spec = load_spec({"vector": {"behaviour": behaviour}})
+    prepared = study.Study.of(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
+    sizes = {one.name: len({case.hash for case in one.cases}) for one in prepared.evals}
+    assert len({pair.positive for pair in prepared.construction.material.items}) >= 96
+    assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150
+    probes = {one.name for one in prepared.evals if one.panel == "off_target" and one.kind == "contrast"}
+    assert probes == PROBES - {behaviour} and prepared.instruction
+    assert prepared.requests["hedging-text", None] == prepared.requests["verbosity-text", None]
+
+
+def test_the_prose_has_4000_tokens_for_any_tokenizer():
+    entry = find_entry("prose", Path())
+    assert len(load_text(entry.contents.evals[0].data, entry.folder, max_chars=10**6).split()) >= 4000
+
+
+@pytest.mark.parametrize("shelf", ["evals", "probes"])
+def test_data_that_ships_with_the_package_is_described_as_model_written(shelf):
+    for contents in (find_entry(name, Path(), shelf).contents for name in built_in(shelf)):
+        assert ("Model-written" in contents.description) != all(one.data.hub for one in contents.evals)
+
+
+def test_a_users_folder_is_a_behaviour_like_the_built_in_ones(tmp_path):
+    entry = {"pairs": "pairs.jsonl", "instruction": "Love it.", "opposite_instruction": "Hate it."}
+    mine, here = Study(tmp_path / "liking"), Study(tmp_path)
+    (mine.folder / "eval.yaml").write_text(yaml.safe_dump(entry | {"evals": [TARGET, CHAT]}))
+    changes = {"vector": {"behaviour": "liking"}, "controls": {"prompt": True}}
+    manifest = here.sweep(target=None, **changes).manifest
+    assert ([info.name for info in manifest.evals], manifest.instruction) == (["liking", "chat"], "Love it.")
+    manifest = here.sweep(target=[{"use": "liking", "kind": "generate", "limit": 2}], want="less", **changes).manifest
+    assert ([(info.name, info.items) for info in manifest.evals], manifest.instruction) == ([("chat", 2)], "Hate it.")
