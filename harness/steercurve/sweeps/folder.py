@@ -38,9 +38,15 @@ class RunFolder:
             lock.acquire()
         except Timeout:
             raise InputError(f"another sweep is writing to {self.path}; wait for it, or use another folder") from None
+        was_unfinished = self._unfinished.exists()
         try:
             self._refuse_strangers()
             yield
+        except InputError:
+            # These inputs can never finish, so they must not keep the corrected ones out of the folder.
+            if not was_unfinished:
+                shutil.rmtree(self._unfinished, ignore_errors=True)
+            raise
         finally:
             with suppress(OSError):
                 (self.path / LOCK).unlink()

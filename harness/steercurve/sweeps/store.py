@@ -17,7 +17,8 @@ from steercurve.errors import RunError
 
 T = TypeVar("T")
 BUSY_SECONDS = 120  # how long to wait for another sweep's write
-DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+# A changed byte in the header or the schema shows as any of these, while a full or busy disk shows as none.
+DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY)
 
 
 def cache_path() -> Path:
@@ -53,8 +54,9 @@ class Store:
                 database.text_factory = lambda stored: stored.decode(errors="replace")
                 database.execute("CREATE TABLE IF NOT EXISTS responses (key PRIMARY KEY, body, checksum) WITHOUT ROWID")
                 return work(database)
-        except sqlite3.Error as error:
-            if may_start_afresh and error.sqlite_errorcode & 0xFF in DAMAGE:
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # the second from a message that quotes a damaged schema
+            is_damaged = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in DAMAGE
+            if may_start_afresh and is_damaged and os.access(self.path, os.W_OK):
                 self.clear()
                 return self._transact(work, may_start_afresh=False)
             raise RunError(f"{self.path}: {error}; finished work is kept, so mend that and run again") from error

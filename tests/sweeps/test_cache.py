@@ -1,0 +1,123 @@
+"""The cache is keyed on content, and so is a run's identity."""
+
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import tiny
+from steercurve import spec
+from steercurve.engine.requests import Generated, Scored
+from steercurve.schema import Section
+from steercurve.sweeps import identity
+from steercurve.sweeps.store import Store, cache_path
+from tiny_study import ALL_PANELS, CHAT, CONTRAST, TARGET, VECTOR, Study, scores
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(tmp_path)
+
+
+def counts(run):
+    return run.manifest.computed, run.manifest.reused
+
+
+def test_only_what_is_new_is_computed(study):
+    first, again = study.sweep(), study.sweep()
+    assert (counts(first), counts(again)) == ((9, 0), (0, 9))
+    assert again.items.equals(first.items) and again.manifest.inputs == first.manifest.inputs
+    assert counts(study.sweep(alphas=[-1, 2, 3])) == (3, 9)
+    assert counts(study.sweep(layers=[1, 2])) == (6, 9)
+    assert counts(study.sweep(probes=[CHAT])) == (9, 9)
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "reused"),
+    [
+        (lambda study: np.save(study.folder / "vector.npy", -VECTOR * 3), 3),
+        (lambda study: tiny.model(seed=1).save_pretrained(study.folder / "model"), 0),
+        (lambda study: tiny.model(rms_norm_eps=0.5).save_pretrained(study.folder / "model"), 0),
+        (lambda study: tiny.tokenizer(tiny.TEMPLATE).save_pretrained(study.folder / "model"), 0),
+        (lambda study: study.write("contrast.jsonl", [CONTRAST[0] | {"negative": "No"}, *CONTRAST[1:]]), 6),
+    ],
+    ids=["vector", "weights", "configuration", "template", "data"],
+)
+def test_new_bytes_under_the_same_name_are_scored_anew(study, rewrite, reused):
+    old = study.sweep()
+    rewrite(study)
+    new, uncached = study.sweep(), study.sweep({"cache": False})
+    assert counts(new) == (9 - reused, reused) and new.manifest.inputs != old.manifest.inputs
+    assert scores(new, "logit_diff") == pytest.approx(scores(uncached, "logit_diff"), abs=1e-4)
+    assert scores(new, "logit_diff") != pytest.approx(scores(old, "logit_diff"), abs=1e-2)
+
+
+def test_a_rewritten_scorer_scores_the_cached_text_anew(study):
+    runs = []
+    for value in (1, 2):
+        (study.folder / "mine.py").write_text(f"def mark(text):\n    return {value}\n")
+        runs.append(study.sweep(target=[CHAT | {"scorers": [{"function": "mine.py:mark"}]}]))
+    assert (counts(runs[1]), set(scores(runs[1], "mark"))) == ((0, 9), {2})
+    assert runs[0].manifest.evals[0].fingerprint != runs[1].manifest.evals[0].fingerprint
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"positions": "response"},
+        {"alpha_unit": "absolute"},
+        {"layers": [2]},
+        {"model": {"name": "./model", "dtype": "bfloat16"}},
+    ],
+)
+def test_another_setting_is_never_served_from_the_cache(study, changes):
+    old, new = study.sweep(), study.sweep(**changes)
+    assert new.manifest.computed >= 6 and new.manifest.inputs != old.manifest.inputs
+
+
+def test_another_release_of_a_deciding_library_starts_afresh(study, monkeypatch):
+    study.sweep()
+    monkeypatch.setattr(identity, "version", lambda name: "99")
+    assert counts(study.sweep()) == (9, 0)
+
+
+def test_names_and_places_change_nothing(study):
+    old = study.sweep()
+    shutil.copytree(study.folder / "model", study.folder / "moved")
+    new = study.sweep(name="other", model="./moved", target=[TARGET | {"data": study.write("moved.jsonl", CONTRAST)}])
+    assert counts(new) == (0, 9) and new.manifest.inputs == old.manifest.inputs
+
+
+def test_every_field_of_a_spec_is_classed_as_changing_results_or_not():
+    sections = {one for one in vars(spec).values() if isinstance(one, type) and issubclass(one, Section)}
+    for section in (one for one in sections if one.__module__ == spec.__name__):
+        tables = identity.HASHED_AS_WRITTEN, identity.NOT_HASHED_AS_WRITTEN
+        classed = [field for table in tables for field in table.get(section, ())]
+        assert sorted(classed) == sorted(section.model_fields), f"class each field of {section.__name__} in identity.py"
+
+
+def test_a_damaged_entry_or_file_is_recomputed(study):
+    whole = study.sweep(**ALL_PANELS)
+    with closing(sqlite3.connect(cache_path())) as database, database:
+        database.execute("UPDATE responses SET body = '[[-1.0], []]' WHERE key = (SELECT min(key) FROM responses)")
+    mended = study.sweep(**ALL_PANELS)
+    assert counts(mended) == (1, 32) and np.allclose(mended.items.value, whole.items.value, rtol=1e-4)
+    cache_path().write_bytes(cache_path().read_bytes()[:5000])
+    assert counts(study.sweep(**ALL_PANELS)) == (33, 0)
+    assert counts(study.sweep(**ALL_PANELS)) == (0, 33)
+
+
+def test_no_changed_byte_gives_a_wrong_response_or_stops_a_sweep(tmp_path):
+    responses = {f"score{n}": Scored((-n / 3, -np.inf), (0.5,)) for n in range(9)} | {"text": Generated((3,), True, -1)}
+    store, generator = Store(tmp_path / "store.sqlite"), random.Random(0)
+    store.put(responses)
+    whole = store.path.read_bytes()
+    for place in [*range(16, 110), *(at for at in range(110, len(whole)) if whole[at] and at % 3 == 0)]:
+        store.path.write_bytes(whole[:place] + bytes([generator.randrange(256)]) + whole[place + 1 :])
+        found = store.get(responses)
+        assert found.items() <= responses.items(), place
+        store.put({key: responses[key] for key in responses.keys() - found.keys()})
+        assert store.get(responses).items() <= responses.items(), place

@@ -1,0 +1,155 @@
+"""The command line, as a user meets it."""
+
+import errno
+import shlex
+import subprocess
+import sys
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import transformers
+from huggingface_hub.errors import GatedRepoError
+
+import steercurve
+import tiny
+from steercurve import cli
+from steercurve.errors import RunError
+from steercurve.sweeps import verbs
+from steercurve.sweeps.store import cache_path
+from tiny_study import CHAT, CONTRAST, FROM_PAIRS, PAIRS, TARGET, TEXT, Study
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(tmp_path)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["steercurve", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def assert_refused(result, words):
+    status, out, err = result
+    assert (status, out, len(err.splitlines())) == (2, "", 1), err
+    assert words in err
+
+
+def target(data):
+    return {"target": [TARGET | {"data": data}]}
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"layer": [1]}, "unknown key 'layer'; did you mean 'layers'?"),
+        ({"probes": ["verbosty"]}, "did you mean 'verbosity'?"),
+        ({"probes": [{"use": "verbosity", "window": 8}]}, "'window' can't be changed for 'verbosity'"),
+        (target("gone.jsonl"), "gone.jsonl"),
+        (target("prompts.jsonl"), "positive"),
+        (target("empty.jsonl"), "empty.jsonl"),
+        (target("long.jsonl"), "long.jsonl row 3 (counted from 0) needs 602 tokens, and the model reads 512"),
+        (target("leak.jsonl") | FROM_PAIRS, "row(s) 3 (pair 2)"),
+        ({"vector": {"pairs": "long.jsonl"}, "target": []}, "long.jsonl row 3"),
+        ({"probes": [CHAT | {"max_new_tokens": 512}]}, "lower 'max_new_tokens'"),
+        ({"capability": [TEXT | {"data": "long.txt", "window": 600, "max_tokens": 600}]}, "lower 'window'"),
+        ({"probes": [CHAT | {"scorers": ["length", "length"]}]}, "give each scorer its own 'name'"),
+        ({"probes": [CHAT, CHAT]}, "2 evals are named 'chat'"),
+        ({"layers": [4]}, "layers: 4 is out of range; this model's 4 blocks are 0 to 3"),
+        ({"layers": None}, "vector.npy names no layer"),
+        ({"vector": {"file": "gone.npy"}}, "gone.npy"),
+        ({"vector": {"file": "narrow.npy"}}, "narrow.npy has width 7, and the model 32"),
+        ({"vector": {"file": "zero.npy"}}, "zero"),
+        ({"vector": {"behaviour": "prose"}}, "'prose' has no pairs"),
+        ({"target": None}, "add a 'target'"),
+        ({"target": []}, "every panel is turned off"),
+        ({"controls": {"prompt": True}}, "write the instruction out"),
+        ({"controls": {"shuffled": 2}}, "controls.shuffled"),
+        ({"controls": {"random": 1, "random_alphas": [5]}}, "5.0 is not among the sweep's alphas"),
+        ({"controls": {"random": 10**6}}, "the limit is 1,000,000"),
+        ({"model": "./gone"}, "no folder './gone'"),
+        ({"model": None}, "names no model"),
+        ({"model": {"name": "./model", "device": "gpu"}}, "model.device: 'gpu' is not available"),
+        ({}, "model './model' can't be loaded"),
+    ],
+)
+def test_bad_input_gets_one_line_before_the_weights_are_read(study, command, changes, words):
+    (study.folder / "model/model.safetensors").write_bytes(b"not weights")
+    (study.folder / "long.txt").write_text("x" * 600)
+    study.write("empty.jsonl", [])
+    study.write("long.jsonl", [*CONTRAST, {"prompt": "x" * 602, "positive": " good", "negative": " bad"}])
+    study.write("leak.jsonl", [*CONTRAST, CONTRAST[0] | {"positive": PAIRS[2]["negative"].upper()}])
+    np.save("narrow.npy", np.ones(7))
+    np.save("zero.npy", np.zeros(tiny.WIDTH))
+    assert_refused(command("sweep", study.file(**changes), "--out", "run"), words)
+    assert not (study.folder / "run").exists()
+
+
+@pytest.mark.parametrize(("gated", "words"), [(True, "is gated; accept its terms"), (False, "check the Hub id")])
+def test_a_gated_model_is_told_from_a_missing_one(study, command, monkeypatch, gated, words):
+    def refuse(*_, **__):
+        raise OSError("No access.\nSee the Hub.") from (GatedRepoError("403", response=Mock()) if gated else None)
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", refuse)
+    assert_refused(command("sweep", study.file(model="owner/name"), "--out", "run"), words)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        *((error, 4) for error in (KeyError(), RunError("no"), OSError("full"), EOFError())),
+        (BrokenPipeError(errno.EPIPE, "Broken pipe"), 4),
+        (KeyboardInterrupt(), 130),
+    ],
+    ids=repr,
+)
+def test_a_failure_never_exits_as_a_regression_does(study, command, monkeypatch, error, status):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(verbs, "sweep", fail)
+    for stream in ("stdout", "stderr"):  # typer wraps them after a broken pipe
+        monkeypatch.setattr(sys, stream, getattr(sys, stream))
+    assert command("sweep", study.file(), "--out", "run")[0] == status
+
+
+@pytest.mark.parametrize(("arguments", "words"), [(["--help"], "sweep"), (["list"], "over-refusal")])
+def test_help_and_list_answer_without_torch(arguments, words):
+    script = "import sys; sys.modules['torch'] = None; from steercurve.cli import main; main()"
+    assert words in subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+
+
+def test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints(tmp_path, command):
+    status, _, advice = command("init", "my study")
+    assert status == 0
+    assert_refused(command("init", "my study"), "exists, so nothing was written")
+    path, model = tmp_path / "my study/sweep.yaml", tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
+    path.write_text(path.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)).replace("[15]", "[3]"))
+    status, table, _ = command(*shlex.split(advice.partition("Next: steercurve")[2]))
+    assert status == 0 and "enthusiasm" in table
+    assert set(steercurve.Run.load("my study/runs/first").items.panel) == {"target", "capability", "off_target"}
+
+
+def test_extract_saves_the_vector_and_overwrites_nothing_unasked(study, command):
+    arguments = "extract", study.file(layers="all", **FROM_PAIRS), "--out"
+    status, table, _ = command(*arguments, "v.safetensors")
+    assert status == 0 and "gate" in table.lower()
+    assert steercurve.load_vector("v.safetensors").layers == [0, 1, 2, 3]
+    assert_refused(command(*arguments, "v.safetensors"), "pass --overwrite")
+    assert_refused(command(*arguments, "v.pt"), "saved as .safetensors")
+
+
+def test_the_cache_can_be_shown_and_cleared(study, command):
+    study.sweep()
+    assert command("cache")[1] == f"{cache_path()}: 0.0 MB\n"
+    assert command("cache", "--clear")[1] == f"{cache_path()}: empty\n"
+    assert study.sweep().manifest.reused == 0
