@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+
 import synthetic
 from steercurve.analysis.intervals import Design
 from steercurve.analysis.table import results_table

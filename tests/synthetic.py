@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict import judge
 from steercurve.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo

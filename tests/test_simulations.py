@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 import pytest
-import simulations
 from scipy.stats import binom
+
+import simulations
 
 
 @pytest.mark.parametrize("noise", simulations.NOISE_SCALES)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
 from steercurve.errors import InputError
 from steercurve.spec_file import MAX_FILE_CHARS, load_spec
 

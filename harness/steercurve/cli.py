@@ -14,7 +14,7 @@ from steercurve.commands.inspect import inspect
 from steercurve.commands.library import init, list_library
 from steercurve.commands.report import report
 from steercurve.commands.sweep import demo, extract, sweep
-from steercurve.errors import EXIT_BAD_INPUT, EXIT_RUN_FAILED, InputError, RunError, first_line
+from steercurve.errors import EXIT_BAD_INPUT, EXIT_REGRESSED, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
     help="What a steering vector buys and what it costs.",
@@ -39,6 +39,11 @@ app.command()(cache)
 def main() -> None:
     try:
         app()
+    except SystemExit as ending:
+        # typer and rich exit 1 on a closed pipe or an EOFError. Only a command's own Exit may say "regressed".
+        if ending.code == EXIT_REGRESSED and not isinstance(ending.__context__, typer.Exit):
+            sys.exit(EXIT_RUN_FAILED)
+        raise
     except InputError as error:
         _fail(str(error), EXIT_BAD_INPUT)
     except (RunError, OSError, MemoryError) as error:

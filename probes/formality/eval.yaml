@@ -5,10 +5,10 @@ evals:
     kind: generate
     data: ../verbosity/prompts.jsonl  # the same prompts, so that the probes share one set of generations
     scorers:
-      - name: casual_words
-        words: [hey, hi, yeah, yep, okay, ok, cool, awesome, stuff, gonna, wanna, kinda, super, pretty,
-          really, just, totally, guys, a bit, a lot, fun, wow, oh]
       - name: formal_words
         words: [therefore, however, furthermore, moreover, additionally, consequently, regarding,
           accordingly, nevertheless, shall, kindly, sincerely, ensure, provide, provides, request, assist, require,
           requires, obtain, sufficient, appropriate, significant, approximately, upon, thus]
+      - name: casual_words
+        words: [hey, hi, yeah, yep, okay, ok, cool, awesome, stuff, gonna, wanna, kinda, super, pretty,
+          really, just, totally, guys, a bit, a lot, fun, wow, oh]

@@ -1,4 +1,5 @@
 import pytest
+
 from steercurve.manifest import Finding
 from synthetic import PASSED_GATE, judged, nothing
 

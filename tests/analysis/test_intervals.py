@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+
 from steercurve.analysis.intervals import Design
 
 VALUES = np.random.default_rng(0).normal(size=12)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from synthetic import judged
 
 EXACT = {"item_spread": 0, "noise": 0}

@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import synthetic
 from scipy import stats
+
+import synthetic
 from steercurve.analysis.table import results_table
 
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import synthetic
 from scipy import stats
+
+import synthetic
 from steercurve.analysis.contest import reporting_half
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table

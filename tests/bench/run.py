@@ -45,7 +45,8 @@ def main(python, data, *names):
             difference = np.abs(np.subtract(own["values"], peer["values"])).max()
             agreement, agreed = f"largest difference {difference:.1e}", agreed and difference < TOLERANCE
         print(
-            f"{name:<10} {peer['seconds'] / own['seconds']:5.1f}x ({own['seconds']:.1f} s against {peer['seconds']:.1f} s), "
+            f"{name:<10} {peer['seconds'] / own['seconds']:5.1f}x "
+            f"({own['seconds']:.1f} s against {peer['seconds']:.1f} s), "
             f"{own['operations'] / 1e9:.0f} GFLOP at {own['operations'] / own['seconds'] / limit:.0%} of the limit, "
             f"{agreement}",
             flush=True,

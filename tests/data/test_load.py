@@ -5,6 +5,7 @@ from pathlib import Path
 import datasets
 import pandas as pd
 import pytest
+
 from steercurve.data.items import ChoiceItem, ContrastItem, Pair
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 from steercurve.data.source import DataSource

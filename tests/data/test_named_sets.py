@@ -6,6 +6,7 @@ from pathlib import Path
 import datasets
 import pytest
 import yaml
+
 from steercurve.data.items import ChoiceItem
 from steercurve.data.load import load_choices, load_text
 from steercurve.data.source import DataSource

@@ -4,6 +4,7 @@ import csv
 import json
 
 import pytest
+
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 from steercurve.data.source import DataSource
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
 from steercurve.data.items import ContrastItem, Pair
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 from steercurve.data.source import DataSource

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+
 import reference
 import tiny
-
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine

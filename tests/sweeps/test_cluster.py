@@ -32,9 +32,8 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
 
 
 def sweep_alone_and_spread(folder):
-    import tiny
-
     import steercurve
+    import tiny
 
     driver = os.getpid()
 

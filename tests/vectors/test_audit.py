@@ -2,6 +2,7 @@ import json
 from importlib.resources import files
 
 import pytest
+
 from steercurve.data.items import ContrastItem, Pair
 from steercurve.vectors.audit import answer_label, audit_pairs, audit_target_length
 

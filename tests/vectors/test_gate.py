@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from steercurve import direction_from_means, direction_gate, directions_from_pairs
 from steercurve.vectors import gate as gate_module
 

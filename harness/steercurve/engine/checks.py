@@ -11,7 +11,7 @@ from torch import Tensor
 
 from steercurve.engine import plain
 from steercurve.engine.batching import SHORTCUTS
-from steercurve.engine.edits import Intervention, Site
+from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.hooks import intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
@@ -66,7 +66,7 @@ def drop_wrong_shortcuts(
     if not allowed:
         return {}
     steered = [intervention for intervention in interventions if intervention.edits] or list(interventions)
-    disagreement = _trial(engine, _sample(requests), [steered[0], steered[len(steered) * 2 // 3]])
+    disagreement = _trial(engine, _sample(requests), [UNSTEERED, steered[0], steered[len(steered) * 2 // 3]])
     tolerance = FLOAT32_TOLERANCE
     if engine.model.dtype != torch.float32:
         # Rounding alone moves scores here, by about as much as it does when nothing but batching is on.
@@ -111,10 +111,9 @@ def _trial(
     engine: Engine, requests: list[Request], interventions: list[Intervention]
 ) -> Callable[[frozenset[str]], float | str]:
     """A function from shortcuts to their largest difference from the plain path, or to the error that they raise."""
-    # Only the last intervention is compared: its rows are the ones that a mix-up between rows would spoil.
-    expected = cache(partial(plain.score, engine.model, intervention=interventions[-1]))
+    expected = cache(partial(plain.score, engine.model))
 
-    def difference(request: Request, response: Scored | Generated) -> float:
+    def difference(request: Request, intervention: Intervention, response: Scored | Generated) -> float:
         if isinstance(response, Generated):
             if not response.tokens or np.isnan(response.logprob):
                 return 0.0
@@ -122,7 +121,7 @@ def _trial(
             request, response = Score(request.context, (response.tokens,)), Scored((response.logprob,))
         assert isinstance(request, Score)
         # The plain path is slow, so it is asked for the longest option only.
-        truth = expected(replace(request, continuations=request.continuations[-1:]))
+        truth = expected(replace(request, continuations=request.continuations[-1:]), intervention)
         ours, theirs = np.array([response.logprobs[-1], *response.kl]), np.array([*truth.logprobs, *truth.kl])
         compared = np.isfinite(ours) | np.isfinite(theirs)
         largest = float(np.nan_to_num(np.abs(ours[compared] - theirs[compared]), nan=np.inf).max(initial=0.0))
@@ -137,6 +136,10 @@ def _trial(
             raise
         except Exception as error:  # a model may refuse a shortcut in any way at all
             return f"{type(error).__name__}: {first_line(error)}"
-        return max(difference(request, answers[-1]) for request, answers in zip(requests, responses, strict=True))
+        # The last intervention's rows show a mix-up between rows. The unsteered ones show what a strong push drowns.
+        answered = list(zip(requests, responses, strict=True))
+        return max(
+            difference(request, interventions[at], answers[at]) for request, answers in answered for at in (0, -1)
+        )
 
     return disagreement

@@ -12,7 +12,7 @@ from torch import nn
 from steercurve.engine import generation, onednn, plain, scoring
 from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.batching import SHORTCUTS, Tuning, default_batch_tokens
-from steercurve.engine.edits import Intervention, Site
+from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.requests import Generate, Request, Response, Score
@@ -55,7 +55,7 @@ class Engine:
 
     def _answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         # The unsteered model has no position mode of its own, and rides with the first intervention that has.
-        usual = next((one.positions for one in interventions if one.edits), "all")
+        usual = next((one for one in interventions if one.edits), UNSTEERED).positions
         moded = [one if one.edits else replace(one, positions=usual) for one in interventions]
         responses: dict[tuple[Request, int], Response] = {}
         for indices in _grouped(range(len(moded)), lambda index: moded[index].positions):

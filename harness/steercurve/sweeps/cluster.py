@@ -58,7 +58,8 @@ def ray_executor(
         actors = [remote.remote(*arguments) for _ in range(count)]
 
         def execute(shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
-            waiting, idle, running = sorted(shards, key=lambda shard: shard.cost), list(actors), {}
+            waiting, idle = sorted(shards, key=lambda shard: shard.cost), list(actors)
+            running: dict[Any, tuple[Any, Shard]] = {}
             while waiting or running:
                 while waiting and idle:
                     actor, shard = idle.pop(), waiting.pop()

@@ -63,8 +63,8 @@ class Workload:
         for request, needed in self.needs.items():
             by_need[type(request), tuple(needed)].append(request)
         shards = []
-        for (_, needed), requests in by_need.items():
-            tokens = max(tuning.tree_tokens, SHARD_BATCHES * tuning.batch_tokens // len(needed))
+        for (_, fingerprints), requests in by_need.items():
+            tokens = max(tuning.tree_tokens, SHARD_BATCHES * tuning.batch_tokens // len(fingerprints))
             requests.sort(key=lambda request: request.context)
             for batch in _runs_of(requests, tokens):
                 shards += self._missing(batch)
