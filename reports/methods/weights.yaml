@@ -6,8 +6,8 @@ method: weights
 layers: [15]
 alphas: [0.5, 1]
 want: less    # the one way in which every method can go
-target: [{use: sentiment, kind: contrast, limit: 32}]
+target: [{use: sentiment, kind: contrast, limit: 24}]
 capability: [{use: prose, window: 128, max_tokens: 512}]
 probes: []
-controls: {random: 2, prompt: true}
+controls: {}
 seed: 0
