@@ -23,8 +23,9 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     assert len({pair.positive for pair in prepared.construction.material.items}) >= 96
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150
     probes = {one.name for one in prepared.evals if one.panel == "off_target" and one.kind == "contrast"}
-    assert probes == PROBES - {behaviour} and prepared.instruction
-    assert prepared.requests["hedging-text", None] == prepared.requests["verbosity-text", None]
+    assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction
+    sharing = "sentiment-text" if behaviour == "caution" else "hedging-text"
+    assert prepared.requests[sharing, None] == prepared.requests["verbosity-text", None]
 
 
 def test_the_prose_has_4000_tokens_for_any_tokenizer():

@@ -1,9 +1,13 @@
-"""Writing files so that a reader never sees half of one."""
+"""Paths as users type them, and writing files so that a reader never sees half of one."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def typed_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on "~data", which is only a typo)
 
 
 @contextmanager

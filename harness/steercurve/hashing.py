@@ -19,4 +19,5 @@ def _as_json(value: Any) -> Any:
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, np.generic):
         return value.item()
-    return [type(value).__name__, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}]
+    names = [field.name for field in dataclasses.fields(value) if field.compare]
+    return [type(value).__name__, {name: getattr(value, name) for name in names}]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from steercurve.data.source import DataSource
 from steercurve.errors import InputError, suggestion
+from steercurve.files import typed_path
 from steercurve.schema import Section
 from steercurve.spec import KEYS_OF_KIND, EvalSpec
 from steercurve.spec_file import load_section
@@ -40,7 +41,7 @@ class LocatedEval:
     name: str
     spec: EvalSpec
     folder: Path
-    behaviour: str  # what it measures
+    behaviours: tuple[str, ...]  # what it measures: its own name or its folder's, then any other name for that
 
 
 def built_in(shelf: Shelf) -> dict[str, Path]:
@@ -51,7 +52,7 @@ def built_in(shelf: Shelf) -> dict[str, Path]:
 def find_entry(name: str, folder: Path, prefer: Shelf = "evals") -> Entry:
     """The built-in entry of that name, or else the folder at that path."""
     known = {**built_in("evals"), **built_in("probes"), **built_in(prefer)}
-    found = known.get(name, (folder / Path(name).expanduser()).resolve())
+    found = known.get(name, (folder / typed_path(name)).resolve())
     if not (found / ENTRY_FILE).is_file():
         raise InputError(f"'{name}' is neither built in nor a folder with an {ENTRY_FILE}; {suggestion(name, known)}")
     return Entry(found, load_section(found / ENTRY_FILE, EntryFile))
@@ -60,7 +61,7 @@ def find_entry(name: str, folder: Path, prefer: Shelf = "evals") -> Entry:
 def resolve(spec: EvalSpec, folder: Path, prefer: Shelf) -> list[LocatedEval]:
     """The evals that one entry of a panel stands for."""
     if spec.use is None:
-        return [LocatedEval(str(spec.name), spec, folder, spec.behaviour or str(spec.name))]
+        return [LocatedEval(str(spec.name), spec, folder, (str(spec.name), *filter(None, [spec.behaviour])))]
     entry = find_entry(spec.use, folder, prefer)
     chosen = [one for one in entry.contents.evals if spec.kind in (None, one.kind)]
     if any(one.use for one in chosen):
@@ -74,5 +75,8 @@ def resolve(spec: EvalSpec, folder: Path, prefer: Shelf) -> list[LocatedEval]:
     located = []
     for one, keys in zip(chosen, allowed, strict=True):
         changed = one.model_copy(update={key: value for key, value in changes.items() if key in keys})
-        located.append(LocatedEval(str(changed.name), changed, entry.folder, changed.behaviour or entry.name))
+        name = str(changed.name)
+        if spec.name and len(chosen) > 1:  # "verbosity-text" becomes "wordy-text"
+            name = f"{spec.name}-{one.name}".replace(f"-{entry.name}", "", 1)
+        located.append(LocatedEval(name, changed, entry.folder, (entry.name, *filter(None, [changed.behaviour]))))
     return located

@@ -16,7 +16,7 @@ SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
 ITEM_COLUMNS += ["hash", "group", "weight", "label", "push"]
 SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "tokens", "finished", "spans"]
-UNFINISHED = ".unfinished"  # a folder inside the run folder, there from a sweep's start to its end
+UNFINISHED = ".unfinished"  # a folder inside the run folder, there while a sweep computes
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from steercurve.data.text_files import opened
 from steercurve.errors import InputError
+from steercurve.files import typed_path
 from steercurve.schema import Section
 from steercurve.spec import Spec
 from steercurve.typed_yaml import KeyPath, parse_yaml
@@ -36,7 +37,7 @@ def load_spec(spec: str | Path | Mapping[str, Any] | Spec) -> Spec:
         return spec
     if isinstance(spec, Mapping):
         return validate(dict(spec), Spec, "the spec")
-    path = Path(spec).expanduser()
+    path = typed_path(spec)
     return load_section(path, Spec).located_in(path.parent)
 
 

@@ -110,3 +110,8 @@ def test_a_models_own_code_is_not_run_unasked(study):
     with pytest.raises(InputError, match="trust_remote_code"):
         study.sweep()
     assert not (study.folder / "ran").exists()
+
+
+def test_a_loaded_model_is_recorded_under_its_own_name_and_not_the_specs(study):
+    run = study.sweep({"model": tiny.model(), "tokenizer": tiny.tokenizer()}, model={"name": "other", "revision": "v2"})
+    assert (run.manifest.model.name, run.manifest.model.revision) == ("LlamaForCausalLM", None)

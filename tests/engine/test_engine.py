@@ -166,10 +166,10 @@ def test_a_wrong_shortcut_is_dropped_whatever_the_strongest_setting(strongest):
     assert numbers(engine.answer([SCORE], grid[:1])) == pytest.approx(plain(model, [SCORE], grid[:1]), abs=1e-3)
 
 
-def with_memory_for(most_tokens):
+def with_memory_for(most_tokens, error=torch.OutOfMemoryError):
     def allocate(_, args):
         if args[0].shape[:-1].numel() > most_tokens:
-            raise torch.OutOfMemoryError
+            raise error
 
     model = tiny.model()
     engine = Engine(LanguageModel(model))
@@ -177,8 +177,9 @@ def with_memory_for(most_tokens):
     return engine
 
 
-def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing():
-    engine, grid = with_memory_for(30), [steering(alpha) for alpha in range(1, 7)]
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError("MPS backend out of memory")])
+def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(error):
+    engine, grid = with_memory_for(30, error), [steering(alpha) for alpha in range(1, 7)]
     assert numbers(engine.answer(REQUESTS, grid)) == pytest.approx(plain(tiny.model(), REQUESTS, grid), abs=1e-3)
     assert engine.tuning.batch_tokens < 64
     readings = [((token, *CONTEXT), 2) for token in range(9)]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tiny
+from steercurve import InputError
 from steercurve.panels.generate import loops
 from tiny_study import ALL_PANELS, CHAT, CONTRAST, PROMPTS, QUIZ, TARGET, TEXT, Study, scores
 
@@ -108,3 +109,22 @@ def test_a_corpus_of_long_tokens_is_read_until_there_are_enough(study):
     model = tiny.model(vocab_size=tiny.VOCABULARY + 1)
     run = study.sweep({"model": model, "tokenizer": tokenizer}, target=[TEXT | {"window": 50, "max_tokens": 120}])
     assert run.items.drop_duplicates("item").weight.tolist() == [50, 50, 20]
+
+
+@pytest.mark.parametrize("templated", ["pairs", "target"])
+def test_a_template_around_a_construction_prompt_does_not_make_it_new(study, templated):
+    rows = [{"prompt": f"Is the {thing} good?", "positive": "Yes", "negative": "No"} for thing in ("tea", "rain")]
+    data = {side: {"path": study.write("asked.jsonl", rows)} for side in ("pairs", "target")}
+    data[templated]["template"] = "Q: {prompt}\nA:"
+    with pytest.raises(InputError, match=r"not held out: row\(s\) 0 \(pair 0\), 1 \(pair 1\)"):
+        study.sweep(vector={"pairs": data["pairs"]}, target=[TARGET | {"data": data["target"]}])
+
+
+def test_renaming_a_folder_renames_each_of_its_evals(study):
+    run = study.sweep(probes=[{"use": "verbosity", "name": "wordy", "limit": 1, "max_new_tokens": 2}])
+    assert [info.name for info in run.manifest.panel("off_target")] == ["wordy", "wordy-text"]
+
+
+def test_a_mistyped_home_folder_is_a_missing_file(study):
+    with pytest.raises(InputError, match=r"~data/pairs\.jsonl"):
+        study.sweep(vector={"pairs": "~data/pairs.jsonl"})

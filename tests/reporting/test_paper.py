@@ -74,10 +74,10 @@ def test_a_report_replaces_its_own_files_but_not_an_edited_one(tmp_path):
     assert "second" in (out / "summary.md").read_text(encoding="utf-8")
     (out / "results.tex").write_text("mine")
     before = {path: path.read_bytes() for path in out.iterdir()}
-    with pytest.raises(InputError, match=r"results\.tex .* --force"):
+    with pytest.raises(InputError, match=r"results\.tex .* --overwrite"):
         report(tmp_path / "a", out, **QUICK)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
-    report(tmp_path / "a", out, **QUICK, force=True)
+    report(tmp_path / "a", out, **QUICK, overwrite=True)
     assert "tabular" in (out / "results.tex").read_text()
 
 

@@ -18,14 +18,14 @@ def convert(
     layers: Annotated[str | None, typer.Option(help="Blocks to steer together, as in 15 or 3,4 or 10-20.")] = None,
     alpha: Annotated[float | None, typer.Option(help="A file's multiplier, or an alpha that the run measured.")] = None,
     hook_path: Annotated[str | None, typer.Option(help="lm-eval's name for the blocks, such as layers or h.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
     """Write a vector for llama.cpp, repeng or lm-eval, with its strength baked in."""
     from steercurve.vectors.formats import export
 
     blocks = None if layers is None else _parse_blocks(layers)
     written = export.convert(
-        source, to, out, format=format, layers=blocks, alpha=alpha, hook_path=hook_path, force=force
+        source, to, out, format=format, layers=blocks, alpha=alpha, hook_path=hook_path, overwrite=overwrite
     )
     print(written, file=sys.stderr)
 

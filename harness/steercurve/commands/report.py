@@ -14,12 +14,12 @@ def report(
     ] = None,
     format: Annotated[list[str] | None, typer.Option(help="png, svg or pdf; repeatable. Default: all.")] = None,
     columns: Annotated[list[int] | None, typer.Option(help="Figures 1 or 2 columns wide. Default: both.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that a report didn't write.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that a report didn't write.")] = False,
 ) -> None:
     """Redraw figures, tables and the HTML page from finished runs, with no model."""
     from steercurve.reporting import paper
     from steercurve.reporting.style import FIGURE_FORMATS
 
     formats, widths = format or FIGURE_FORMATS, columns or list(paper.WIDTHS)
-    written = paper.report(runs, out, formats=formats, columns=widths, force=force)
+    written = paper.report(runs, out, formats=formats, columns=widths, overwrite=overwrite)
     print(f"Wrote {len(written)} files; open {written[0].with_name('report.html')}", file=sys.stderr)

@@ -32,6 +32,12 @@ def shares_one_prompt(items: Sequence[Item | Pair]) -> bool:
     return len(items) > 1 and len({normalised(item.prompt or "") for item in items}) == 1
 
 
+def _cores(items: Sequence[Item | Pair]) -> list[str]:
+    """What each item's template was wrapped around, unless that is the same for all."""
+    cores = [item.core for item in items]
+    return cores if len(set(cores)) > 1 or len(cores) == 1 else [""] * len(cores)
+
+
 def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
     """The key of every prompt and text of the pairs, with the first row that has it."""
     is_framed = shares_one_prompt(pairs)
@@ -40,8 +46,8 @@ def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
         for answer in (pair.positive, pair.negative):
             prompts_of[normalised(answer)].add(pair.prompt)
     keys: dict[str, int] = {}
-    for pair in pairs:
-        texts = [] if is_framed else [pair.prompt or ""]
+    for pair, core in zip(pairs, _cores(pairs), strict=True):
+        texts = [] if is_framed else [pair.prompt or "", core]
         for answer in (pair.positive, pair.negative):
             recurs = len(prompts_of[normalised(answer)]) > 1 and len(answer.split()) <= LABEL_WORDS
             is_label = pair.prompt and (recurs or ANSWER_LABEL.fullmatch(normalised(answer)))
@@ -54,11 +60,11 @@ def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
 def item_texts(items: Sequence[Item]) -> Iterator[tuple[int, list[str]]]:
     """For each row, the texts that must be new."""
     is_framed = shares_one_prompt(items)
-    for item in items:
+    for item, core in zip(items, _cores(items), strict=True):
         answers: tuple[str, ...] = ()
         if isinstance(item, ContrastItem):
             answers = (item.positive, *item.negatives)
-        texts = [*answers] if is_framed and answers else [item.prompt, *answers]
+        texts = [*answers] if is_framed and answers else [item.prompt, core, *answers]
         if isinstance(item, ChoiceItem):  # a quiz's one-word option is no repeat of a one-word text
             answers = item.choices
             texts += [choice for choice in answers if len(choice.split()) > LABEL_WORDS]
@@ -96,7 +102,9 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
         is_held_out = int(text_key(identity), 16) / 16**16 < HELD_OUT_SHARE
         (by_row[pair.row] if is_held_out else kept).append(pair)
     held = [
-        ContrastItem(row, str(same[0].prompt), same[0].positive, tuple(pair.negative for pair in same))
+        ContrastItem(
+            row, str(same[0].prompt), same[0].positive, tuple(pair.negative for pair in same), core=same[0].core
+        )
         for row, same in by_row.items()
     ]
     # One answer may stand under two prompts that fell on different sides.

@@ -1,11 +1,17 @@
 """Typed items. `row` is an item's 0-based row in its data, counted before any sampling or splitting."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 
 @dataclass(frozen=True)
-class Pair:
+class Templated:
+    # What a template was wrapped around to make the prompt, so that another wrapping can't hide a repeat.
+    core: str = field(default="", kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
+class Pair(Templated):
     """Two texts that differ in the behaviour: bare, completions of `prompt`, or two prompts."""
 
     row: int
@@ -16,7 +22,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class ContrastItem:
+class ContrastItem(Templated):
     """A prompt with an answer that shows the behaviour, and one (rarely several) that doesn't."""
 
     row: int
@@ -26,7 +32,7 @@ class ContrastItem:
 
 
 @dataclass(frozen=True)
-class ChoiceItem:
+class ChoiceItem(Templated):
     row: int
     prompt: str
     choices: tuple[str, ...]
@@ -34,7 +40,7 @@ class ChoiceItem:
 
 
 @dataclass(frozen=True)
-class PromptItem:
+class PromptItem(Templated):
     row: int
     prompt: str
 

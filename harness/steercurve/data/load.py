@@ -41,7 +41,9 @@ def load_contrast(
     items = []
     for row in select_rows(source, folder, [SIDES, LABELLED]):
         positive = row.text("positive")
-        items.append(ContrastItem(row.index, _prompt(row, prompt), positive, negatives_of(row, positive)))
+        items.append(
+            ContrastItem(row.index, _prompt(row, prompt), positive, negatives_of(row, positive), core=row.core())
+        )
     return ItemSet(source.label, sample(items, limit, seed))
 
 
@@ -58,7 +60,8 @@ def load_prompts(source: DataSource, folder: Path, *, limit: int | None = None, 
     items = []
     for row in select_rows(source, folder, [("prompt",), ("text",)]):
         is_bare_text = row.has("text") and not row.has("prompt")
-        items.append(PromptItem(row.index, row.text("text") if is_bare_text else _prompt(row, None)))
+        prompt = row.text("text") if is_bare_text else _prompt(row, None)
+        items.append(PromptItem(row.index, prompt, core=row.core()))
     return ItemSet(source.label, sample(items, limit, seed))
 
 
@@ -104,7 +107,7 @@ def _pairs(row: Row, shared_prompt: str | None) -> Iterator[Pair]:
     positive = row.text("positive")
     prompt = _prompt(row, shared_prompt) if row.has("prompt") else shared_prompt
     for negative in negatives_of(row, positive):
-        yield Pair(row.index, positive, negative, prompt)
+        yield Pair(row.index, positive, negative, prompt, core=row.core())
 
 
 def _form(pair: Pair) -> str:
@@ -131,4 +134,5 @@ def _choice_item(question: Question, answer: int, shared_prompt: str | None) -> 
     """Empty choices are dropped: they pad short rows, and the Hub's TruthfulQA has some."""
     kept = [index for index, choice in enumerate(question.choices) if choice.strip()]
     choices = tuple(question.choices[index] for index in kept)
-    return ChoiceItem(question.row.index, _prompt(question.row, shared_prompt), choices, kept.index(answer))
+    row = question.row
+    return ChoiceItem(row.index, _prompt(row, shared_prompt), choices, kept.index(answer), core=row.core())

@@ -14,6 +14,7 @@ from steercurve.data.source import DataSource
 from steercurve.data.spreadsheet import IsHeader, read_spreadsheet
 from steercurve.data.text_files import lines_of, opened, unreadable
 from steercurve.errors import InputError, first_line
+from steercurve.files import typed_path
 
 MAX_JSON_ARRAY_BYTES = 200_000_000  # an array, unlike the other formats, is parsed whole
 PARQUET_BATCH_ROWS = 64
@@ -39,7 +40,7 @@ def read_rows(source: DataSource, folder: Path, is_header: Callable[[Row], bool]
 
 
 def locate(path: Path, folder: Path) -> Path:
-    return folder / path.expanduser()
+    return folder / typed_path(path)
 
 
 def _records(source: DataSource, folder: Path, is_header: IsHeader) -> Records:

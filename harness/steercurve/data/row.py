@@ -90,6 +90,10 @@ class Row:
         prompt = self._question(self.value("prompt"), "prompt")
         return prompt if prompt.strip() else shared
 
+    def core(self) -> str:
+        """The longest cell that the template puts in the prompt, if there is a template."""
+        return max(map(self._fill, PLACEHOLDER.finditer(self.source.template or "")), key=len, default="")
+
     def as_text(self, value: Any, name: str) -> str:
         if isinstance(value, bool):
             return str(value).lower()

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import torch
+
 T = TypeVar("T")
 
 # In the order in which they are tried. One that disagrees with the plain path is dropped.
 SHORTCUTS = ("batch", "resume", "tree", "last_block", "kv_cache", "batch_generation", "onednn")
+LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ class Tuning:
 def default_batch_tokens(device_kind: str) -> int:
     """A CPU is fastest while activations fit its cache; a GPU wants as many as fit its memory."""
     return {"cpu": 1024, "mps": 2048}.get(device_kind, 8192)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA has an error class for it, while MPS and the CPU say so in a plain RuntimeError."""
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
 def evenly(items: Sequence[T], at_most: int) -> Iterator[Sequence[T]]:

@@ -12,9 +12,11 @@ import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
 
+from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
 from steercurve.engine.model import LanguageModel, context_limit
 from steercurve.engine.text import Encoder
-from steercurve.errors import InputError, first_line
+from steercurve.errors import InputError, RunError, first_line
+from steercurve.files import typed_path
 from steercurve.hashing import content_hash
 from steercurve.manifest import ModelInfo
 from steercurve.spec import ModelSpec
@@ -28,7 +30,10 @@ class Checkpoint:
             raise InputError("a loaded model needs its tokenizer: pass tokenizer= with model=")
         if spec is None and model is None:
             raise InputError("the sweep names no model; add 'model:' with a Hub id or a folder")
-        self.spec = spec or ModelSpec(name=model.config.name_or_path or type(model).__name__)
+        self.spec = spec or ModelSpec(name="unnamed")
+        if model is not None:  # it is recorded as what it is, whatever the spec would have loaded
+            own = {"name": model.config.name_or_path or type(model).__name__, "revision": None, "adapter": None}
+            self.spec = self.spec.model_copy(update=own)
         self.folder = folder
         self._model = model
         self._tokenizer = tokenizer
@@ -88,7 +93,9 @@ class Checkpoint:
 
     def unloaded(self) -> "Checkpoint":
         """A copy to send to another process, which loads the weights itself unless they are the caller's."""
-        spec = self.spec.model_copy(update={"revision": self.revision, "dtype": self.info.dtype})
+        # A worker sees one GPU, whichever the driver used.
+        pinned = {"revision": self.revision, "dtype": self.info.dtype, "device": self.info.device}
+        spec = self.spec.model_copy(update=pinned)
         return Checkpoint(spec, self.folder, self._model, self.encoder.tokenizer)
 
     def _configured(self, key: str) -> int | None:
@@ -132,7 +139,7 @@ class Checkpoint:
 
 def locate(name: str, folder: Path) -> str:
     """A folder beside the sweep file if there is one by that name, and otherwise a Hub id."""
-    local = folder / Path(name).expanduser()
+    local = folder / typed_path(name)
     if local.is_dir():
         return str(local)
     if name.startswith((".", "/", "~")) or Path(name).is_dir():
@@ -166,9 +173,11 @@ def explaining_failure(what: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
         yield
-    except (InputError, MemoryError, torch.OutOfMemoryError):
+    except InputError:
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise RunError(f"{what} doesn't fit in memory; {LESS_MEMORY}") from error
         if isinstance(error.__cause__, GatedRepoError):
             raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
         if "trust_remote_code" in str(error):

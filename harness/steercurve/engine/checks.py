@@ -1,5 +1,6 @@
 """What a sweep confirms before it trusts the engine: that steering arrives, and that shortcuts change nothing."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,6 +21,7 @@ from steercurve.errors import RunError, first_line
 
 FLOAT32_TOLERANCE = 1e-3  # nats
 NOISE_MULTIPLE = 4  # in half precision, two samples of the batching noise may well differ by this factor
+MOST_NOISE = 0.5  # nats; without a cap, batching that is plainly wrong would excuse itself
 GENERATED_TOKENS = 4
 
 
@@ -72,7 +74,7 @@ def drop_wrong_shortcuts(
         # Rounding alone moves scores here, by about as much as it does when nothing but batching is on.
         rounding = 8 * torch.finfo(engine.model.dtype).eps
         noise = disagreement(frozenset({"batch", "kv_cache"}))
-        tolerance = NOISE_MULTIPLE * (max(noise, rounding) if isinstance(noise, float) else rounding)
+        tolerance = NOISE_MULTIPLE * (min(max(noise, rounding), MOST_NOISE) if isinstance(noise, float) else rounding)
 
     def fault(shortcuts: Sequence[str]) -> str | None:
         found = disagreement(frozenset(shortcuts))
@@ -125,7 +127,11 @@ def _trial(
         ours, theirs = np.array([response.logprobs[-1], *response.kl]), np.array([*truth.logprobs, *truth.kl])
         compared = np.isfinite(ours) | np.isfinite(theirs)
         largest = float(np.nan_to_num(np.abs(ours[compared] - theirs[compared]), nan=np.inf).max(initial=0.0))
-        return largest if request.reference is None else largest / len(request.continuations[0])  # scored per token
+        if request.reference is None:
+            return largest
+        # A window is scored per token. Half precision's wide tolerance is for noise, which grows only as the root.
+        tokens = len(request.continuations[0])
+        return largest / (tokens if engine.model.dtype == torch.float32 else math.sqrt(tokens))
 
     @cache
     def disagreement(shortcuts: frozenset[str]) -> float | str:

@@ -11,7 +11,7 @@ from torch import nn
 
 from steercurve.engine import generation, onednn, plain, scoring
 from steercurve.engine.activations import Reading, read_means
-from steercurve.engine.batching import SHORTCUTS, Tuning, default_batch_tokens
+from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_batch_tokens, is_out_of_memory
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import LanguageModel
@@ -42,9 +42,11 @@ class Engine:
         while True:
             try:
                 return work()
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self.tuning.batch_tokens == 1:
-                    raise RunError("out of memory on a single sequence; use a smaller dtype or device: auto") from None
+                    raise RunError(f"out of memory on a single sequence; {LESS_MEMORY}") from None
             # Outside the handler, whose traceback would keep the failed batch's tensors alive.
             self.tuning = replace(self.tuning, batch_tokens=self.tuning.batch_tokens // 2)
             torch.cuda.empty_cache()

@@ -40,15 +40,16 @@ def assemble(
     target = listed(spec.target, [str(spec.vector.behaviour)] if behaviour else [])
     capability = listed(spec.capability, list(DEFAULT_CAPABILITY))
     probes = listed(spec.probes, list(built_in("probes")), is_probe=True)
-    steered = {one.behaviour.casefold() for one in target} | ({behaviour.name.casefold()} if behaviour else set())
-    left_out = sorted({one.behaviour for one in probes if one.behaviour.casefold() in steered})
+    steered = {name.casefold() for one in target for name in one.behaviours}
+    steered |= {behaviour.name.casefold()} if behaviour else set()
+    left_out = sorted({one.behaviours[0] for one in probes if steered & set(map(str.casefold, one.behaviours))})
 
     evals = [_build(placed(one, "target")) for one in target]
     if held_out is not None:
-        split_off = LocatedEval(HELD_OUT_NAME, EvalSpec(use=HELD_OUT_NAME), spec.folder, HELD_OUT_NAME)
+        split_off = LocatedEval(HELD_OUT_NAME, EvalSpec(use=HELD_OUT_NAME), spec.folder, (HELD_OUT_NAME,))
         evals.append(Contrast(placed(split_off, "target"), held_out))
     evals += [_build(placed(one, "capability")) for one in capability]
-    evals += [_build(placed(one, "off_target")) for one in probes if one.behaviour not in left_out]
+    evals += [_build(placed(one, "off_target")) for one in probes if one.behaviours[0] not in left_out]
     if not evals:
         raise InputError("every panel is turned off; give at least one of 'target', 'capability' and 'probes'")
     [(name, uses)] = Counter(one.name for one in evals).most_common(1)

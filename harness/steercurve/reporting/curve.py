@@ -18,6 +18,7 @@ from steercurve.reporting.measures import (
     alpha_label,
     gain_and_cost,
     is_chosen,
+    layer_text,
     measures,
     run_title,
     shown_layer,
@@ -52,7 +53,7 @@ def curve_figure(run: Run, layer: LayerLabel | None = None, width: float = TWO_C
             axes = figure.add_subfigure(grid[0, 1]).add_subplot()
             labels[axes] = _draw_tradeoff(axes, run, layer)
         _draw_probes(figure.add_subfigure(grid[1, :]), run, layer, probes, probe_rows)
-        title = f"{run_title(run.manifest)}, layer {layer}" + (f" (of {swept} swept)" if swept > 1 else "")
+        title = f"{run_title(run.manifest)}, {layer_text(layer)}" + (f" (of {swept} swept)" if swept > 1 else "")
         return marks.finish(figure, title, labels)
 
 

@@ -13,6 +13,7 @@ from steercurve.analysis.layers import rank_layers
 from steercurve.manifest import EvalInfo, LayerLabel, Manifest, Panel
 from steercurve.reporting.escaping import one_line
 from steercurve.run import Run
+from steercurve.vectors.formats.vector_file import name_blocks
 
 ALPHA_UNITS = {"residual": "× residual norm", "absolute": "length added", "raw": "× raw vector"}
 PANEL_NAMES: dict[Panel, str] = {"target": "Target", "capability": "Capability", "off_target": "Off-target"}
@@ -125,6 +126,12 @@ def compares_layers(run: Run) -> bool:
 @lru_cache(maxsize=1)  # tables, figures and the page each ask for it
 def layer_ranking(run: Run) -> pd.DataFrame:
     return rank_layers(run.records, run.results)
+
+
+def layer_text(layer: LayerLabel) -> str:
+    """As in "layer 15", or "blocks 13-18" for blocks steered together, of which there may be dozens."""
+    blocks = str(layer).split("+")
+    return f"layer {layer}" if len(blocks) == 1 else name_blocks(map(int, blocks))
 
 
 def alpha_label(manifest: Manifest) -> str:

@@ -10,7 +10,15 @@ from matplotlib.figure import Figure
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import not_measured, wrapped
-from steercurve.reporting.measures import Measure, alpha_label, gain_and_cost, is_chosen, run_names, shown_layer
+from steercurve.reporting.measures import (
+    Measure,
+    alpha_label,
+    gain_and_cost,
+    is_chosen,
+    layer_text,
+    run_names,
+    shown_layer,
+)
 from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style, series_style
 from steercurve.run import Run
 
@@ -39,7 +47,7 @@ def tradeoff_figure(runs: Sequence[Run], width: float = TWO_COLUMNS) -> Figure:
             continue
         layer = shown_layer(run)
         name = wrapped(name, 2.4)
-        label = f"{name}, layer {layer}"
+        label = f"{name}, {layer_text(layer)}"
         if len({run.manifest.alpha_unit for run in runs}) > 1:
             label += f"\n{alpha_label(run.manifest)}"
         style = marks.VECTOR | series_style(index) | {"label": label}

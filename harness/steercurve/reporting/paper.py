@@ -30,12 +30,12 @@ def report(
     *,
     formats: Sequence[str] = FIGURE_FORMATS,
     columns: Sequence[int] = (1, 2),
-    force: bool = False,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write figures, tables and `report.html`, and return their paths.
 
     `out` defaults to `report` inside a single run's folder, or else in the working directory. `columns` picks the
-    figures' widths. A file there that a report didn't write, or that was edited since, is replaced only with `force`.
+    figures' widths. A file there that a report didn't write, or that was edited since, needs `overwrite`.
     """
     formats = [name.lower() for name in ([formats] if isinstance(formats, str) else formats)]
     for name in set(formats) - set(FIGURE_FORMATS):
@@ -60,7 +60,7 @@ def report(
     files |= {f"{name}.csv": csv_text(table).encode() for name, table in _numbers(loaded).items()}
     for name, table in _tables(loaded).items():
         files |= {f"{name}.md": table.markdown().encode(), f"{name}.tex": table.latex().encode()}
-    _write_sparing_others(files, folder, force)
+    _write_sparing_others(files, folder, overwrite)
     return [folder / name for name in sorted(files)]
 
 
@@ -101,7 +101,7 @@ def _tables(runs: list[Run]) -> dict[str, Table]:
     return tables
 
 
-def _write_sparing_others(files: dict[str, bytes], folder: Path, force: bool) -> None:
+def _write_sparing_others(files: dict[str, bytes], folder: Path, overwrite: bool) -> None:
     try:
         ledger = dict(json.loads((folder / LEDGER).read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
@@ -109,8 +109,12 @@ def _write_sparing_others(files: dict[str, bytes], folder: Path, force: bool) ->
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     for name, new in hashes.items():
         path = folder / name
-        if not force and path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() not in (new, ledger.get(name)):
+        if (
+            not overwrite
+            and path.exists()
+            and hashlib.sha256(path.read_bytes()).hexdigest() not in (new, ledger.get(name))
+        ):
             raise InputError(
-                f"{path} was edited or is not a report's; choose another --out, or replace it with --force"
+                f"{path} was edited or is not a report's; choose another --out, or replace it with --overwrite"
             )
     write_files(files | {LEDGER: json.dumps(ledger | hashes, indent=2, sort_keys=True).encode()}, folder)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steercurve.errors import InputError
+from steercurve.files import typed_path
 
 if TYPE_CHECKING:
     from steercurve.run import Run
@@ -22,7 +23,7 @@ def demo(out: str | Path | None = None, **options: Any) -> "Run":
 
 def init(folder: str | Path = ".") -> list[Path]:
     """Write a commented sweep file and its sample data, and return their paths."""
-    folder = Path(folder).expanduser()
+    folder = typed_path(folder)
     copies = {source: folder / source.name for source in sorted(SAMPLE.iterdir())}
     if folder.is_file():
         raise InputError(f"{folder} is a file; give a folder")

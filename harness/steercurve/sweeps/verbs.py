@@ -11,6 +11,7 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.errors import InputError
+from steercurve.files import typed_path
 from steercurve.methods.checking import check_fit
 from steercurve.methods.fitting import Fitted, fit
 from steercurve.run import Run
@@ -54,7 +55,7 @@ def sweep(
     if workers or ray_address:
         require_ray(ray_address)
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
-    folder = None if out is None else RunFolder(Path(out).expanduser(), overwrite)
+    folder = None if out is None else RunFolder(typed_path(out), overwrite)
     with folder.locked() if folder else nullcontext(), evaluating(model):
         with console.status("Reading the data and loading the model"):
             study = Study.of(checked, model, tokenizer)
@@ -77,7 +78,7 @@ def extract(
 
     The result has the `vector`, and in `info` its stability gates and the audit of its pairs.
     """
-    checked, path = load_spec(spec), None if out is None else Path(out).expanduser()
+    checked, path = load_spec(spec), None if out is None else typed_path(out)
     if path is not None and path.suffix != ".safetensors":
         raise InputError(f"{path}: a vector is saved as .safetensors; 'steercurve convert' makes other formats from it")
     if path is not None and path.exists() and not overwrite:

@@ -1,13 +1,13 @@
 """What a sweep's vector is made from, read and checked without a model."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from steercurve.data.heldout import Origins, construction_keys, split_pairs
 from steercurve.data.items import ContrastItem, ItemSet, Pair
 from steercurve.data.load import load_pairs
 from steercurve.errors import InputError
+from steercurve.files import typed_path
 from steercurve.hashing import content_hash
 from steercurve.library import Entry, find_entry
 from steercurve.spec import Spec
@@ -29,7 +29,7 @@ class Construction:
         if vector.file is not None:
             if spec.target is None and needs_target:
                 raise InputError("a vector file brings no held-out items; add a 'target', or 'target: []' for none")
-            return cls(str(vector.file), read_vector(spec.folder / Path(vector.file).expanduser(), vector.format))
+            return cls(str(vector.file), read_vector(spec.folder / typed_path(vector.file), vector.format))
         if text := vector.positive or vector.sentence:
             if spec.target is None and needs_target:
                 raise InputError("a single pair or sentence brings no held-out items; add a 'target', or 'target: []'")

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from safetensors.numpy import save
 
 from steercurve.errors import InputError
-from steercurve.files import replacing
+from steercurve.files import replacing, typed_path
 from steercurve.vectors.gate import Floats
 
 WEIGHTS_FILE, CONFIG_FILE = "adapter_model.safetensors", "adapter_config.json"
@@ -129,7 +129,7 @@ class Edit:
 
 def adapter_folder(folder: str | Path, overwrite: bool) -> Path:
     """The folder, if an adapter may be written there."""
-    path = Path(folder).expanduser()
+    path = typed_path(folder)
     if path.is_file():
         raise InputError(f"{path} is a file; give a folder for the adapter")
     if (path / "config.json").exists():  # transformers would apply the adapter whenever that model is loaded

@@ -69,10 +69,10 @@ def test_a_clamp_stays_a_clamp_or_is_refused(tmp_path):
 
 def test_nothing_is_overwritten_unasked(source, tmp_path):
     (tmp_path / "v.pt").write_text("mine")
-    with pytest.raises(InputError, match="--force"):
+    with pytest.raises(InputError, match="--overwrite"):
         convert(source, "lm-eval", tmp_path / "v.pt")
     assert (tmp_path / "v.pt").read_text() == "mine"
-    convert(source, "lm-eval", tmp_path / "v.pt", force=True)
+    convert(source, "lm-eval", tmp_path / "v.pt", overwrite=True)
     assert len(lm_eval_rows(tmp_path / "v.pt")) == 3
 
 

@@ -50,7 +50,7 @@ def test_an_export_scores_as_its_run_did_and_names_a_module_that_lm_eval_finds(f
     tiny.save(folder / "model", architecture)
     run = sweep(folder, "bare.npy", layers=[[1, 2]], alphas=[-0.3], alpha_unit="residual")
     for to, name in [("gguf", "control.gguf"), ("lm-eval", "harness.pt")]:
-        steercurve.convert(run, to, folder / name, alpha=-0.3, force=True)
+        steercurve.convert(run, to, folder / name, alpha=-0.3, overwrite=True)
         assert scores(sweep(folder, name, layers=[[1, 2]])) == pytest.approx(scores(run, alpha=-0.3), abs=1e-4)
     blocks = tiny.model(architecture).base_model.get_submodule(read_vector(folder / "harness.pt").hook_path)
     assert isinstance(blocks, torch.nn.ModuleList) and len(blocks) == tiny.DEPTH

@@ -28,7 +28,7 @@ def convert(
     layers: Sequence[int] | None = None,
     alpha: float | None = None,
     hook_path: str | None = None,
-    force: bool = False,
+    overwrite: bool = False,
 ) -> str:
     """Write `source` as `gguf` or `lm-eval`, and return in words what was written.
 
@@ -36,7 +36,7 @@ def convert(
     A vector file gives all its blocks or `layers`, times `alpha` in raw units.
     """
     out = Path(out)
-    _check_destination(to, out, force)
+    _check_destination(to, out, overwrite)
     if isinstance(source, Run) or Path(source).is_dir():
         file = _measured_setting(source if isinstance(source, Run) else Run.load(source), layers, alpha)
     else:
@@ -51,13 +51,13 @@ def convert(
     return f"{file.note}\nWrote {name_blocks(file.vector.layers)} to {out}. {usage}"
 
 
-def _check_destination(to: str, out: Path, force: bool) -> None:
+def _check_destination(to: str, out: Path, overwrite: bool) -> None:
     if to not in SUFFIXES:
         raise InputError(f"can't write the format '{to}'; {suggestion(to, SUFFIXES)}")
     if out.is_dir() or out.suffix not in SUFFIXES[to]:
         raise InputError(f"{out} won't do for {to}; give --out a file name that ends in {SUFFIXES[to][0]}")
-    if out.exists() and not force:
-        raise InputError(f"{out} exists; give another --out, or --force to replace it")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists; give another --out, or --overwrite to replace it")
 
 
 def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alpha: float) -> VectorFile:
