@@ -1,11 +1,12 @@
 """Runs of one study on different nights, and how often `compare` errs on them.
 
-`python tests/nights.py [RUN_FOLDER]` prints the docs' figures, for a real run or for one shaped like the demo.
+`python tests/nights.py [RUN_FOLDER]` prints the docs' figures, for the demo's scores or for another run's.
 """
 
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, logit
@@ -13,6 +14,7 @@ from scipy.special import expit, logit
 import synthetic
 from steercurve import Run, compare
 
+DEMO = Path(__file__).parent / "fixtures" / "demo-scores"  # a run of `steercurve demo`, less its controls and texts
 BATCHING_NOISE = 0.2  # nats
 ANSWER_TOKENS = 16  # a window's log-probability gets that noise afresh for each stretch of this length
 JUMPS = {"accuracy": 0.03, "generate": 0.3}  # the shares of answers and of greedy texts that batching changes
@@ -70,7 +72,7 @@ def rebatched(run, rng, noise=BATCHING_NOISE):
     return with_items(run, items.assign(value=np.where(own, values, items.value)))
 
 
-def outcomes(truth, nights, loss=0.0, noise=BATCHING_NOISE, nights_per_baseline=10):
+def outcomes(truth, nights, loss=0.0, noise=BATCHING_NOISE, nights_per_baseline=4):
     """Both the baseline and the night's run are noisy copies of the truth."""
     rng, counts, later = np.random.default_rng(0), Counter(), weakened(truth, loss)
     for night in range(nights):
@@ -80,13 +82,7 @@ def outcomes(truth, nights, loss=0.0, noise=BATCHING_NOISE, nights_per_baseline=
     return counts
 
 
-def like_the_demo(**options):
-    probes = {"formality": lambda layer, alpha: 3 * alpha, "sentiment": synthetic.nothing}
-    shape = {"effect": lambda layer, alpha: 13 * alpha, "item_spread": 10.0, "noise": 0.0, "probes": probes}
-    return study(**shape | {"alphas": (-0.4, -0.2, -0.1, -0.05, 0, 0.05, 0.1, 0.2, 0.4)} | options)
-
-
 if __name__ == "__main__":
-    truth = Run.load(sys.argv[1]) if len(sys.argv) > 1 else like_the_demo(generate="off_target")
-    for loss, nights in ((0.0, 1000), (0.25, 200)):
-        print(f"{loss:.0%} of the effect lost: {dict(outcomes(truth, nights, loss, nights_per_baseline=4))}")
+    truth = Run.load(sys.argv[1] if len(sys.argv) > 1 else DEMO)
+    for loss, nights in ((0.0, 1000), (0.25, 400)):
+        print(f"{loss:.0%} of the effect lost: {dict(outcomes(truth, nights, loss))}")

@@ -49,7 +49,7 @@ def test_a_change_is_the_difference_of_paired_differences_with_a_corrected_t_int
     test = stats.ttest_rel(scores(run, 0.2) - scores(run, 0), scores(base, 0.2) - scores(base, 0))
     check = next(check for check in comparison.effects if (check.eval, check.alpha) == ("target", 0.2))
     assert len(comparison.effects) == 4 * 4
-    assert (check.low, check.high) == pytest.approx(test.confidence_interval(1 - 0.005 / 16))
+    assert (check.low, check.high) == pytest.approx(test.confidence_interval(1 - 0.005 / 2 / 4))
     assert check.tolerance == pytest.approx(np.mean(scores(base, 0.2) - scores(base, 0)) / 10)
 
 
@@ -270,8 +270,8 @@ def test_a_mistyped_tolerance_is_refused(base, tolerances, message):
 
 
 def test_batching_noise_stops_at_most_one_night_in_a_hundred():
-    assert nights.outcomes(nights.like_the_demo(), 100)["pass"] >= 99
+    assert nights.outcomes(Run.load(nights.DEMO), 100)["pass"] >= 99
 
 
 def test_losing_a_quarter_of_the_effect_is_caught_through_that_noise():
-    assert nights.outcomes(nights.like_the_demo(), 20, loss=0.25)["regressed"] >= 19
+    assert nights.outcomes(Run.load(nights.DEMO), 40, loss=0.25)["regressed"] >= 38

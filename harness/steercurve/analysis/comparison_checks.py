@@ -93,7 +93,7 @@ class MetricChecks:
         if clear:
             return "regressed"
         excused = not self.is_headline or (self.noisy and self._is_noise(setting, check.tolerance, cap))
-        return "noise" if excused else "unconfirmed"
+        return "unclear" if excused else "unconfirmed"
 
     def _is_noise(self, setting: Setting, tolerance: float, cap: float) -> bool:
         """Whether a change needs no explaining, given that the same model gives other scores from run to run."""

@@ -9,8 +9,8 @@ from steercurve.manifest import LayerLabel, Panel
 from steercurve.run import Run
 
 Outcome = Literal["pass", "regressed", "cannot-tell"]
-# `unconfirmed` and `noise` are both past the tolerance without being clear; only the first withholds a pass.
-Status = Literal["ok", "improved", "noise", "unconfirmed", "regressed", "moved"]
+# `unconfirmed` and `unclear` are both past the tolerance without being clear; only the first withholds a pass.
+Status = Literal["ok", "improved", "unclear", "unconfirmed", "regressed", "moved"]
 LOG_RATIO = "log ratio"  # the unit of perplexity, which is compared as its logarithm
 
 

@@ -14,7 +14,7 @@ from steercurve.reporting.tables import Column, Table
 from steercurve.reporting.terminal import _print_table
 
 OUTCOME_WORDS = {"pass": "PASS", "regressed": "REGRESSED", "cannot-tell": "CAN'T TELL"}
-SEVERITY = ["ok", "improved", "noise", "moved", "unconfirmed", "regressed"]
+SEVERITY = ["ok", "improved", "unclear", "moved", "unconfirmed", "regressed"]
 WHAT_REGRESSED = {"target": "the effect is weaker", "capability": "the cost is higher", "off_target": "the probe moved"}
 FIGURES = ["baseline", "run", "change", "tolerance"]
 EXCERPT = 60  # characters of a prompt or a generation

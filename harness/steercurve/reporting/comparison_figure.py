@@ -13,7 +13,7 @@ from steercurve.reporting.comparison import headline, reasons
 from steercurve.reporting.marks import Style, mark, set_change_axis, wrapped
 from steercurve.reporting.measures import PANEL_NAMES, Measure, alpha_label, gain_and_cost, measures, shown_layer
 from steercurve.reporting.scales import clipped, set_alpha_axis
-from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, fix_layout, paper_style
+from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, paper_style
 
 COLUMNS, ROW = 3, 1.7  # a row's height is in inches
 LINES: dict[str, Style] = {
@@ -31,16 +31,16 @@ JUDGED: Style = {"color": "#F6EFD9", "linewidth": 0, "zorder": 0, "label": "judg
 def comparison_figure(comparison: Comparison) -> Figure:
     """Each metric against alpha, and the trade-off, at the layer of the first failure or else the baseline's best."""
     with paper_style():
-        if comparison.obstacles:
-            figure = Figure(figsize=(TWO_COLUMNS, ROW))
-            lines = [wrapped(reason, TWO_COLUMNS, lines=3) for reason in reasons(comparison)[:3]]
-            axes = figure.add_subplot()
-            axes.set_axis_off()
-            axes.text(0, 1, "\n".join(lines), va="top")
-            marks.finish(figure, headline(comparison))
-        else:
-            figure = _overlay(comparison)
-    return fix_layout(figure)
+        return _notice(comparison) if comparison.obstacles else _overlay(comparison)
+
+
+def _notice(comparison: Comparison) -> Figure:
+    """In place of the curves, so that an earlier night's figure doesn't stay behind."""
+    figure = Figure(figsize=(TWO_COLUMNS, ROW))
+    axes = figure.add_subplot()
+    axes.set_axis_off()
+    axes.text(0, 1, "\n".join(wrapped(reason, TWO_COLUMNS, lines=3) for reason in reasons(comparison)[:3]), va="top")
+    return marks.finish(figure, headline(comparison), {})
 
 
 def _overlay(comparison: Comparison) -> Figure:
@@ -66,8 +66,7 @@ def _overlay(comparison: Comparison) -> Figure:
         curves = {role: measure.at("vector", layer) for role, measure in pair.items()}
         _draw_curves(axes, pair["baseline"], curves)
         _draw_checks(axes, comparison, pair["run"], layer)
-    marks.finish(figure, f"{headline(comparison)}, layer {layer}")
-    return figure
+    return marks.finish(figure, f"{headline(comparison)}, layer {layer}", {})
 
 
 def _draw_tradeoff(axes: Axes, gains: dict[str, Measure], costs: dict[str, Measure], layer: LayerLabel) -> None:

@@ -15,7 +15,7 @@ from steercurve.reporting.comparison_figure import FLAGS, JUDGED, LINES
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.marks import Style, mark, wrapped
 from steercurve.reporting.scales import clipped, set_limits
-from steercurve.reporting.style import BLUE, GREY, TWO_COLUMNS, fix_layout, paper_style
+from steercurve.reporting.style import BLUE, GREY, TWO_COLUMNS, paper_style
 
 ROW = 1.6  # inches
 TOLERANCE: Style = JUDGED | {"label": "tolerance"}
@@ -60,8 +60,7 @@ def history_figure(history: History) -> Figure:
             mark(column[0], times, [0.05] * len(times), style | {"transform": column[0].get_xaxis_transform()})
         _set_time_axis(column[-1], dated["created"], undated=len(history.table) - len(dated))
         figure.align_ylabels(column)
-        marks.finish(figure, _title(history))
-    return fix_layout(figure)
+        return marks.finish(figure, _title(history), {})
 
 
 def _title(history: History) -> str:
