@@ -209,6 +209,16 @@ def test_an_unclear_move_of_a_probe_withholds_a_pass_unless_the_runs_are_noisy(b
     assert [compare(base, run).outcome for run in (moved, shifted(moved, TARGET, 0.0))] == ["cannot-tell", "pass"]
 
 
+def test_half_precision_is_noisy_even_when_the_cache_serves_the_unsteered_scores(base):
+    half = with_manifest(base, model=base.manifest.model.model_copy(update={"dtype": "bfloat16"}))
+    assert compare(half, shifted(half, "eval == 'formality' and alpha == 0.1", 0.3, spread=2)).outcome == "pass"
+
+
+def test_another_level_of_a_clamp_is_another_setting(base):
+    low, high = (with_manifest(base, spec={"method": {"name": "clamp", "level": level}}) for level in (1, 2))
+    assert [compare(low, run).outcome for run in (low, high)] == ["pass", "cannot-tell"]
+
+
 def test_noise_never_excuses_the_loss_of_most_of_the_effect():
     base = study(generate="first")
     run = shifted(shifted(base, "metric == 'hedges' and alpha == 0.2", -1.5, spread=4), TARGET, 0.0, spread=0.1)

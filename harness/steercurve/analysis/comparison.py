@@ -143,9 +143,12 @@ def _is_headline(info: EvalInfo, metric: str, manifest: Manifest, noisy: bool) -
 
 
 def _is_noisy(baseline: Manifest, run: Manifest, pairs: list[PairedScores]) -> bool:
-    """Whether the same model gave other unsteered scores, as it does in bfloat16 when the batches change."""
+    """Whether the same model gives other scores when the batches change, as it does in half precision."""
     same_model = (baseline.model.weights, baseline.model.tokenizer) == (run.model.weights, run.model.tokenizer)
-    return same_model and any(np.any(np.abs(pair.run.baseline - pair.baseline.baseline) > AGREEMENT) for pair in pairs)
+    # The cache serves the same unsteered scores again, so these alone don't show the steered ones' rounding.
+    rounds = {baseline.model.dtype, run.model.dtype} != {"float32"}
+    moved = any(np.any(np.abs(pair.run.baseline - pair.baseline.baseline) > AGREEMENT) for pair in pairs)
+    return same_model and (rounds or moved)
 
 
 def _newly_broken(

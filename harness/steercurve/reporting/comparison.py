@@ -11,7 +11,7 @@ from steercurve.analysis.comparison_result import LOG_RATIO, BrokenSetting, Chec
 from steercurve.reporting.escaping import escape_markdown, one_line
 from steercurve.reporting.measures import alpha_text, number_text, ratio_text
 from steercurve.reporting.tables import Column, Table
-from steercurve.reporting.terminal import _print_table
+from steercurve.reporting.terminal import print_table
 
 OUTCOME_WORDS = {"pass": "PASS", "regressed": "REGRESSED", "cannot-tell": "CAN'T TELL"}
 SEVERITY = ["ok", "improved", "unclear", "moved", "unconfirmed", "regressed"]
@@ -48,7 +48,7 @@ def terminal_text(lines: list[str], tables: list[Table]) -> str:
         for line in lines[1:]:
             console.print(f"  {line}", soft_wrap=True)
         for table in tables:
-            _print_table(table, console)
+            print_table(table, console)
     return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())
 
 

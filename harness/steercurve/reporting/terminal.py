@@ -42,9 +42,9 @@ def print_run(run: Run, console: Console) -> None:
         judged = run.verdict.judged if panel == "off_target" else None
         # Probes are many, so their intervals and controls are given at the verdict's setting only.
         for table in _fitted(run, layer, shown, title, "estimate" if judged else "band", console.width):
-            _print_table(table, console)
+            print_table(table, console)
         if shown and judged:
-            _print_table(probe_table(run, shown, layer, judged.alpha), console)
+            print_table(probe_table(run, shown, layer, judged.alpha), console)
     if compares_layers(run):
         _print_ranking(run, console)
     _print_verdict(run, console)
@@ -53,7 +53,7 @@ def print_run(run: Run, console: Console) -> None:
 def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> None:
     """Each layer's lengths and stability gate, the confound audit and the cosines with nuisance directions."""
     for table in vector_tables(info, vector):
-        _print_table(table, console)
+        print_table(table, console)
 
 
 def _fitted(
@@ -74,7 +74,7 @@ def _fitted(
 def _print_ranking(run: Run, console: Console) -> None:
     ranking = layer_ranking(run)
     ranking = ranking[ranking.sign == ranking.sign.iloc[0]]
-    _print_table(ranking_table(run, ranking.head(TOP_LAYERS)), console)
+    print_table(ranking_table(run, ranking.head(TOP_LAYERS)), console)
     if len(rest := ranking.iloc[TOP_LAYERS:]):
         console.print(Text(f"{len(rest)} more in layers.csv, of which {rest.tied.sum()} tie with the best.", "dim"))
 
@@ -93,7 +93,7 @@ def _print_verdict(run: Run, console: Console) -> None:
         console.print(Text("\nFindings", "bold"), findings, sep="\n")
 
 
-def _print_table(table: Table, console: Console) -> None:
+def print_table(table: Table, console: Console) -> None:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="")
     for column in table.columns:
         # Names wrap and numbers don't, since half a number misleads.
