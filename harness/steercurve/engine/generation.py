@@ -56,8 +56,7 @@ def _decode(
             rows.counts = np.bincount(live // len(requests), minlength=len(interventions)).tolist()
             rows.positions = positions[:, -tokens.shape[1] :].clamp(min=0)
             rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
-            optional = {"position_ids": rows.positions, "logits_to_keep": 1}
-            inputs = {name: value for name, value in optional.items() if model.takes(name)}
+            inputs = model.accepted(position_ids=rows.positions, logits_to_keep=1)
             inputs |= {model.cache_argument: cache, "attention_mask": (positions >= 0).long() if is_padded else None}
             output = model(tokens, use_cache=True, **inputs)
             cache = output[model.cache_argument]

@@ -32,7 +32,7 @@ class LanguageModel:
         self.dtype: torch.dtype = self.module.dtype
         self.end_tokens = _end_tokens(self.module, tokenizer)
         self._arguments = inspect.signature(type(self.module).forward).parameters
-        self.cache_argument = next((name for name in ("cache", "cache_params") if self.takes(name)), "past_key_values")
+        self.cache_argument = next(iter(self.accepted(cache=None, cache_params=None)), "past_key_values")
         self.blocks_path, outputs = self._find_blocks(blocks_path)
         self.blocks: list[nn.Module] = list(self.module.get_submodule(self.blocks_path))
         self.width: int = _hidden_of(outputs[0]).shape[-1]
@@ -42,8 +42,9 @@ class LanguageModel:
         """The model's own forward pass over `tokens` [rows, T]."""
         return self.module(input_ids=tokens, **{"use_cache": False, **inputs})
 
-    def takes(self, argument: str) -> bool:
-        return argument in self._arguments
+    def accepted(self, **inputs: Any) -> dict[str, Any]:
+        """Those of some optional inputs that this model's forward pass has an argument for."""
+        return {name: value for name, value in inputs.items() if name in self._arguments}
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values).to(self.device, non_blocking=self.device.type == "cuda")

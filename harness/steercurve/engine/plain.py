@@ -45,5 +45,5 @@ def predictions(model: LanguageModel, context: Tokens, answer: Tokens, intervent
     positions = torch.arange(tokens.shape[1], device=model.device)[None]
     rows = Rows([1], positions, is_steered(intervention.positions, positions, len(context)))
     with editing(model.blocks, [intervention], rows):
-        logits: Tensor = model(tokens).logits
-    return logits[0, len(context) - 1 :].float().log_softmax(-1)
+        logits: Tensor = model(tokens, **model.accepted(logits_to_keep=len(answer) + 1)).logits
+    return logits[0, -len(answer) - 1 :].float().log_softmax(-1)
