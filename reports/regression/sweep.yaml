@@ -6,7 +6,7 @@ alphas: [0, 0.05, 0.1]
 alpha_unit: residual
 positions: response
 target:
-  - {use: caution, kind: contrast, limit: 32}
+  - {use: caution, kind: contrast}
 capability:
   - {use: prose, window: 50, max_tokens: 400}
 probes: []

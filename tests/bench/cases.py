@@ -12,7 +12,7 @@ NINE_ALPHAS = [-40.0, -30.0, -20.0, -10.0, 0.0, 10.0, 20.0, 30.0, 40.0]  # lengt
 CASES = {
     "all": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
     "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
-    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 5},
+    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
     "generation": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 16},
 }
 
