@@ -29,9 +29,10 @@ EXPECTATIONS = {
 }
 
 T = TypeVar("T", bound=Section)
+SpecLike = str | Path | Mapping[str, Any] | Spec
 
 
-def load_spec(spec: str | Path | Mapping[str, Any] | Spec) -> Spec:
+def load_spec(spec: SpecLike) -> Spec:
     """A sweep file's paths are relative to its folder, and a mapping's to the working directory."""
     if isinstance(spec, Spec):
         return spec

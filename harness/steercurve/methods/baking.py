@@ -1,7 +1,6 @@
 """`bake`: a spec's direction, projected out of the weights, as a LoRA adapter."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,14 @@ from steercurve.errors import InputError
 from steercurve.methods.anatomy import Anatomy
 from steercurve.methods.checking import OWN_DIRECTIONS, check_fit
 from steercurve.methods.directions import find_directions
-from steercurve.spec import Spec
-from steercurve.spec_file import load_spec
+from steercurve.spec_file import SpecLike, load_spec
 from steercurve.vectors.construction import Construction
 from steercurve.vectors.placing import layer_groups
 from steercurve.vectors.weights import Edit, adapter_folder, project_out
 
 
 def bake(
-    spec: str | Path | Mapping[str, Any] | Spec,
+    spec: SpecLike,
     out: str | Path | None = None,
     *,
     layer: int | None = None,

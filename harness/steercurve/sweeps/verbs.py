@@ -1,6 +1,5 @@
 """`sweep` and `extract`, for Python and for the command line."""
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,7 @@ from steercurve.files import typed_path
 from steercurve.methods.checking import check_fit
 from steercurve.methods.fitting import Fitted, fit
 from steercurve.run import Run
-from steercurve.spec import Spec
-from steercurve.spec_file import load_spec
+from steercurve.spec_file import SpecLike, load_spec
 from steercurve.sweeps.cluster import require_ray
 from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash
@@ -26,8 +24,6 @@ from steercurve.sweeps.study import Study, blocks_in
 from steercurve.vectors.construction import Construction
 from steercurve.vectors.formats import VectorFile
 from steercurve.vectors.native import save_vector
-
-SpecLike = str | Path | Mapping[str, Any] | Spec
 
 
 def sweep(
