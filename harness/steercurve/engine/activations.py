@@ -33,7 +33,7 @@ def read_means(
     if (
         tuning.uses("tree")
         and all(len(tokens) <= largest_tree for tokens, _ in distinct)
-        and _reads_trees(model, max(trees, key=len), sites)
+        and _reads_trees(model, max(trees, key=len), sites, tuning)
     ):
         batches, pack = trees, pack_tree
     else:
@@ -42,26 +42,28 @@ def read_means(
         batches, pack = list(greedily(longest_first, lambda batch: len(batch) * len(batch[0][0]) <= budget)), pack_rows
     means: dict[Reading, Float32Array] = {}
     for batch in batches:
-        means.update(zip(batch, _read(model, batch, sites, pack), strict=True))
+        means.update(zip(batch, _read(model, batch, sites, pack, tuning), strict=True))
     return np.stack([means[reading] for reading in readings])
 
 
-def _read(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], packer: Packer) -> Float32Array:
+def _read(
+    model: LanguageModel, readings: list[Reading], sites: Sequence[Site], packer: Packer, tuning: Tuning
+) -> Float32Array:
     pack = packer([Strand(tokens, 0) for tokens, _ in readings], "all")
     weights = np.zeros((len(readings), pack.tokens.size), dtype=np.float32)
     for row, (path, (_, averaged)) in enumerate(zip(pack.paths, readings, strict=True)):
         weights[row, path[-averaged:]] = 1 / averaged
     with recording(model.blocks, sites) as recorded:
-        run_pack(model, pack)
+        run_pack(model, pack, tuning)
     hidden = (recorded[site].to(model.device).float().reshape(pack.tokens.size, -1) for site in sites)
     return torch.stack([model.tensor(weights) @ tokens for tokens in hidden], dim=1).cpu().numpy()
 
 
-def _reads_trees(model: LanguageModel, readings: list[Reading], sites: Sequence[Site]) -> bool:
+def _reads_trees(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning) -> bool:
     """Whether the model reads a tree as it reads rows, judged on the texts furthest from the root."""
-    rows = _read(model, readings[-2:], sites, pack_rows)
+    rows = _read(model, readings[-2:], sites, pack_rows, tuning)
     try:
-        tree = _read(model, readings, sites, pack_tree)[-2:]
+        tree = _read(model, readings, sites, pack_tree, tuning)[-2:]
     except Exception:  # a model may refuse a tree's mask in any way at all
         return False
     tolerance = max(1e-4, 4 * torch.finfo(model.dtype).eps)

@@ -10,7 +10,7 @@ import torch
 T = TypeVar("T")
 
 # In the order in which they are tried. One that disagrees with the plain path is dropped.
-SHORTCUTS = ("batch", "resume", "tree", "last_block", "kv_cache", "batch_generation", "onednn")
+SHORTCUTS = ("batch", "resume", "tree", "tiles", "last_block", "kv_cache", "batch_generation", "products")
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
 
@@ -26,13 +26,18 @@ class Tuning:
 
     @property
     def tree_tokens(self) -> int:
-        """Attention in a tree costs the square of its size, so trees stay well under the budget."""
-        return max(1, self.batch_tokens // 4)
+        """Without tiles, attention in a tree costs the square of its size, so trees stay well under the budget."""
+        return self.batch_tokens if self.uses("tiles") else max(1, self.batch_tokens // 4)
 
     @property
     def head_rows(self) -> int:
         """Positions whose logits exist at one time."""
         return max(1, self.batch_tokens // 8)
+
+    @property
+    def attended_tokens(self) -> int:
+        """Keys and values that one block may hold in a pass."""
+        return self.batch_tokens * 32
 
     @property
     def cached_tokens(self) -> int:

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from steercurve.engine import generation, onednn, plain, scoring
+from steercurve.engine import generation, plain, products, scoring, tiles
 from steercurve.engine.activations import Reading, read_means
+from steercurve.engine.allocator import reusing_memory
 from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_batch_tokens, is_out_of_memory
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
@@ -25,12 +26,13 @@ T = TypeVar("T")
 class Engine:
     def __init__(self, model: LanguageModel, batch_tokens: int | None = None, shortcuts: Iterable[str] = SHORTCUTS):
         self.model = model
-        usable = frozenset(shortcuts) - (set() if onednn.applies_to(model) else {"onednn"})
+        applies = {"tiles": tiles.applies_to(model), "products": products.applies_to(model)}
+        usable = frozenset(name for name in shortcuts if applies.get(name, True))
         self.tuning = Tuning(batch_tokens or default_batch_tokens(model.device.type), usable)
 
     def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         """Responses by request, then by intervention."""
-        with torch.inference_mode(), overriding(self._linears if self.tuning.uses("onednn") else []):
+        with torch.inference_mode(), overriding(self._linears if self.tuning.uses("products") else []):
             return self._within_memory(lambda: self._answer(requests, interventions))
 
     def read(self, readings: Sequence[Reading], sites: Sequence[Site]) -> Float32Array:
@@ -41,7 +43,8 @@ class Engine:
         """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                return work()
+                with reusing_memory():
+                    return work()
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -53,7 +56,7 @@ class Engine:
 
     @cached_property
     def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
-        return onednn.linear_forwards(self.model)
+        return products.linear_forwards(self.model)
 
     def _answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         # The unsteered model has no position mode of its own, and rides with the first intervention that has.

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from steercurve.engine.batching import Tuning, evenly
+from steercurve.engine.caches import reserve
 from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
@@ -60,7 +61,8 @@ def _decode(
             inputs |= {model.cache_argument: cache, "attention_mask": (positions >= 0).long() if is_padded else None}
             output = model(tokens, use_cache=True, **inputs)
             cache = output[model.cache_argument]
-            logprobs = output.logits[:, -1].float().log_softmax(-1).to(model.device)
+            reserve(cache, requests[0].length)
+            logprobs = model.normalised(output.logits[:, -1])
             tokens = pick(logprobs, (live % len(requests)).tolist(), step)[:, None]
             chosen = zip(live, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
             for row, token, logprob in chosen:
@@ -105,6 +107,7 @@ def _shared_prefill(
         return source[:, places.to(source.device)].transpose(0, 1)  # [requests, heads, T, head size]
 
     cache = DynamicCache(config=model.module.config)
+    reserve(cache, requests[0].length)
     for block in unsteered:
         keys, values = (torch.cat([states(index, block, part) for index in sorted(found)]) for part in (0, 1))
         cache.update(keys, values, block)

@@ -50,6 +50,10 @@ class LanguageModel:
         return torch.as_tensor(values).to(self.device, non_blocking=self.device.type == "cuda")
 
     @cached_property
+    def is_on_cpu(self) -> bool:
+        return all(weight.device.type == "cpu" for weight in self.module.parameters())
+
+    @cached_property
     def horizon(self) -> float:
         """The length up to which every token attends to all before it, by one rule."""
         settings = {**self.config.to_dict(), **(getattr(self.config, "rope_parameters", None) or {})}
@@ -90,7 +94,11 @@ class LanguageModel:
         """
         with self.resuming_after(len(self.blocks) - 1, hidden[:, None]):
             logits: Tensor = self(torch.ones(len(hidden), 1, dtype=torch.long, device=self.device)).logits[:, 0]
-        logits = logits.float()
+        return self.normalised(logits)
+
+    def normalised(self, logits: Tensor) -> Tensor:
+        """Log-probabilities in float32 from `logits` [n, V], whose memory they may take over."""
+        logits = logits.float().contiguous()
         return torch.log_softmax(logits, -1, out=logits).to(self.device)
 
     def fingerprint(self) -> str:

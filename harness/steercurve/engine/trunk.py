@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import DynamicCache
 
 from steercurve.engine.batching import Tuning, evenly
+from steercurve.engine.caches import KeysValues, SharedPrefix
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.hooks import Rows, editing, recording
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import Pack
-
-KeysValues = dict[int, tuple[Tensor, Tensor]]  # block -> keys and values, each [rows, heads, T, head size]
+from steercurve.engine.tiles import attending_in_tiles
 
 
 @dataclass(frozen=True)
@@ -29,23 +28,6 @@ class Pass:
     hidden: Tensor  # [interventions, tokens from `start` on, H]: the last block's output
     start: int
     keys_values: KeysValues  # of all tokens, for the blocks that ran, if they were asked for
-
-
-class _SharedPrefix(DynamicCache):  # type: ignore[misc]
-    """Puts one set of keys and values in front of those of every row."""
-
-    def __init__(self, prefix: KeysValues, keep: bool) -> None:
-        super().__init__()
-        self._prefix, self._keep = prefix, keep
-        self.kept: KeysValues = {}
-
-    def update(self, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        if self._prefix:
-            shared_keys, shared_values = (part.expand(len(keys), -1, -1, -1) for part in self._prefix[layer_idx])
-            keys, values = torch.cat([shared_keys, keys], dim=2), torch.cat([shared_values, values], dim=2)
-        if self._keep:
-            self.kept[layer_idx] = keys, values
-        return keys, values
 
 
 class Trunk:
@@ -76,17 +58,21 @@ class Trunk:
             else:
                 self._unchanged.append(index)
 
-        cache = _SharedPrefix({}, keep=self._keep or pack.clean > 0)
+        cache = SharedPrefix({}, keep=self._keep or pack.clean > 0)
         sites = {self._last, *(Site(block) for block in self._by_resume_point if block >= 0)}
         with recording(model.blocks, sites) as self._saved, self._narrowing(copies=1, start=0):
-            run_pack(model, pack, cache=cache)
+            run_pack(model, pack, tuning, cache=cache)
         self.unsteered = Pass([], self._saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
 
     def passes(self) -> Iterator[Pass]:
         """A result for every intervention, as many at a time as the token budget allows."""
         for index in self._unchanged:
             yield Pass([index], self.unsteered.hidden, 0, self.unsteered.keys_values)
-        at_once = self._tuning.batch_tokens // max(1, self._pack.tokens.size - self._pack.clean)
+        size = self._pack.tokens.size
+        # Every copy computes the steered tokens, and in one block at a time holds the keys and values of all.
+        at_once = min(
+            self._tuning.batch_tokens // max(1, size - self._pack.clean), self._tuning.attended_tokens // size
+        )
         for block, indices in self._by_resume_point.items():
             for batch in evenly(indices, at_once):
                 yield self._steer(batch, block)
@@ -94,7 +80,7 @@ class Trunk:
     def _steer(self, indices: Sequence[int], resume_after: int) -> Pass:
         model, start, copies = self._model, self._pack.clean, len(indices)
         clean = self.unsteered.keys_values.items() if start else ()
-        cache = _SharedPrefix({block: (k[:, :, :start], v[:, :, :start]) for block, (k, v) in clean}, self._keep)
+        cache = SharedPrefix({block: (k[:, :, :start], v[:, :, :start]) for block, (k, v) in clean}, self._keep)
         rows = Rows(
             counts=[len(self._pack.tokens)] * copies,
             positions=model.tensor(self._pack.positions[:, start:]).repeat(copies, 1),
@@ -108,7 +94,7 @@ class Trunk:
             recording(model.blocks, [self._last]) as recorded,
             self._narrowing(copies, start),
         ):
-            run_pack(model, self._pack, copies, start, cache)
+            run_pack(model, self._pack, self._tuning, copies, start, cache)
         return Pass(indices, recorded[self._last].reshape(copies, -1, model.width), start, cache.kept)
 
     def _narrowing(self, copies: int, start: int) -> AbstractContextManager[None]:
@@ -118,17 +104,22 @@ class Trunk:
         return self._model.finishing_only(self._model.tensor(rows.ravel()))
 
 
-def run_pack(model: LanguageModel, pack: Pack, copies: int = 1, start: int = 0, cache: Any = None) -> None:
+def run_pack(
+    model: LanguageModel, pack: Pack, tuning: Tuning, copies: int = 1, start: int = 0, cache: Any = None
+) -> None:
     """A forward pass over copies of a pack, for hooks to act on. `cache` holds a tree's tokens before `start`."""
     tokens = model.tensor(pack.tokens[:, start:]).repeat(copies, 1)
     if pack.visible is None:
         model(tokens, attention_mask=torch.ones_like(tokens))
         return
-    mask = torch.where(model.tensor(pack.visible[start:]), 0.0, torch.finfo(model.dtype).min).to(model.dtype)
-    model(
-        tokens,
-        attention_mask=mask.expand(copies, 1, -1, -1),
-        position_ids=model.tensor(pack.positions[:, start:]).expand(copies, -1),
-        use_cache=cache is not None,
-        **{model.cache_argument: cache},
-    )
+    visible = pack.visible[start:]
+    mask = torch.where(model.tensor(visible), 0.0, torch.finfo(model.dtype).min).to(model.dtype)
+    mask = mask.expand(copies, 1, -1, -1)
+    with attending_in_tiles(model, mask, visible) if tuning.uses("tiles") else nullcontext():
+        model(
+            tokens,
+            attention_mask=mask,
+            position_ids=model.tensor(pack.positions[:, start:]).expand(copies, -1),
+            use_cache=cache is not None,
+            **{model.cache_argument: cache},
+        )

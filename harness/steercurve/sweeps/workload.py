@@ -64,7 +64,7 @@ class Workload:
             by_need[type(request), tuple(needed)].append(request)
         shards = []
         for (_, fingerprints), requests in by_need.items():
-            tokens = max(tuning.tree_tokens, SHARD_BATCHES * tuning.batch_tokens // len(fingerprints))
+            tokens = max(tuning.batch_tokens // 4, SHARD_BATCHES * tuning.batch_tokens // len(fingerprints))
             requests.sort(key=lambda request: request.context)
             for batch in _runs_of(requests, tokens):
                 shards += self._missing(batch)
