@@ -10,7 +10,7 @@ import torch
 T = TypeVar("T")
 
 # In the order in which they are tried. One that disagrees with the plain path is dropped.
-SHORTCUTS = ("batch", "resume", "tree", "tiles", "last_block", "kv_cache", "batch_generation", "products")
+SHORTCUTS = ("batch", "resume", "tree", "tiles", "last_block", "kv_cache", "batch_generation", "twins", "products")
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
 

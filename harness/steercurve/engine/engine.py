@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from steercurve.engine import generation, plain, products, scoring, tiles
+from steercurve.engine import generation, plain, products, scoring, tiles, twins
 from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.allocator import reusing_memory
 from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_batch_tokens, is_out_of_memory
@@ -26,7 +26,11 @@ T = TypeVar("T")
 class Engine:
     def __init__(self, model: LanguageModel, batch_tokens: int | None = None, shortcuts: Iterable[str] = SHORTCUTS):
         self.model = model
-        applies = {"tiles": tiles.applies_to(model), "products": products.applies_to(model)}
+        applies = {
+            "tiles": tiles.applies_to(model),
+            "twins": twins.applies_to(model),
+            "products": products.applies_to(model),
+        }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
         self.tuning = Tuning(batch_tokens or default_batch_tokens(model.device.type), usable)
 

@@ -19,6 +19,7 @@ from steercurve.engine.packing import Strand, pack_tree
 from steercurve.engine.requests import Generate, Generated
 from steercurve.engine.sampling import TokenPicker
 from steercurve.engine.trunk import Trunk
+from steercurve.engine.twins import Twins
 
 
 def generate(
@@ -51,9 +52,10 @@ def _decode(
     pick = TokenPicker(requests)
     live = np.arange(len(tokens))
     responses = [Generated((), finished=False, logprob=0.0)] * len(live)
-    rows = Rows([], positions, positions)
-    with editing(model.blocks, interventions, rows):
+    rows, twins = Rows([], positions, positions), Twins(model)
+    with editing(model.blocks, interventions, rows), twins.sharing(interventions if tuning.uses("twins") else []):
         for step in range(requests[0].max_new_tokens):
+            twins.regroup([(row % len(requests), responses[row].tokens) for row in live])
             rows.counts = np.bincount(live // len(requests), minlength=len(interventions)).tolist()
             rows.positions = positions[:, -tokens.shape[1] :].clamp(min=0)
             rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)

@@ -10,12 +10,14 @@ import torch
 import xxhash
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from steercurve.engine.hooks import overriding
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
 
 PROBE_TOKENS = (1, 2, 3)
+LINEAR_LAYERS = (nn.Linear, Conv1D)  # these exact types: a subclass may be quantised, or do more than multiply
 # Configuration keys that give a length beyond which attention, or the position encoding, changes its rule.
 HORIZON_KEYS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
 

@@ -1,22 +1,21 @@
-"""float32 matrix products on an x86 CPU, each by the quickest of the kernels that PyTorch brings.
+"""float32 matrix products on an x86 CPU, through oneDNN where that beats PyTorch's default.
 
 The choice follows from shapes and the kind of CPU, never from a timing, so that a rerun rounds as the first run did.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from steercurve.engine.model import LanguageModel
+from steercurve.engine.model import LINEAR_LAYERS, LanguageModel
 
 # oneDNN reads weights from a second copy in its own layout, which is worth its memory only for small models.
 MOST_WEIGHTS_TO_COPY = 1_000_000_000
 TYPICAL_ROWS = 256
-FEW_ROWS = 192  # below this, the default kernel spends more on rearranging the weights than on using them
 
 
 def applies_to(model: LanguageModel) -> bool:
@@ -26,29 +25,27 @@ def applies_to(model: LanguageModel) -> bool:
 
 def linear_forwards(model: LanguageModel) -> list[tuple[nn.Module, Callable[..., Any]]]:
     """A replacement `forward` for each plain linear layer."""
-    # With AVX-512 on an AMD CPU, oneDNN is ahead everywhere. With AVX2, only on an output as wide as the head's.
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    head = model.module.get_output_embeddings()
-    copy = model.module.num_parameters() <= MOST_WEIGHTS_TO_COPY
-    forwards: list[tuple[nn.Module, Callable[..., Any]]] = []
-    for module in model.module.modules():
-        if type(module) in (nn.Linear, Conv1D) and module.weight.dtype == torch.float32:
-            weight = module.weight.detach().T if type(module) is Conv1D else module.weight.detach()  # [out, in]
-            product = _through_onednn if has_avx512 or module is head else _through_blas
-            if product is _through_onednn and copy:
-                weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS)
-            forwards.append((module, partial(product, weight, module.bias)))
-    return forwards
+    may_copy = model.module.num_parameters() <= MOST_WEIGHTS_TO_COPY
+    layers = (module for module in model.module.modules() if type(module) in LINEAR_LAYERS)
+    return [(layer, _Product(layer, may_copy)) for layer in layers if layer.weight.dtype == torch.float32]
 
 
-def _through_onednn(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return outputs
+class _Product:
+    def __init__(self, layer: Any, may_copy: bool) -> None:
+        self._weight = layer.weight.detach().T if type(layer) is Conv1D else layer.weight.detach()  # [out, in]
+        self._bias, self._may_copy = layer.bias, may_copy
+        self._has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
+    def __call__(self, inputs: Tensor) -> Tensor:
+        # With AVX-512 on an AMD CPU, oneDNN is always ahead. With AVX2 it is ahead only on few rows, which is what
+        # the head and a step of generation have: they come as [rows, 1, in].
+        if not self._has_avx512 and inputs.shape[-2:-1] != (1,):
+            return nn.functional.linear(inputs, self._weight, self._bias)
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._laid_out, self._bias, "none", [], "")
+        return outputs
 
-def _through_blas(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    if len(rows) >= FEW_ROWS:
-        return nn.functional.linear(inputs, weight, bias)
-    outputs = (weight @ rows.T).T.contiguous().view(*inputs.shape[:-1], len(weight))
-    return outputs if bias is None else outputs.add_(bias)
+    @cached_property
+    def _laid_out(self) -> Any:
+        if not self._may_copy:
+            return self._weight
+        return torch.ops.mkldnn._reorder_linear_weight(self._weight.contiguous(), TYPICAL_ROWS)
