@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from steercurve.engine.batching import Tuning, greedily
+from steercurve.engine.batching import Tuning, greedily, is_out_of_memory
 from steercurve.engine.edits import Site
 from steercurve.engine.hooks import recording
 from steercurve.engine.model import LanguageModel
@@ -19,6 +19,7 @@ from steercurve.spec import Positions
 from steercurve.vectors.vector import Float32Array
 
 Reading = tuple[Tokens, int]  # a text, and how many of its last tokens are averaged
+Means = dict[Reading, Float32Array]  # each [sites, width]
 Packer = Callable[[Sequence[Strand], Positions], Pack]
 
 
@@ -28,27 +29,46 @@ def read_means(
 ) -> Float32Array:
     """Activations [readings, sites, width], in batched passes that stop at the deepest site."""
     distinct = sorted(set(readings))
-    largest_tree = min(model.horizon, tuning.tree_tokens)
-    trees = list(greedily(distinct, lambda batch: _tree_size(batch) <= largest_tree))
-    if (
-        tuning.uses("tree")
-        and all(len(tokens) <= largest_tree for tokens, _ in distinct)
-        and _reads_trees(model, max(trees, key=len), sites, tuning)
-    ):
-        batches, pack = trees, pack_tree
-    else:
-        budget = tuning.batch_tokens if tuning.uses("batch") else 0
-        longest_first = sorted(distinct, key=lambda reading: -len(reading[0]))
-        batches, pack = list(greedily(longest_first, lambda batch: len(batch) * len(batch[0][0]) <= budget)), pack_rows
-    means: dict[Reading, Float32Array] = {}
-    for batch in batches:
-        means.update(zip(batch, _read(model, batch, sites, pack, tuning), strict=True))
+    means = _read_as_trees(model, distinct, sites, tuning) or _read_as_rows(model, distinct, sites, tuning)
     return np.stack([means[reading] for reading in readings])
+
+
+def _read_as_rows(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning) -> Means:
+    budget = tuning.batch_tokens if tuning.uses("batch") else 0
+    longest_first = sorted(readings, key=lambda reading: -len(reading[0]))
+    means: Means = {}
+    for batch in greedily(longest_first, lambda batch: len(batch) * len(batch[0][0]) <= budget):
+        means |= _read(model, batch, sites, pack_rows, tuning)
+    return means
+
+
+def _read_as_trees(
+    model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning
+) -> Means | None:
+    """None unless the model reads a tree as it reads rows, judged on the texts furthest from the fullest one's root."""
+    largest_tree = min(model.horizon, tuning.tree_tokens)
+    if not tuning.uses("tree") or any(len(tokens) > largest_tree for tokens, _ in readings):
+        return None
+    *others, fullest = sorted(greedily(readings, lambda batch: _tree_size(batch) <= largest_tree), key=len)
+    expected = _read(model, fullest[-2:], sites, pack_rows, tuning)
+    try:
+        means = _read(model, fullest, sites, pack_tree, tuning)
+    except Exception as error:  # a model may refuse a tree's mask in any way at all
+        if is_out_of_memory(error):
+            raise
+        return None
+    tree, rows = (np.stack([found[reading] for reading in expected]) for found in (means, expected))
+    tolerance = max(1e-4, 4 * torch.finfo(model.dtype).eps)
+    if not np.linalg.norm(tree - rows) <= tolerance * np.linalg.norm(rows):
+        return None
+    for batch in others:
+        means |= _read(model, batch, sites, pack_tree, tuning)
+    return means
 
 
 def _read(
     model: LanguageModel, readings: list[Reading], sites: Sequence[Site], packer: Packer, tuning: Tuning
-) -> Float32Array:
+) -> Means:
     pack = packer([Strand(tokens, 0) for tokens, _ in readings], "all")
     weights = np.zeros((len(readings), pack.tokens.size), dtype=np.float32)
     for row, (path, (_, averaged)) in enumerate(zip(pack.paths, readings, strict=True)):
@@ -56,18 +76,8 @@ def _read(
     with recording(model.blocks, sites) as recorded:
         run_pack(model, pack, tuning)
     hidden = (recorded[site].to(model.device).float().reshape(pack.tokens.size, -1) for site in sites)
-    return torch.stack([model.tensor(weights) @ tokens for tokens in hidden], dim=1).cpu().numpy()
-
-
-def _reads_trees(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning) -> bool:
-    """Whether the model reads a tree as it reads rows, judged on the texts furthest from the root."""
-    rows = _read(model, readings[-2:], sites, pack_rows, tuning)
-    try:
-        tree = _read(model, readings, sites, pack_tree, tuning)[-2:]
-    except Exception:  # a model may refuse a tree's mask in any way at all
-        return False
-    tolerance = max(1e-4, 4 * torch.finfo(model.dtype).eps)
-    return bool(np.linalg.norm(tree - rows) <= tolerance * np.linalg.norm(rows))
+    means = torch.stack([model.tensor(weights) @ tokens for tokens in hidden], dim=1).cpu().numpy()
+    return dict(zip(readings, means, strict=True))
 
 
 def _tree_size(readings: list[Reading]) -> int:
