@@ -5,6 +5,7 @@ import pytest
 
 import reference
 import tiny
+from steercurve.engine import tiles
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
@@ -29,7 +30,8 @@ NO_TREES = {"bloom", "jamba"}
 
 @pytest.mark.parametrize("mode", ["all", "response", "prompt"])
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
-def test_scores_and_text_equal_the_obvious_implementation(architecture, mode):
+def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, monkeypatch):
+    monkeypatch.setattr(tiles, "WASTED_PAIRS", 16)  # small trees need small tiles to have several
     model = tiny.model(architecture)
     engine = Engine(LanguageModel(model))
     interventions = [Intervention(tuple(Shift(Site(b), v) for b, v in shifts.items()), mode) for shifts in SHIFTS]

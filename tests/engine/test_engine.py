@@ -1,7 +1,8 @@
-"""The engine's answers: where steering lands, what is shared, and what happens when something goes wrong."""
+"""The engine's answers: where steering lands, and what happens when something goes wrong."""
 
 import math
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,49 +12,24 @@ from hypothesis import strategies as st
 
 import reference
 import tiny
+from steercurve.engine import tiles
 from steercurve.engine.batching import SHORTCUTS
-from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
-from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.requests import Generate, Score
 from steercurve.errors import RunError
-from tiny_study import VECTOR
+from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 MODES = ["all", "response", "prompt"]
-CONTEXT = tuple(range(5, 15))
-SCORE = Score(CONTEXT, ((20, 21, 22), (23, 24, 25)))
-REQUESTS = [SCORE, Score((7, 8), ((30,), (31, 32))), Score((0,), (CONTEXT,), (0,)), Generate(CONTEXT, 4)]
 MODELS = {name: LanguageModel(tiny.model(name)) for name in ("gpt2", "llama", "mistral")}
-
-
-def steering(alpha, layers=(1,), mode="all"):
-    return Intervention(tuple(Shift(Site(layer), np.roll(VECTOR, layer - 1) * alpha) for layer in layers), mode)
-
-
-def numbers(responses):
-    flat = [one for row in responses for one in row]
-    return [x for one in flat for x in ((*one.logprobs, *one.kl) if hasattr(one, "kl") else (*one.tokens, one.logprob))]
-
-
-def plain(model, requests, interventions):
-    return numbers(Engine(LanguageModel(model), shortcuts=()).answer(requests, interventions))
-
-
-def count_tokens(model):
-    """How many tokens each block's MLP, and the head, go on to compute."""
-    counts = Counter()
-    parts = {**{index: block.mlp for index, block in enumerate(model.model.layers)}, "head": model.lm_head}
-    for name, part in parts.items():
-        part.register_forward_hook(lambda _, args, __, name=name: counts.update({name: args[0].shape[:-1].numel()}))
-    return counts
 
 
 def tokens(most):
     return st.lists(st.integers(2, 5), min_size=1, max_size=most).map(tuple)  # few kinds, so that prefixes recur
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     name=st.sampled_from(list(MODELS)),
     requests=st.lists(
@@ -64,14 +40,21 @@ def tokens(most):
         max_size=5,
     ),
     grid=st.lists(
-        st.tuples(st.sampled_from([-1, 0.5]), st.sets(st.integers(0, 3), max_size=2)), min_size=1, max_size=4
+        st.tuples(st.sampled_from([-1, 0.02, 0.5]), st.sets(st.integers(0, 3), max_size=2)), min_size=1, max_size=4
     ),
     mode=st.sampled_from(MODES),
     budget=st.sampled_from([1, 7, 24, 64, 1024]),
+    wasted_pairs=st.sampled_from([0, 16, tiles.WASTED_PAIRS]),  # small trees need small tiles to have several
+    instructions=st.sampled_from(["AVX2", "AVX512"]),
 )
-def test_fast_equals_plain(name, requests, grid, mode, budget):
+def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, instructions):
     interventions = [steering(alpha, sorted(layers), mode) for alpha, layers in grid]
-    fast = Engine(MODELS[name], budget).answer(requests, interventions)
+    engine = Engine(MODELS[name], budget)
+    with (
+        mock.patch.object(tiles, "WASTED_PAIRS", wasted_pairs),
+        mock.patch.object(torch.backends.cpu, "get_cpu_capability", lambda: instructions),
+    ):
+        fast = engine.answer(requests, interventions)
     assert numbers(fast) == pytest.approx(plain(MODELS[name].module, requests, interventions), abs=1e-3)
 
 
@@ -148,22 +131,10 @@ def test_a_failure_leaves_the_model_as_it_was(error, request_):
     with model.model.layers[3].register_forward_pre_hook(fail_once_steered), pytest.raises(error):
         engine.answer([request_], [steering(1)])
     assert reference.logprob(model, CONTEXT, (3,), {}, "all") == before
-    assert not any(part._forward_hooks or "forward" in vars(part) for part in model.modules())
-
-
-def test_a_shift_that_never_arrives_stops_the_sweep():
-    model = tiny.model()
-    model.model.layers[2].register_forward_pre_hook(lambda _, args: (torch.ones_like(args[0]), *args[1:]))
-    with pytest.raises(RunError, match=r"model\.layers\.1 doesn't reach"):
-        confirm_arrival(LanguageModel(model), [1])
-
-
-@pytest.mark.parametrize("strongest", [2.0, 1e6, 1e38], ids=["mild", "overwhelming", "overflowing"])
-def test_a_wrong_shortcut_is_dropped_whatever_the_strongest_setting(strongest):
-    model, grid = tiny.ignoring_positions(), [steering(1), steering(strongest)]
-    engine = Engine(LanguageModel(model))
-    assert set(drop_wrong_shortcuts(engine, REQUESTS[:2], grid)) == {"tree"}
-    assert numbers(engine.answer([SCORE], grid[:1])) == pytest.approx(plain(model, [SCORE], grid[:1]), abs=1e-3)
+    assert not any(
+        part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part) for part in model.modules()
+    )
+    assert model.config._attn_implementation == "sdpa"
 
 
 def with_memory_for(most_tokens, error=torch.OutOfMemoryError):
@@ -190,32 +161,3 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(error):
 def test_too_little_memory_for_one_sequence_is_said_so():
     with pytest.raises(RunError, match="out of memory"):
         with_memory_for(3).answer(REQUESTS, [steering(1)])
-
-
-@pytest.mark.parametrize(("mode", "steered_tokens"), [("all", 14), ("response", 5)])
-def test_what_settings_and_options_have_in_common_is_computed_once(mode, steered_tokens):
-    """The context's 10 tokens and 2 of each option are read. The last 5 of these 14 predict an option's token."""
-    model = tiny.model()
-    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
-    grid = [steering(alpha, [layer], mode) for layer in (1, 2) for alpha in (1, 2, 3)]
-    engine.answer([SCORE, SCORE], [Intervention(), *grid])
-    assert counts == {0: 14, 1: 14, 2: 14 + 3 * steered_tokens, 3: 14 + 6 * steered_tokens, "head": 7 * 5}
-
-
-def test_items_share_their_prefix_and_reading_stops_at_the_deepest_layer():
-    model = tiny.model()
-    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
-    engine.answer([Score((*CONTEXT, token), ((3,),)) for token in range(8)], [Intervention()])
-    assert counts[0] == len(CONTEXT) + 8
-    counts.clear()
-    engine.read([(CONTEXT, 1)], [Site(0), Site(1)])
-    assert set(counts) == {0, 1}
-
-
-def test_finished_rows_leave_a_generation_batch():
-    model = tiny.model()
-    model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 2, {}, "all")[1]
-    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
-    responses = engine.answer([Generate(CONTEXT, 6), Generate((9, 8), 6)], [Intervention()])
-    assert [len(row[0].tokens) for row in responses] == [1, 6]
-    assert counts["head"] == 2 + 6

@@ -117,16 +117,11 @@ def _trial(
 
     def difference(request: Request, intervention: Intervention, response: Scored | Generated) -> float:
         if isinstance(response, Generated):
-            if not response.tokens or np.isnan(response.logprob):
-                return 0.0
-            # Rescoring the text, unlike comparing it, isn't upset by two tokens that nearly tie.
-            request, response = Score(request.context, (response.tokens,)), Scored((response.logprob,))
+            return _generation_difference(engine.model, request, intervention, response)
         assert isinstance(request, Score)
         # The plain path is slow, so it is asked for the longest option only.
         truth = expected(replace(request, continuations=request.continuations[-1:]), intervention)
-        ours, theirs = np.array([response.logprobs[-1], *response.kl]), np.array([*truth.logprobs, *truth.kl])
-        compared = np.isfinite(ours) | np.isfinite(theirs)
-        largest = float(np.nan_to_num(np.abs(ours[compared] - theirs[compared]), nan=np.inf).max(initial=0.0))
+        largest = _largest_gap([response.logprobs[-1], *response.kl], [*truth.logprobs, *truth.kl])
         if request.reference is None:
             return largest
         # A window is scored per token. Half precision's wide tolerance is for noise, which grows only as the root.
@@ -149,3 +144,24 @@ def _trial(
         )
 
     return disagreement
+
+
+def _generation_difference(
+    model: LanguageModel, request: Request, intervention: Intervention, response: Generated
+) -> float:
+    """Rescoring a greedy text, unlike comparing it with another, isn't upset by two tokens that nearly tie."""
+    table = plain.predictions(model, request.context, response.tokens, intervention).cpu()  # [tokens + 1, V]
+    if math.isnan(response.logprob):
+        return 0.0 if table.isnan().any() else math.inf
+    ours, theirs = [response.logprob], [sum(float(table[at, token]) for at, token in enumerate(response.tokens))]
+    if response.finished:  # then an end token must be the likeliest to follow
+        ours.append(float(table[-1, model.end_tokens].max()))
+        theirs.append(float(table[-1].max()))
+    return _largest_gap(ours, theirs)
+
+
+def _largest_gap(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Two values agree if neither is finite, and are infinitely far apart if only one is."""
+    pairs = np.array([ours, theirs])
+    compared = pairs[:, np.isfinite(pairs).any(axis=0)]
+    return float(np.nan_to_num(np.abs(compared[0] - compared[1]), nan=np.inf).max(initial=0.0))

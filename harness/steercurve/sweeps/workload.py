@@ -64,6 +64,7 @@ class Workload:
             by_need[type(request), tuple(needed)].append(request)
         shards = []
         for (_, fingerprints), requests in by_need.items():
+            # However many settings there are, a shard has items enough to share a prefix.
             tokens = max(tuning.batch_tokens // 4, SHARD_BATCHES * tuning.batch_tokens // len(fingerprints))
             requests.sort(key=lambda request: request.context)
             for batch in _runs_of(requests, tokens):

@@ -1,0 +1,137 @@
+"""What the engine computes only once, and how much it holds at a time."""
+
+import math
+import platform
+import subprocess
+import sys
+from collections import Counter
+from unittest import mock
+
+import pytest
+import torch
+
+import reference
+import tiny
+from steercurve.engine.edits import Intervention, Site
+from steercurve.engine.engine import Engine
+from steercurve.engine.model import LanguageModel
+from steercurve.engine.requests import Generate, Score
+from tiny_requests import CONTEXT, SCORE, numbers, plain, steering
+
+
+def count_tokens(model):
+    """How many tokens each block's MLP, and the head, go on to compute."""
+    counts = Counter()
+    parts = {**{index: block.mlp for index, block in enumerate(model.model.layers)}, "head": model.lm_head}
+    for name, part in parts.items():
+        part.register_forward_hook(lambda _, args, __, name=name: counts.update({name: args[0].shape[:-1].numel()}))
+    return counts
+
+
+@pytest.mark.parametrize(("mode", "steered_tokens"), [("all", 14), ("response", 5)])
+def test_what_settings_and_options_have_in_common_is_computed_once(mode, steered_tokens):
+    """The context's 10 tokens and 2 of each option are read. The last 5 of these 14 predict an option's token."""
+    model = tiny.model()
+    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+    grid = [steering(alpha, [layer], mode) for layer in (1, 2) for alpha in (1, 2, 3)]
+    engine.answer([SCORE, SCORE], [Intervention(), *grid])
+    assert counts == {0: 14, 1: 14, 2: 14 + 3 * steered_tokens, 3: 14 + 6 * steered_tokens, "head": 7 * 5}
+
+
+def test_items_share_their_prefix_and_reading_stops_at_the_deepest_layer():
+    model = tiny.model()
+    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+    engine.answer([Score((*CONTEXT, token), ((3,),)) for token in range(8)], [Intervention()])
+    assert counts[0] == len(CONTEXT) + 8
+    counts.clear()
+    engine.read([(CONTEXT, 1)], [Site(0), Site(1)])
+    assert set(counts) == {0, 1}
+
+
+def test_finished_rows_leave_a_generation_batch():
+    model = tiny.model()
+    model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 2, {}, "all")[1]
+    engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+    responses = engine.answer([Generate(CONTEXT, 6), Generate((9, 8), 6)], [Intervention()])
+    assert [len(row[0].tokens) for row in responses] == [1, 6]
+    assert counts["head"] == 2 + 6
+
+
+def test_a_prefix_that_fills_most_of_a_batch_is_still_shared():
+    model, prefix = tiny.model(), CONTEXT * 40
+    engine, counts = Engine(LanguageModel(model), 512), count_tokens(model)
+    engine.answer([Score((*prefix, token), ((3,),)) for token in range(50)], [Intervention()])
+    assert counts[0] == len(prefix) + 50
+
+
+def attention_calls(engine, requests, interventions):
+    """The rows, queries and keys of each call."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+    with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", wraps=attend) as spy:
+        engine.answer(requests, interventions)
+    return [(len(call.args[0]), call.args[0].shape[2], call.args[1].shape[2]) for call in spy.call_args_list]
+
+
+def test_attention_in_a_tree_grows_with_its_size_and_not_with_the_square():
+    def pairs(items):
+        requests = [Score((first, *CONTEXT * 2), ((3,),)) for first in range(items)]
+        calls = attention_calls(Engine(LanguageModel(tiny.model())), requests, [Intervention()])
+        return sum(map(math.prod, calls))
+
+    assert pairs(24) <= 5 * pairs(6)
+
+
+def test_the_copies_of_a_prompt_s_keys_do_not_grow_with_the_settings():
+    def most_keys(settings):
+        grid = [steering(alpha + 1, mode="response") for alpha in range(settings)]
+        calls = attention_calls(Engine(LanguageModel(tiny.model()), 256), [Score(CONTEXT * 25, ((3,),))], grid)
+        return max(rows * keys for rows, _, keys in calls)
+
+    assert most_keys(320) == most_keys(32)
+
+
+def test_rows_with_the_same_text_so_far_share_the_blocks_below_the_steering():
+    model, prompts = tiny.model(), [Generate(CONTEXT, 5), Generate((9, 8), 5)]
+    grid = [Intervention(), steering(1e-4), steering(3)]
+    engine, rows_by_block = Engine(LanguageModel(model)), {1: [], 2: []}
+    for block, rows in rows_by_block.items():
+        model.model.layers[block].mlp.up_proj.register_forward_hook(lambda _, __, out, rows=rows: rows.append(len(out)))
+    responses = engine.answer(prompts, grid)
+    texts = [sum(len({one.tokens[:step] for one in row}) for row in responses) for step in range(5)]
+    assert (texts[0], texts[-1]) == (2, 4)
+    assert (rows_by_block[1][-5:], rows_by_block[2][-5:]) == (texts, [6] * 5)
+    assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
+
+
+def test_generation_writes_its_keys_in_place_also_after_rows_have_left():
+    model, prompts, keys = tiny.model(), [Generate(CONTEXT, 6), Generate((9, 8), 6)], []
+    model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 3, {}, "all")[2]
+    engine = Engine(LanguageModel(model))
+    with model.register_forward_hook(lambda _, __, out: keys.append(out[engine.model.cache_argument].layers[0].keys)):
+        responses = engine.answer(prompts, [Intervention()])
+    assert [len(step) for step in keys] == [2, 2, 2, 1, 1, 1]
+    assert len({step.data_ptr() for step in keys}) == 1
+    assert numbers(responses) == pytest.approx(plain(model, prompts, [Intervention()]), abs=1e-3)
+
+
+FAULTS_INSIDE_AND_AFTER = """
+import resource
+from steercurve.engine.allocator import reusing_memory
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(10):
+        [bytearray(20 << 20) for _ in range(5)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+with reusing_memory():
+    print(faults())
+print(faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
+def test_freed_memory_is_reused_during_the_work_and_given_back_after_it():
+    done = subprocess.run([sys.executable, "-c", FAULTS_INSIDE_AND_AFTER], capture_output=True, text=True, check=True)
+    inside, after = map(int, done.stdout.split())
+    assert 3 * inside < after
