@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -12,15 +13,15 @@ import pytest
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
 
 
-def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path):
+@pytest.mark.parametrize("ray_is", ["started", "joined"])
+def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path, ray_is):
     pytest.importorskip("ray")
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("Ray is only started in a network namespace, and none can be made here")
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
 
-    done = subprocess.run(
-        [*ISOLATED, sys.executable, __file__, tmp_path], env=environment, capture_output=True, text=True, timeout=400
-    )
+    command = [*ISOLATED, sys.executable, __file__, tmp_path, ray_is]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
 
     assert done.returncode == 0, done.stderr
     alone, spread = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("alone", "spread"))
@@ -31,7 +32,22 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
     assert len(workers) >= 2
 
 
-def sweep_alone_and_spread(folder):
+@contextmanager
+def cluster_of_two_nodes():
+    """The options that join it. Each node has one core, and gets one worker."""
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    try:
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False)
+        yield {"ray_address": cluster.address}
+    finally:
+        cluster.shutdown()
+
+
+def sweep_alone_and_spread(folder, ray_is):
     import steercurve
     import tiny
 
@@ -63,8 +79,9 @@ def sweep_alone_and_spread(folder):
     model.get_input_embeddings().register_forward_pre_hook(die_once_in_mid_shard)
     options = {"model": model, "tokenizer": tiny.tokenizer(), "cache": False, "quiet": True, "batch_tokens": 256}
     steercurve.sweep(spec, **options).items.to_parquet(folder / "alone.parquet")
-    steercurve.sweep(spec, workers=2, **options).items.to_parquet(folder / "spread.parquet")
+    with cluster_of_two_nodes() if ray_is == "joined" else nullcontext({"workers": 2}) as spreading:
+        steercurve.sweep(spec, **spreading, **options).items.to_parquet(folder / "spread.parquet")
 
 
 if __name__ == "__main__":
-    sweep_alone_and_spread(Path(sys.argv[1]))
+    sweep_alone_and_spread(Path(sys.argv[1]), sys.argv[2])
