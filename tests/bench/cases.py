@@ -15,6 +15,8 @@ CASES = {
     "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
     "generation": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 16},
 }
+USUAL_CASES = list(CASES)
+CASES["layers-full"] = CASES["layers"] | {"items": 24}  # only when named: the peer needs some twenty minutes
 
 
 def direction():

@@ -1,5 +1,6 @@
 """The benchmark's cases in steercurve: whole sweeps, with their self-checks, on a model that is already loaded."""
 
+import multiprocessing
 import tempfile
 import time
 from contextlib import ExitStack
@@ -8,13 +9,14 @@ from functools import cache
 import cases
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from steercurve import sweep
 
 
 @cache
 def loaded():
+    logging.disable_progress_bar()
     model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
     with torch.inference_mode():
         model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
@@ -41,6 +43,12 @@ def timed_sweep(case, evaluation):
         started = time.perf_counter()
         run = sweep(spec, model=model, tokenizer=tokenizer, cache=False, quiet=True)
         return run, time.perf_counter() - started, operations
+
+
+def in_new_process(function, *arguments):
+    """So that no run profits from the memory that an earlier one has warmed."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def choice_eval(rows):

@@ -36,8 +36,11 @@ def run_peer(python, name, data):
 def main(python, data, *names):
     limit, agreed = matrix_throughput(), True
     print(f"{torch.get_num_threads()} threads, matrix products at up to {limit / 1e9:.0f} GFLOP/s")
-    for name in names or cases.CASES:
-        own, peer = ours.run_case(name, data), run_peer(python, name, data)
+    for name in names or cases.USUAL_CASES:
+        # The peer's minutes even out a noisy machine and our seconds don't, so we take the median of three runs.
+        before, peer = ours.in_new_process(ours.run_case, name, data), run_peer(python, name, data)
+        after = [ours.in_new_process(ours.run_case, name, data) for _ in range(2)]
+        quickest, own, slowest = sorted([before, *after], key=lambda run: run["seconds"])
         if name == "generation":
             same = sum(a == b for a, b in zip(own["values"], peer["values"], strict=True))
             agreement = f"{same} of {len(own['values'])} texts the same"
@@ -46,7 +49,8 @@ def main(python, data, *names):
             agreement, agreed = f"largest difference {difference:.1e}", agreed and difference < TOLERANCE
         print(
             f"{name:<10} {peer['seconds'] / own['seconds']:5.1f}x "
-            f"({own['seconds']:.1f} s against {peer['seconds']:.1f} s), "
+            f"({own['seconds']:.1f} s, from {quickest['seconds']:.1f} to {slowest['seconds']:.1f}, "
+            f"against {peer['seconds']:.1f} s), "
             f"{own['operations'] / 1e9:.0f} GFLOP at {own['operations'] / own['seconds'] / limit:.0%} of the limit, "
             f"{agreement}",
             flush=True,

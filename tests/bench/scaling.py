@@ -1,6 +1,5 @@
 """Time and peak memory at ten times the items and ten times the alphas, each in a new process: scaling.py DATA."""
 
-import multiprocessing
 import resource
 import sys
 
@@ -19,8 +18,7 @@ def measure(data, items, alphas):
 
 if __name__ == "__main__":
     sizes = [(ITEMS, ALPHAS), (10 * ITEMS, ALPHAS), (ITEMS, 10 * ALPHAS)]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        results = [pool.apply(measure, (sys.argv[1], *size)) for size in sizes]
+    results = [ours.in_new_process(measure, sys.argv[1], *size) for size in sizes]
     for (items, alphas), (seconds, memory) in zip(sizes, results, strict=True):
         time_ratio, memory_ratio = seconds / results[0][0], memory / results[0][1]
         print(f"{items:>3} items, {alphas:>2} alphas: time x{time_ratio:.1f}, peak memory {memory_ratio - 1:+.0%}")
