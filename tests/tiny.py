@@ -42,6 +42,25 @@ ARCHITECTURES = {
             "mm_tokens_per_image": 4,
         },
     ),
+    "gemma4": (
+        "gemma4_text",
+        {
+            **_GEMMA,
+            "global_head_dim": 8,
+            "num_kv_shared_layers": 2,
+            "vocab_size_per_layer_input": VOCABULARY,
+            "hidden_size_per_layer_input": 8,
+        },
+    ),
+    "lfm2": (
+        "lfm2",
+        {
+            **_SIZES,
+            "intermediate_size": 48,
+            "num_key_value_heads": 2,
+            "layer_types": ["conv", "conv", "full_attention", "conv"],
+        },
+    ),
     "jamba": (
         "jamba",
         {**_LLAMA, "attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "use_mamba_kernels": False},

@@ -24,8 +24,11 @@ SCORES = [
 ]
 WINDOW = Score((0,), (tuple(range(50, 62)),), reference=(0,))
 PROMPTS = [Generate((5, 6, 7, 8, 9, 10, 11), 6), Generate((5, 6, 12), 6), Generate((9,), 6)]
-# These place tokens by their index or carry a state from one to the next, so they can't read a tree.
-NO_TREES = {"bloom", "jamba"}
+DROPPED = {
+    # These place tokens by their index or carry a state from one to the next, so they can't read a tree.
+    **{name: {"tree"} for name in ("bloom", "jamba", "lfm2")},
+    "gemma4": {"resume"},  # its upper blocks read the keys and values of lower ones
+}
 
 
 @pytest.mark.parametrize("mode", ["all", "response", "prompt"])
@@ -41,7 +44,7 @@ def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, mo
     dropped = drop_wrong_shortcuts(engine, requests, interventions)
     responses = dict(zip(requests, engine.answer(requests, interventions), strict=True))
 
-    assert set(dropped) == ({"tree"} if architecture in NO_TREES else set())
+    assert set(dropped) == DROPPED.get(architecture, set())
     for index, shifts in enumerate(SHIFTS):
         for request in [*SCORES, WINDOW]:
             expected = [reference.logprob(model, request.context, c, shifts, mode) for c in request.continuations]

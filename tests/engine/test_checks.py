@@ -2,14 +2,17 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
+import reference
 import tiny
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
+from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate
+from steercurve.engine.requests import Generate, Score
 from steercurve.errors import RunError
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
@@ -31,11 +34,12 @@ def test_a_wrong_shortcut_is_dropped_whatever_the_strongest_setting(strongest):
 
 @pytest.mark.parametrize("logit", [math.nan, 1e4], ids=["not a number", "ending at once"])
 def test_a_shortcut_that_leaves_no_text_to_rescore_is_dropped(logit):
-    def spoil_batches(_, __, logits):
-        return logits.index_fill(-1, torch.tensor([1]), logit) if len(logits) > 1 else logits
+    def spoil_generation_in_batches(_, __, kwargs, output):
+        if kwargs["use_cache"] and len(output.logits) > 1:
+            output.logits[..., 1] = logit
 
     model, prompts = tiny.model(), [Generate(CONTEXT, 4), Generate((9, 8), 4)]
-    model.lm_head.register_forward_hook(spoil_batches)
+    model.register_forward_hook(spoil_generation_in_batches, with_kwargs=True)
     engine = Engine(LanguageModel(model))
     assert set(drop_wrong_shortcuts(engine, prompts, [steering(1)])) == {"batch_generation"}
     assert numbers(engine.answer(prompts, [steering(1)])) == pytest.approx(
@@ -65,3 +69,47 @@ def test_attention_that_tiles_cannot_imitate_loses_them_and_keeps_the_tree():
     assert numbers(engine.answer([SCORE], [steering(1)])) == pytest.approx(
         plain(model, [SCORE], [steering(1)]), abs=1e-3
     )
+
+
+def test_a_tree_is_tested_even_if_the_sample_s_own_requests_make_none():
+    model, windows = tiny.ignoring_positions(), [Score((0,), ((first, *CONTEXT),), (0,)) for first in (3, 4)]
+    engine = Engine(LanguageModel(model))
+    assert set(drop_wrong_shortcuts(engine, windows, [steering(1)])) == {"tree"}
+    assert numbers(engine.answer(windows, [steering(1)])) == pytest.approx(
+        plain(model, windows, [steering(1)]), abs=1e-3
+    )
+
+
+def test_activations_just_after_a_branch_are_right_in_a_model_with_short_convolutions():
+    model = tiny.model("lfm2")
+    texts = [(*CONTEXT, 20), (*CONTEXT, 21), (*CONTEXT, 22, *CONTEXT), (*CONTEXT, 23, *CONTEXT)]
+    read = Engine(LanguageModel(model)).read([(text, 1) for text in texts], [Site(1)])
+    expected = [reference.block_output(model, text, 1)[-1] for text in texts]
+    assert read[:, 0] == pytest.approx(np.array(expected), abs=1e-3)
+
+
+def test_a_cache_that_cannot_lose_rows_is_found_before_any_text_has_ended(monkeypatch):
+    monkeypatch.setattr("transformers.DynamicCache.reorder_cache", lambda *_: None)
+    engine = Engine(LanguageModel(tiny.model()))
+    assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1), steering(2)])) == {
+        "batch_generation"
+    }
+
+
+def test_resuming_is_tried_at_the_deepest_layer_of_a_scan():
+    model = tiny.model("gemma4", layer_types=["full_attention"] * 4, num_kv_shared_layers=1)
+    grid = [steering(alpha, [layer]) for layer, alpha in [(0, 1), (0, 2), (1, 1), (1, 2), (1, 3), (2, 1), (3, 1)]]
+    engine = Engine(LanguageModel(model))
+    drop_wrong_shortcuts(engine, [SCORE], grid)
+    assert numbers(engine.answer([SCORE], grid)) == pytest.approx(plain(model, [SCORE], grid), abs=1e-3)
+
+
+def test_a_generation_that_fills_the_model_s_context_can_be_checked():
+    engine = Engine(LanguageModel(tiny.model("gpt2", max_position_embeddings=33)))
+    assert drop_wrong_shortcuts(engine, [Generate(CONTEXT * 3, 4)], [steering(1)]) == {}
+
+
+def test_an_end_token_that_the_model_cannot_predict_is_ignored():
+    model = tiny.model()
+    model.generation_config.eos_token_id = [reference.greedy(model, CONTEXT, 2, {}, "all")[1], tiny.VOCABULARY]
+    assert drop_wrong_shortcuts(Engine(LanguageModel(model)), [Generate(CONTEXT, 4)], [steering(1)]) == {}

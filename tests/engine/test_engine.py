@@ -35,7 +35,9 @@ def tokens(most):
     requests=st.lists(
         st.builds(Score, tokens(12), st.lists(tokens(4), min_size=1, max_size=3).map(tuple), st.none() | tokens(3))
         | st.builds(Score, st.just((0,)), st.tuples(tokens(12)), st.just((0,)))
-        | st.builds(Generate, tokens(12), st.sampled_from([1, 4]), st.sampled_from([0.0, 1.0]), seed=st.integers(0, 9)),
+        | st.builds(
+            Generate, tokens(12), st.sampled_from([1, 3, 4, 6]), st.sampled_from([0.0, 1.0]), seed=st.integers(0, 9)
+        ),
         min_size=1,
         max_size=5,
     ),

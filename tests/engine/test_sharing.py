@@ -103,6 +103,13 @@ def test_rows_with_the_same_text_so_far_share_the_blocks_below_the_steering():
     assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
 
 
+def test_a_layer_that_a_steered_block_uses_too_is_computed_for_every_row():
+    model, prompts, grid = tiny.model(), [Generate(CONTEXT, 5)], [Intervention(), steering(0.1), steering(1)]
+    model.model.layers[0].mlp = model.model.layers[2].mlp = model.model.layers[1].mlp
+    responses = Engine(LanguageModel(model)).answer(prompts, grid)
+    assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
+
+
 def test_generation_writes_its_keys_in_place_also_after_rows_have_left():
     model, prompts, keys = tiny.model(), [Generate(CONTEXT, 6), Generate((9, 8), 6)], []
     model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 3, {}, "all")[2]

@@ -22,7 +22,7 @@ def test_ablation_removes_that_fraction_of_the_component_and_nothing_else(tmp_pa
     assert after == pytest.approx(before - alpha * np.outer(before @ UNIT, UNIT), abs=1e-4)
 
 
-@pytest.mark.parametrize("architecture", sorted(set(tiny.ARCHITECTURES) - {"gemma3-multimodal"}))
+@pytest.mark.parametrize("architecture", sorted(set(tiny.ARCHITECTURES) - {"gemma3-multimodal", "gemma4"}))
 def test_ablating_everywhere_leaves_no_component_in_any_block(tmp_path, architecture):
     model = tiny.model(architecture)
     ablation = edits(tmp_path, model, "ablate-everywhere", 1.0)

@@ -11,7 +11,7 @@ from steercurve.engine.batching import Tuning, greedily, is_out_of_memory
 from steercurve.engine.edits import Site
 from steercurve.engine.hooks import recording
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.packing import Pack, Strand, pack_rows, pack_tree
+from steercurve.engine.packing import Pack, Strand, fork_in, pack_rows, pack_tree
 from steercurve.engine.requests import Tokens, shared_length
 from steercurve.engine.text import Encoder
 from steercurve.engine.trunk import run_pack
@@ -45,25 +45,32 @@ def _read_as_rows(model: LanguageModel, readings: list[Reading], sites: Sequence
 def _read_as_trees(
     model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning
 ) -> Means | None:
-    """None unless the model reads a tree as it reads rows, judged on the texts furthest from the fullest one's root."""
+    """None unless the model reads trees as it reads rows: a fork, and the fullest of these."""
     largest_tree = min(model.horizon, tuning.tree_tokens)
     if not tuning.uses("tree") or any(len(tokens) > largest_tree for tokens, _ in readings):
         return None
     *others, fullest = sorted(greedily(readings, lambda batch: _tree_size(batch) <= largest_tree), key=len)
-    expected = _read(model, fullest[-2:], sites, pack_rows, tuning)
+    prefix, branches = fork_in(fullest[-1][0])
+    fork = [(prefix + branch, len(branch)) for branch in branches]
+    if not (_checked_tree(model, fork, sites, tuning) and (means := _checked_tree(model, fullest, sites, tuning))):
+        return None
+    for batch in others:
+        means |= _read(model, batch, sites, pack_tree, tuning)
+    return means
+
+
+def _checked_tree(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning) -> Means | None:
+    """One tree's means, if those of the texts furthest from its root are what rows give at every site."""
+    expected = _read(model, readings[-2:], sites, pack_rows, tuning)
     try:
-        means = _read(model, fullest, sites, pack_tree, tuning)
+        means = _read(model, readings, sites, pack_tree, tuning)
     except Exception as error:  # a model may refuse a tree's mask in any way at all
         if is_out_of_memory(error):
             raise
         return None
     tree, rows = (np.stack([found[reading] for reading in expected]) for found in (means, expected))
     tolerance = max(1e-4, 4 * torch.finfo(model.dtype).eps)
-    if not np.linalg.norm(tree - rows) <= tolerance * np.linalg.norm(rows):
-        return None
-    for batch in others:
-        means |= _read(model, batch, sites, pack_tree, tuning)
-    return means
+    return means if (np.linalg.norm(tree - rows, axis=-1) <= tolerance * np.linalg.norm(rows, axis=-1)).all() else None
 
 
 def _read(

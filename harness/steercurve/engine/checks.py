@@ -16,13 +16,13 @@ from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.hooks import intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
-from steercurve.engine.requests import Generate, Generated, Request, Score, Scored
+from steercurve.engine.packing import fork_in
+from steercurve.engine.requests import BRIEF_GENERATION, Generate, Generated, Request, Score, Scored
 from steercurve.errors import RunError, first_line
 
 FLOAT32_TOLERANCE = 1e-3  # nats
 NOISE_MULTIPLE = 4  # in half precision, two samples of the batching noise may well differ by this factor
 MOST_NOISE = 0.5  # nats; without a cap, batching that is plainly wrong would excuse itself
-GENERATED_TOKENS = 4
 
 
 @torch.inference_mode()
@@ -67,8 +67,7 @@ def drop_wrong_shortcuts(
     allowed = [name for name in SHORTCUTS if engine.tuning.uses(name)]
     if not allowed:
         return {}
-    steered = [intervention for intervention in interventions if intervention.edits] or list(interventions)
-    disagreement = _trial(engine, _sample(requests), [UNSTEERED, steered[0], steered[len(steered) * 2 // 3]])
+    disagreement = _trial(engine, _sample(requests), _some_of(interventions, len(engine.model.blocks)))
     tolerance = FLOAT32_TOLERANCE
     if engine.model.dtype != torch.float32:
         # Rounding alone moves scores here, by about as much as it does when nothing but batching is on.
@@ -94,15 +93,28 @@ def drop_wrong_shortcuts(
     return dropped
 
 
+def _some_of(interventions: Sequence[Intervention], depth: int) -> list[Intervention]:
+    """The unsteered model first and a fairly strong setting last, with others between that share their batches."""
+    steered = [intervention for intervention in interventions if intervention.edits]
+    if not steered:
+        return [UNSTEERED]
+    # Skipping the most blocks while some still run shows whether those need more from them than their output.
+    deepest = max(steered, key=lambda one: one.last_clean_block if one.last_clean_block < depth - 1 else -1)
+    return [UNSTEERED, *dict.fromkeys([steered[0], deepest]), steered[len(steered) * 2 // 3]]
+
+
 def _sample(requests: Sequence[Request]) -> list[Request]:
     """Of each kind the longest request, which meets any sliding window, behind the shortest, which forces padding."""
     scores = sorted((r for r in requests if isinstance(r, Score) and r.reference is None), key=lambda r: r.length)
     windows = sorted((r for r in requests if isinstance(r, Score) and r.reference is not None), key=lambda r: r.length)
     prompts = sorted((r for r in requests if isinstance(r, Generate)), key=lambda r: len(r.context))
     sample: list[Request] = [_two_longest_options(request) for request in scores[:1] + scores[-1:]]
-    sample += windows[-1:]
-    steps = min([GENERATED_TOKENS, *(request.max_new_tokens for request in prompts)])
-    return [*dict.fromkeys(sample), *(Generate(request.context, steps) for request in prompts[:1] + prompts[-1:])]
+    text = max([r.context for r in requests] + [r.continuations[0] for r in windows], key=len)
+    sample += [*windows[-1:], Score(*fork_in(text))]  # the others needn't branch near a token that is scored
+    if prompts:  # one stops a token sooner, so that its rows leave the batch
+        steps = min(BRIEF_GENERATION, *(request.max_new_tokens for request in prompts))
+        sample += [Generate(prompts[0].context, max(1, steps - 1)), Generate(prompts[-1].context, steps)]
+    return list(dict.fromkeys(sample))
 
 
 def _two_longest_options(request: Score) -> Score:
@@ -150,12 +162,14 @@ def _generation_difference(
     model: LanguageModel, request: Request, intervention: Intervention, response: Generated
 ) -> float:
     """Rescoring a greedy text, unlike comparing it with another, isn't upset by two tokens that nearly tie."""
-    table = plain.predictions(model, request.context, response.tokens, intervention).cpu()  # [tokens + 1, V]
-    if math.isnan(response.logprob):
+    is_nan = math.isnan(response.logprob)
+    tokens_read = response.tokens if response.finished or is_nan else response.tokens[:-1]
+    table = plain.predictions(model, request.context, tokens_read, intervention).cpu()  # [steps, V]
+    if is_nan:
         return 0.0 if table.isnan().any() else math.inf
     ours, theirs = [response.logprob], [sum(float(table[at, token]) for at, token in enumerate(response.tokens))]
     if response.finished:  # then an end token must be the likeliest to follow
-        ours.append(float(table[-1, model.end_tokens].max()))
+        ours.append(max(float(table[-1, token]) for token in model.end_tokens if token < table.shape[1]))
         theirs.append(float(table[-1].max()))
     return _largest_gap(ours, theirs)
 

@@ -16,7 +16,7 @@ from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_b
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Request, Response, Score
+from steercurve.engine.requests import BRIEF_GENERATION, Generate, Request, Response, Score
 from steercurve.errors import RunError
 from steercurve.vectors.vector import Float32Array
 
@@ -86,7 +86,8 @@ class Engine:
 
 def _batch_key(request: Request) -> Hashable:
     if isinstance(request, Generate):
-        return request.max_new_tokens, request.temperature, request.top_p
+        # Only brief limits mix: a long prompt that is padded beside a long answer could pass the model's context.
+        return max(request.max_new_tokens, BRIEF_GENERATION), request.temperature, request.top_p
     return request.reference is None
 
 

@@ -25,9 +25,9 @@ from steercurve.engine.twins import Twins
 def generate(
     model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
 ) -> dict[Generate, list[Generated]]:
-    """Answer requests that differ only in context and seed, under interventions with one position mode."""
-    longest_first = sorted(requests, key=lambda request: -request.length)
-    row_limit = tuning.cached_tokens // longest_first[0].length if tuning.uses("batch_generation") else 1
+    """Answer requests that differ only in context, limit and seed, under interventions with one position mode."""
+    longest_first = sorted(requests, key=lambda request: -len(request.context))
+    row_limit = tuning.cached_tokens // _span(requests) if tuning.uses("batch_generation") else 1
     responses = defaultdict(list)
     for batch in evenly(longest_first, row_limit // len(interventions)):
         for some in evenly(interventions, row_limit):
@@ -51,10 +51,11 @@ def _decode(
 
     pick = TokenPicker(requests)
     live = np.arange(len(tokens))
+    limits = [request.max_new_tokens for request in requests] * len(interventions)
     responses = [Generated((), finished=False, logprob=0.0)] * len(live)
     rows, twins = Rows([], positions, positions), Twins(model)
     with editing(model.blocks, interventions, rows), twins.sharing(interventions if tuning.uses("twins") else []):
-        for step in range(requests[0].max_new_tokens):
+        for step in range(max(limits)):
             twins.regroup([(row % len(requests), responses[row].tokens) for row in live])
             rows.counts = np.bincount(live // len(requests), minlength=len(interventions)).tolist()
             rows.positions = positions[:, -tokens.shape[1] :].clamp(min=0)
@@ -63,14 +64,14 @@ def _decode(
             inputs |= {model.cache_argument: cache, "attention_mask": (positions >= 0).long() if is_padded else None}
             output = model(tokens, use_cache=True, **inputs)
             cache = output[model.cache_argument]
-            reserve(cache, requests[0].length)
+            reserve(cache, _span(requests))
             logprobs = model.normalised(output.logits[:, -1])
             tokens = pick(logprobs, (live % len(requests)).tolist(), step)[:, None]
             chosen = zip(live, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
             for row, token, logprob in chosen:
                 responses[row] = _extended(responses[row], token, logprob, model.end_tokens)
 
-            going = np.flatnonzero([len(responses[row].tokens) > step for row in live])
+            going = np.flatnonzero([step < len(responses[row].tokens) < limits[row] for row in live])
             if len(going) == 0:
                 break
             if len(going) < len(live):
@@ -79,6 +80,11 @@ def _decode(
                 tokens, positions, lengths = tokens[kept], positions[kept], lengths[kept]
             positions = torch.cat([positions, positions[:, -1:] + 1], dim=1)
     return responses
+
+
+def _span(requests: Sequence[Generate]) -> int:
+    """The positions that a batch of these may come to hold, padding included."""
+    return max(len(request.context) for request in requests) + max(request.max_new_tokens for request in requests) - 1
 
 
 def _extended(response: Generated, token: int, logprob: float, end_tokens: list[int]) -> Generated:
@@ -109,7 +115,7 @@ def _shared_prefill(
         return source[:, places.to(source.device)].transpose(0, 1)  # [requests, heads, T, head size]
 
     cache = DynamicCache(config=model.module.config)
-    reserve(cache, requests[0].length)
+    reserve(cache, _span(requests))
     for block in unsteered:
         keys, values = (torch.cat([states(index, block, part) for index in sorted(found)]) for part in (0, 1))
         cache.update(keys, values, block)

@@ -61,15 +61,18 @@ def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], 
 
 
 def _apply(edits_by_run: list[list[Edit]], rows: Rows, activations: Tensor) -> Tensor:
-    hidden = activations.reshape(*rows.positions.shape, -1)  # some modules see rows and tokens flattened
+    # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
+    present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
+    all_positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
+    hidden = activations.reshape(*steered.shape, -1)  # some modules see rows and tokens flattened
     counts = list(rows.counts)
-    runs = zip(edits_by_run, hidden.split(counts), rows.positions.to(hidden.device).split(counts), strict=True)
+    runs = zip(edits_by_run, hidden.split(counts), all_positions.split(counts), strict=True)
     edited = []
     for edits, run, positions in runs:
         for edit in edits:
             run = edit(run.float(), positions).to(hidden.dtype)
         edited.append(run)
-    return torch.where(rows.steered.to(hidden.device)[..., None], torch.cat(edited), hidden).reshape_as(activations)
+    return torch.where(steered[..., None], torch.cat(edited), hidden).reshape_as(activations)
 
 
 @contextmanager

@@ -65,3 +65,13 @@ def pack_tree(strands: Sequence[Strand], mode: Positions) -> Pack:
         visible=visible[order][:, order],
         clean=int((~touched).sum()),
     )
+
+
+def fork_in(text: Tokens) -> tuple[Tokens, tuple[Tokens, Tokens]]:
+    """A prefix and two ways to go on from it, for testing whether a model can read a tree.
+
+    Laid out as one, the second way follows the first, so a model that looks at a token's neighbours, carries a state
+    or counts places misreads it. It is real text, since rounding is much larger on nonsense.
+    """
+    excerpt = (text * 8)[len(text) // 2 :]
+    return excerpt[:4], ((1, 2, 3) * 8, excerpt[4:7])

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 Tokens = tuple[int, ...]
 
+BRIEF_GENERATION = 4  # tokens
+
 
 def shared_length(sequences: Sequence[Tokens]) -> int:
     """How many tokens all the sequences begin with."""

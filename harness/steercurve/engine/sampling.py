@@ -18,7 +18,8 @@ class TokenPicker:
 
     def __init__(self, requests: Sequence[Generate]) -> None:
         self._temperature, self._top_p = requests[0].temperature, requests[0].top_p
-        draws = [np.random.default_rng(request.seed).random(request.max_new_tokens) for request in requests]
+        steps = max(request.max_new_tokens for request in requests)
+        draws = [np.random.default_rng(request.seed).random(steps) for request in requests]
         self._uniforms = np.array(draws, dtype=np.float32)  # [requests, steps]
 
     def __call__(self, logprobs: Tensor, requests: Sequence[int], step: int) -> Tensor:

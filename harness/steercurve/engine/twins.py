@@ -36,10 +36,13 @@ class Twins:
         """Have the linear layers below all edits compute one row for all its twins. Each row keeps its own cache."""
         blocks = self._model.blocks
         last_clean = min((one.last_clean_block for one in interventions if one.edits), default=-1)
+        # A layer that several blocks use is hooked once, and not at all if a steered block is among them.
+        taken = {module for block in blocks[last_clean + 1 :] for module in block.modules()}
         with ExitStack() as stack:
             for block in range(last_clean + 1):
                 for path, module in blocks[block].named_modules():
-                    if type(module) in LINEAR_LAYERS:
+                    if type(module) in LINEAR_LAYERS and module not in taken:
+                        taken.add(module)
                         stack.enter_context(intercepting(blocks, Site(block, path, "input"), self._narrow))
                         stack.enter_context(intercepting(blocks, Site(block, path), self._spread))
             yield
