@@ -15,13 +15,19 @@ CASES = {
     "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
     "generation": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 16},
 }
-USUAL_CASES = list(CASES)
-CASES["layers-full"] = CASES["layers"] | {"items": 24}  # only when named: the peer needs some twenty minutes
+# A shared machine has slow spells of minutes. So that both sides meet them, they take turns: we run the whole case in
+# each turn, and the peer a part of its settings.
+TURNS = 3
 
 
 def direction():
     values = np.random.default_rng(0).standard_normal(WIDTH)
     return (values / np.linalg.norm(values)).astype(np.float32)
+
+
+def settings_in_turn(case, turn):
+    settings = [(layer, alpha) for layer in case["layers"] for alpha in case["alphas"]]
+    return settings[turn * len(settings) // TURNS : (turn + 1) * len(settings) // TURNS]
 
 
 def questions(data, count):

@@ -1,4 +1,4 @@
-"""One case of the benchmark in another tool. Runs in the peers' environment: peers.py CASE DATA RESULT_FILE."""
+"""One turn of a case in another tool. Runs in the peers' environment: peers.py CASE TURN DATA RESULT_FILE."""
 
 import json
 import sys
@@ -58,7 +58,7 @@ def generate(rows, layer, alpha):
 
 
 if __name__ == "__main__":
-    name, data, result_file = sys.argv[1:]
+    name, turn, data, result_file = sys.argv[1:]
     case = cases.CASES[name]
     model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(cases.MODEL)
@@ -66,6 +66,6 @@ if __name__ == "__main__":
     rows = cases.open_prompts(case["items"]) if name == "generation" else cases.questions(data, case["items"])
     with torch.inference_mode():
         model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
-        runs = [tool(rows, layer, alpha) for layer in case["layers"] for alpha in case["alphas"]]
+        runs = [tool(rows, layer, alpha) for layer, alpha in cases.settings_in_turn(case, int(turn))]
     result = {"seconds": sum(seconds for seconds, _ in runs), "values": [value for _, run in runs for value in run]}
     Path(result_file).write_text(json.dumps(result))

@@ -24,10 +24,11 @@ def matrix_throughput():
     return 2 * inputs.numel() * len(weight) / min(min(timeit.repeat(run, number=5, repeat=8)) / 5 for run in products)
 
 
-def run_peer(python, name, data):
+def run_peer(python, name, turn, data):
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "result.json"
-        done = subprocess.run([python, Path(__file__).with_name("peers.py"), name, data, result], capture_output=True)
+        command = [python, Path(__file__).with_name("peers.py"), name, str(turn), data, result]
+        done = subprocess.run(command, capture_output=True)
         if done.returncode:
             sys.exit(done.stderr.decode())
         return json.loads(result.read_text())
@@ -36,11 +37,13 @@ def run_peer(python, name, data):
 def main(python, data, *names):
     limit, agreed = matrix_throughput(), True
     print(f"{torch.get_num_threads()} threads, matrix products at up to {limit / 1e9:.0f} GFLOP/s")
-    for name in names or cases.USUAL_CASES:
-        # The peer's minutes even out a noisy machine and our seconds don't, so we take the median of three runs.
-        before, peer = ours.in_new_process(ours.run_case, name, data), run_peer(python, name, data)
-        after = [ours.in_new_process(ours.run_case, name, data) for _ in range(2)]
-        quickest, own, slowest = sorted([before, *after], key=lambda run: run["seconds"])
+    for name in names or cases.CASES:
+        runs, peer = [], {"seconds": 0.0, "values": []}
+        for turn in range(cases.TURNS):
+            runs.append(ours.in_new_process(ours.run_case, name, data))
+            peer = {key: peer[key] + part for key, part in run_peer(python, name, turn, data).items()}
+        seconds = [run["seconds"] for run in runs]
+        own = runs[0] | {"seconds": np.mean(seconds)}
         if name == "generation":
             same = sum(a == b for a, b in zip(own["values"], peer["values"], strict=True))
             agreement = f"{same} of {len(own['values'])} texts the same"
@@ -49,7 +52,7 @@ def main(python, data, *names):
             agreement, agreed = f"largest difference {difference:.1e}", agreed and difference < TOLERANCE
         print(
             f"{name:<10} {peer['seconds'] / own['seconds']:5.1f}x "
-            f"({own['seconds']:.1f} s, from {quickest['seconds']:.1f} to {slowest['seconds']:.1f}, "
+            f"({own['seconds']:.1f} s, from {min(seconds):.1f} to {max(seconds):.1f}, "
             f"against {peer['seconds']:.1f} s), "
             f"{own['operations'] / 1e9:.0f} GFLOP at {own['operations'] / own['seconds'] / limit:.0%} of the limit, "
             f"{agreement}",
