@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,13 @@ def _decode(
     limits = [request.max_new_tokens for request in requests] * len(interventions)
     responses = [Generated((), finished=False, logprob=0.0)] * len(live)
     rows, twins = Rows([], positions, positions), Twins(model)
-    with editing(model.blocks, interventions, rows), twins.sharing(interventions if tuning.uses("twins") else []):
+    with (
+        editing(model.blocks, interventions, rows),
+        twins.sharing(interventions) if tuning.uses("twins") else nullcontext(),
+    ):
         for step in range(max(limits)):
-            twins.regroup([(row % len(requests), responses[row].tokens) for row in live])
+            if tuning.uses("twins"):
+                twins.regroup([(row % len(requests), responses[row].tokens) for row in live])
             rows.counts = np.bincount(live // len(requests), minlength=len(interventions)).tolist()
             rows.positions = positions[:, -tokens.shape[1] :].clamp(min=0)
             rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
@@ -64,7 +69,8 @@ def _decode(
             inputs |= {model.cache_argument: cache, "attention_mask": (positions >= 0).long() if is_padded else None}
             output = model(tokens, use_cache=True, **inputs)
             cache = output[model.cache_argument]
-            reserve(cache, _span(requests))
+            if step == 0:  # without a shared prefill, the model has only now made the cache
+                reserve(cache, _span(requests))
             logprobs = model.normalised(output.logits[:, -1])
             tokens = pick(logprobs, (live % len(requests)).tolist(), step)[:, None]
             chosen = zip(live, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
