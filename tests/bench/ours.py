@@ -4,7 +4,6 @@ import multiprocessing
 import tempfile
 import time
 from contextlib import ExitStack
-from functools import cache
 
 import cases
 import numpy as np
@@ -14,7 +13,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 from steercurve import sweep
 
 
-@cache
 def loaded():
     logging.disable_progress_bar()
     model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)

@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from steercurve.sweeps.cluster import require_ray
+
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
 
 
@@ -35,7 +37,7 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
 @contextmanager
 def cluster_of_two_nodes():
     """The options that join it. Each node has one core, and gets one worker."""
-    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    require_ray(address=None)  # keeps it on loopback, without usage reports
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
