@@ -74,7 +74,9 @@ def joined(tokenizer, prompt, completion, templated):
     """The tokens of a prompt and of its completion, where no token spans the two."""
     text = framed(tokenizer, prompt, templated)
     if templated:
-        completion = completion.lstrip()
+        turns = [{"role": "user", "content": prompt}, {"role": "assistant", "content": completion.lstrip()}]
+        before = tokenizer.apply_chat_template(turns, tokenize=False).rpartition(completion.lstrip())[0]
+        text, completion = before.rstrip(" "), " " * before.endswith(" ") + completion.lstrip()
     elif not text[-1].isspace() and not completion[0].isspace():
         completion = " " + completion
     context, whole = tokenizer.encode(text), tokenizer.encode(text + completion)

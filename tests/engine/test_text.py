@@ -11,7 +11,7 @@ from steercurve.spec import ModelSpec
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + tiny.TEMPLATE
 DROPS_SYSTEM = tiny.TEMPLATE.replace("in messages", "in messages if m.role != 'system'")
-THINKS = tiny.TEMPLATE + "<think>{% if enable_thinking is false %}</think>{% endif %}"
+THINKS = tiny.TEMPLATE.replace("\n{% endif", "\n<think>{% if enable_thinking is false %}</think>{% endif %}{% endif")
 
 
 def encoder(template=None, special="$A", **spec):
@@ -29,7 +29,7 @@ def text_of(tokens):
         (None, "The tea", " was", "The tea", " was"),
         (None, "The tea\n", "was", "The tea\n", "was"),
         (None, "The tea ", "was", "The tea", " was"),  # one token spans the two
-        (tiny.TEMPLATE, "The tea", " was", "[user] The tea\n[assistant]\n", "was"),
+        (tiny.TEMPLATE, "The tea", " was", "[user] The tea\n[assistant]", " was"),
     ],
 )
 def test_a_prompt_and_its_completion_are_joined_as_defined(template, prompt, completion, context, answer):
@@ -57,7 +57,8 @@ def test_all_choices_are_scored_from_the_same_point_when_only_one_merges_with_th
 def test_there_is_one_bos_where_the_tokenizer_or_template_uses_one(template, special, prompt, opening):
     encode, expected = encoder(template, special), opening + ("[user] Hi\n[assistant]\n" if template else "Hi")
     request = encode.score(prompt, ["good"], bool(template))
-    assert text_of(request.context) == text_of(encode.context(prompt, bool(template))) == expected
+    assert text_of(encode.context(prompt, bool(template))) == expected
+    assert text_of(request.context).strip() == expected.strip()
     assert text_of(request.continuations[0]).strip() == "good"
 
 
@@ -96,17 +97,17 @@ def test_template_options_reach_the_template():
     [
         (tiny.TEMPLATE, " Yes. ", "Yes."),
         (tiny.TEMPLATE, "<think>maybe</think> Yes.", "Yes."),
-        (tiny.TEMPLATE, "<think>maybe, or", ""),
+        (tiny.TEMPLATE, "<think>maybe, or", None),
         (THINKS, "maybe</think>\nYes.", "Yes."),
-        (THINKS, "maybe, or", ""),
-        (THINKS + "\n\n", "maybe, or", ""),
+        (THINKS, "maybe, or", None),
+        (THINKS.replace("<think>", "<think>\n\n"), "maybe, or", None),
     ],
 )
 def test_thinking_is_no_part_of_an_answer(template, generated, answer, as_special_tokens):
     encode = encoder(template)
     if as_special_tokens:
         encode.tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
-    assert encode.answer(encode.context("Hi", True), encode.bare_tokens(generated))[1] == answer
+    assert encode.answer(encode.context("Hi", True), encode.bare_tokens(generated), True) == answer
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,21 @@
 """Text to tokens and back: templates, joining and special tokens, decided in one place."""
 
-import re
 from collections.abc import Sequence
-from datetime import datetime
+from contextlib import suppress
 from typing import Any
 
-from jinja2 import TemplateError
-
+from steercurve.engine.chat import QUESTION, REASONING_FIELDS, ChatTemplate, Message, without_thinking
 from steercurve.engine.requests import Score, Tokens, shared_length
-from steercurve.errors import InputError, first_line
+from steercurve.errors import InputError
 from steercurve.hashing import content_hash
 from steercurve.spec import ModelSpec
-
-# Templates that print today's date get this one, so that a rerun tomorrow reads the same tokens.
-TEMPLATE_DATE = datetime(2024, 7, 26)
-CLOCK_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-THINKING = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
 
 
 class Encoder:
     def __init__(self, tokenizer: Any, spec: ModelSpec, context_limit: int | None) -> None:
         self.tokenizer = tokenizer
         self.context_limit = context_limit
-        self._spec = spec
+        self._spec, self._chat = spec, ChatTemplate(tokenizer, spec.template_options)
         self.templated = bool(tokenizer.chat_template) if spec.chat_template is None else spec.chat_template
         bare, dressed = self.bare_tokens("a"), tokenizer.encode("a")
         if not bare:
@@ -51,25 +44,43 @@ class Encoder:
         return tokens if tokens[: len(self._opening)] == self._opening else self._opening + tokens
 
     def context(self, prompt: str, templated: bool, instruction: str | None = None) -> Tokens:
-        return self.tokens(self._frame(prompt, templated, instruction)) or (self.start_token,)
+        """The tokens from which an answer is generated."""
+        text = self._chat.prompt(self._messages(prompt, instruction)) if templated else _paragraphs(instruction, prompt)
+        return self.tokens(text) or (self.start_token,)
 
     def score(self, prompt: str, completions: Sequence[str], templated: bool, instruction: str | None = None) -> Score:
-        """Each completion joined to the prompt and tokenised with it, all scored from the same point."""
-        framed = self._frame(prompt, templated, instruction)
+        """Each completion put in the answer's place and tokenised with what is before it, all scored from one point."""
+        framed = _paragraphs(instruction, prompt)
+        if templated:
+            framed = self._chat.before_answer(self._messages(prompt, instruction))
         joined = [self.tokens(_join(framed, completion, templated)) for completion in completions]
-        # A token that spans the boundary belongs to the completion, and every completion keeps at least one.
-        shared = shared_length([self.tokens(framed), *(tokens[:-1] for tokens in joined)])
+        # A token that spans the boundary belongs to the completion, and every completion keeps at least one. So does
+        # a template's space before the answer, which the model has to write.
+        before = self.tokens(framed.rstrip(" ") if templated else framed)
+        shared = shared_length([before, *(tokens[:-1] for tokens in joined)])
         return Score(joined[0][:shared] or (self.start_token,), tuple(tokens[shared:] for tokens in joined))
 
-    def answer(self, context: Tokens, tokens: Tokens) -> tuple[str, str]:
-        """Generated text, and the part of it that is the answer and not a model's thinking."""
-        text = self.tokenizer.decode(tokens, skip_special_tokens=True)
-        opened = "<think>" if self.tokenizer.decode(context[-8:]).rstrip().endswith("<think>") else ""
-        marked = opened + self.tokenizer.decode(tokens)
-        if not THINKING.search(marked):
-            return text, text.strip()
-        answer = self.bare_tokens(THINKING.sub("", marked))
-        return text, self.tokenizer.decode(answer, skip_special_tokens=True).strip()
+    def before_words(self, templated: bool) -> Tokens:
+        """The tokens before the user's first word. Bare text gives up one position, which is an attention sink."""
+        if not templated:
+            return (self.start_token,)
+        return self.tokens(self._chat.prompt(self._messages(QUESTION, None)).partition(QUESTION)[0].rstrip(" "))
+
+    def text(self, tokens: Tokens) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def answer(self, context: Tokens, tokens: Tokens, templated: bool) -> str | None:
+        """What a chat client would show of generated tokens. None if they end while the model is still reasoning."""
+        if templated and tokens and getattr(self.tokenizer, "response_template", None):
+            with suppress(ValueError):  # broken text may lack a part that the parser requires
+                parts = self.tokenizer.parse_response(list(tokens), prefix=list(context))
+                reasoned = any(parts.get(name) for name in REASONING_FIELDS)
+                return str(parts.get("content") or "").strip() or (None if reasoned else "")
+        reply = self.tokenizer.decode(tokens)
+        shown = self._chat.answer_in(reply) if templated else without_thinking(reply)
+        if shown is None:
+            return None
+        return self.text(tokens if shown == reply.rstrip() else self.bare_tokens(shown)).strip()
 
     def check_fits(self, length: int, where: str, remedy: str = "shorten or remove it") -> None:
         if self.context_limit is not None and length > self.context_limit:
@@ -79,35 +90,13 @@ class Encoder:
         template = (self.tokenizer.chat_template, self._spec.system, self._spec.template_options, self.templated)
         return content_hash(self.tokenizer.get_vocab(), self._opening, template)
 
-    def _frame(self, prompt: str, templated: bool, instruction: str | None) -> str:
-        if not templated:
-            return _paragraphs(instruction, prompt)
+    def _messages(self, prompt: str, instruction: str | None) -> list[Message]:
         if not self.tokenizer.chat_template:
             raise InputError(f"model '{self._spec.name}' has no chat template; remove 'chat_template: true'")
         system = _paragraphs(self._spec.system, instruction)
-        if system and self._has_system_role():
-            return self._render(system=system, user=prompt)
-        return self._render(user=_paragraphs(system, prompt))
-
-    def _has_system_role(self) -> bool:
-        """Templates without one either raise an error or drop the turn."""
-        try:
-            return "SYSTEM TEXT" in self._render(system="SYSTEM TEXT", user="user text")
-        except InputError:
-            return False
-
-    def _render(self, **turns: str) -> str:
-        # transformers passes a template data only, so its calls of the clock are answered in its text.
-        template = CLOCK_CALL.sub(
-            lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template()
-        )
-        dated = {"date_string": TEMPLATE_DATE.strftime("%d %b %Y"), "chat_template": template}
-        messages = [{"role": role, "content": content} for role, content in turns.items()]
-        options = {**dated, **self._spec.template_options, "tokenize": False, "add_generation_prompt": True}
-        try:
-            return str(self.tokenizer.apply_chat_template(messages, **options))
-        except TemplateError as error:
-            raise InputError(f"the chat template failed ({first_line(error)}); check model.template_options") from error
+        if system and self._chat.has_system_role:
+            return [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+        return [{"role": "user", "content": _paragraphs(system, prompt)}]
 
 
 def _paragraphs(*texts: str | None) -> str:

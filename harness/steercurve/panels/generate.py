@@ -48,9 +48,8 @@ class Generation(PromptedEval[PromptItem]):
     def scores(self, responses: Sequence[Generated]) -> Mapping[str, Sequence[float]]:
         answers = []
         for item, context, response in zip(self.items, self._contexts, responses, strict=True):
-            whole, answer = self.encoder.answer(context, response.tokens)
-            length = len(response.tokens) if answer == whole.strip() else self.encoder.count(answer)
-            answers.append(Answer(item.prompt, answer, length))
+            text, tokens = self._answer(context, response)
+            answers.append(Answer(item.prompt, text, len(tokens)))
         scores = {scorer.name: scorer.score(answers) for scorer in self._scorers}
         scores["repetition"] = [loops(response.tokens) for response in responses]
         scores["empty"] = [not any(character.isalnum() for character in answer.text) for answer in answers]
@@ -66,7 +65,7 @@ class Generation(PromptedEval[PromptItem]):
             {
                 "item": item.row,
                 "prompt": item.prompt,
-                "text": self.encoder.answer(context, response.tokens)[0],
+                "text": self.encoder.text(response.tokens),
                 "tokens": len(response.tokens),
                 "finished": response.finished,
                 "spans": self._by_span(item, context, response),
@@ -74,13 +73,17 @@ class Generation(PromptedEval[PromptItem]):
             for item, context, response in zip(self.items, self._contexts, responses, strict=True)
         ]
 
+    def _answer(self, context: Tokens, response: Generated) -> tuple[str, Tokens]:
+        text = self.encoder.answer(context, response.tokens, self.templated) or ""
+        is_whole = text == self.encoder.text(response.tokens).strip()
+        return text, response.tokens if is_whole else self.encoder.bare_tokens(text)
+
     def _by_span(self, item: PromptItem, context: Tokens, response: Generated) -> dict[str, list[float | None]] | None:
         """Each scorer's score of each whole span. Answers differ in how many they have, so these are no metrics."""
         if (span := self.spec.span) is None or math.isnan(response.logprob):
             return None
-        whole, answer = self.encoder.answer(context, response.tokens)
-        tokens = response.tokens if answer == whole.strip() else self.encoder.bare_tokens(answer)
-        texts = (self.encoder.answer((), tokens[end - span : end])[1] for end in range(span, len(tokens) + 1, span))
+        _, tokens = self._answer(context, response)
+        texts = (self.encoder.text(tokens[end - span : end]).strip() for end in range(span, len(tokens) + 1, span))
         parts = [Answer(item.prompt, text, span) for text in texts]
         scores = {scorer.name: scorer.score(parts) if parts else [] for scorer in self._scorers}
         return {name: [float(x) if math.isfinite(x) else None for x in values] for name, values in scores.items()}
