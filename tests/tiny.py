@@ -66,14 +66,59 @@ ARCHITECTURES = {
         {**_LLAMA, "attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "use_mamba_kernels": False},
     ),
 }
+_LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_QWEN35 = {
+    **_LLAMA,
+    **_COMMON,
+    **_LINEAR,
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "rope_parameters": {
+        "rope_theta": 1e4,
+        "rope_type": "default",
+        "partial_rotary_factor": 1.0,
+        "mrope_section": [2, 1, 1],
+    },
+}
+# Each of these has tests of its own.
+UNUSUAL = {
+    "gemma3n": (
+        "gemma3n_text",
+        {
+            **_GEMMA,
+            "num_kv_shared_layers": 0,
+            "vocab_size_per_layer_input": VOCABULARY,
+            "hidden_size_per_layer_input": 8,
+            "laurel_rank": 4,
+            "activation_sparsity_pattern": [0.0] * DEPTH,
+        },
+    ),
+    "qwen3.5": (
+        "qwen3_5",
+        {
+            "text_config": _QWEN35,
+            "vision_config": {
+                "depth": 1,
+                "hidden_size": 16,
+                "intermediate_size": 16,
+                "num_heads": 2,
+                "out_hidden_size": WIDTH,
+            },
+        },
+    ),
+    "mamba": ("mamba", {"hidden_size": WIDTH, "num_hidden_layers": DEPTH}),
+    "falcon-h1": (
+        "falcon_h1",
+        {**_LLAMA, "mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 8},
+    ),
+}
 
 
-def model(architecture="llama", seed=0, **changes):
+def model(architecture="llama", seed=0, loader=transformers.AutoModelForCausalLM, **changes):
     """A new four-block model whose weights are large enough that its logits aren't flat."""
-    model_type, options = ARCHITECTURES[architecture]
+    model_type, options = (ARCHITECTURES | UNUSUAL)[architecture]
     config = transformers.AutoConfig.for_model(model_type, **{**_COMMON, **options, **changes})
     torch.manual_seed(seed)
-    built = transformers.AutoModelForCausalLM.from_config(config).eval()
+    built = loader.from_config(config).eval()
     with torch.no_grad():
         for name, weight in built.named_parameters():
             if weight.ndim > 1 and "A_log" not in name:

@@ -22,6 +22,9 @@ FORMAT_OF = {
     "bare.pt": "tensor",
     "legacy.pt": "tensor",
     "bare.npy": "tensor",
+    "bare.npz": "tensor",
+    "array.pt": "tensor",
+    "array.pkl": "tensor",
     "bare.safetensors": "tensor",
     "vec_layer_2_Toy-1b.pt": "caa",
     "control.gguf": "gguf",
@@ -34,6 +37,7 @@ FORMAT_OF = {
     "direction.pt": "refusal-direction",
     "ibm.svec": "svec",
     "aisteer.svec": "svec",
+    "aisteer-cast.svec": "svec",
 }
 
 
@@ -48,6 +52,9 @@ def save_all(folder, raw):
     torch.save(tensor, folder / "bare.pt")
     torch.save(tensor, folder / "legacy.pt", _use_new_zipfile_serialization=False)
     np.save(folder / "bare.npy", raw)
+    np.savez_compressed(folder / "bare.npz", vector=raw)
+    torch.save(raw, folder / "array.pt")
+    (folder / "array.pkl").write_bytes(pickle.dumps(raw))
     safetensors.torch.save_file({"vector": tensor}, folder / "bare.safetensors")
     torch.save(tensor, folder / "vec_layer_2_Toy-1b.pt")
     save_gguf(folder / "control.gguf", {"direction.2": raw})
@@ -59,7 +66,8 @@ def save_all(folder, raw):
     np.save(folder / "blocks.npy", np.stack([raw + 1, raw + 2, raw]))
     torch.save(tensor.double(), folder / "direction.pt")
     (folder / "direction_metadata.json").write_text('{"pos": -1, "layer": 3}')
-    save_svec(folder / "ibm.svec", {"3": raw.tolist()})
+    save_svec(folder / "ibm.svec", {"3": raw.tolist()}, explained_variances={"3": 0.4})
+    save_svec(folder / "aisteer-cast.svec", {"3": [raw.tolist()]}, explained_variances={"3": 0.4})
     save_svec(folder / "aisteer.svec", {"2": [raw.tolist()]})
     return folder
 
@@ -81,8 +89,8 @@ def save_gguf(path, tensors, architecture="controlvector"):
     writer.close()
 
 
-def save_svec(path, directions):
-    path.write_text(json.dumps({"model_type": "llama", "directions": directions, "explained_variances": {}}))
+def save_svec(path, directions, **others):
+    path.write_text(json.dumps({"model_type": "llama", "directions": directions, **others}))
 
 
 @dataclass

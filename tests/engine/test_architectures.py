@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import flash_attention_mask
 
 import reference
 import tiny
@@ -55,3 +58,23 @@ def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, mo
             assert responses[request][index].tokens == reference.greedy(model, request.context, 6, shifts, mode)
     assert responses[WINDOW][0].kl == (0.0,)
     assert abs(responses[SCORES[0]][1].logprobs[0] - responses[SCORES[0]][0].logprobs[0]) > 3e-3
+
+
+def test_a_kernel_that_reads_masks_as_padding_is_never_given_a_tree():
+    masks = []
+
+    def attend(module, query, key, value, attention_mask, **options):
+        masks.append(attention_mask)
+        return sdpa_attention_forward(module, query, key, value, None, **options)
+
+    AttentionInterface.register("padding_only", attend)
+    AttentionMaskInterface.register("padding_only", flash_attention_mask)
+    engine = Engine(LanguageModel(tiny.model(attn_implementation="padding_only")))
+    engine.read([((5, 6, 7), 1), ((5, 6, 8, 9), 2)], [Site(1)])
+    [[response], *_] = engine.answer(SCORES, [Intervention((Shift(Site(1), SHIFTS[1][1]),), "all")])
+
+    assert masks and all(mask is None or mask.ndim == 2 for mask in masks)
+    expected = [
+        reference.logprob(tiny.model(), SCORES[0].context, c, SHIFTS[1], "all") for c in SCORES[0].continuations
+    ]
+    assert response.logprobs == pytest.approx(expected, abs=1e-3)

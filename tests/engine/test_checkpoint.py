@@ -1,14 +1,19 @@
 """Models as people bring them."""
 
 import json
+import shutil
 
+import huggingface_hub
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
 import tiny
-from steercurve import InputError, steer
+from steercurve import InputError, bake, compare, convert, steer
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.spec import ModelSpec
+from steercurve.vectors.formats import read_vector
 from tiny_study import ALL_PANELS, VECTOR, Study, scores
 
 
@@ -115,3 +120,148 @@ def test_a_models_own_code_is_not_run_unasked(study):
 def test_a_loaded_model_is_recorded_under_its_own_name_and_not_the_specs(study):
     run = study.sweep({"model": tiny.model(), "tokenizer": tiny.tokenizer()}, model={"name": "other", "revision": "v2"})
     assert (run.manifest.model.name, run.manifest.model.revision) == ("LlamaForCausalLM", None)
+
+
+ADAPTED = {"name": "./model", "adapter": "./adapter"}
+
+
+def logits(model):
+    with torch.no_grad():
+        return model(torch.tensor([[5, 6, 7, 8]])).logits
+
+
+def named(folder, **spec):
+    return Checkpoint(ModelSpec(**spec), folder)
+
+
+@pytest.mark.parametrize("brings", ["tokenizer", "chat_template.jinja", "tokenizer_config.json"])
+def test_an_adapters_own_tokenizer_or_template_is_used(study, adapted, brings):
+    own = {"template": tiny.TEMPLATE}
+    if brings == "tokenizer":
+        own["special"] = "<s> $A"
+        tiny.tokenizer(**own).save_pretrained(study.folder / "adapter")
+    else:
+        text = tiny.TEMPLATE if brings.endswith("jinja") else json.dumps({"chat_template": tiny.TEMPLATE})
+        (study.folder / "adapter" / brings).write_text(text)
+    run, expected = study.sweep(model=ADAPTED), study.sweep(loaded(adapted, **own))
+    assert scores(run, "logit_diff") == pytest.approx(scores(expected, "logit_diff"), abs=1e-3)
+    assert run.manifest.model.tokenizer == expected.manifest.model.tokenizer
+
+
+@pytest.mark.parametrize("targets", [["v_proj"], ["v_proj", "embed_tokens", "lm_head"]])
+def test_an_adapter_that_added_tokens_brings_their_embeddings(study, targets):
+    peft = pytest.importorskip("peft")
+    model, tokenizer = tiny.model(), tiny.tokenizer()
+    tokenizer.add_tokens(["<turn>"])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    model = peft.get_peft_model(model, peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False))
+    model.save_pretrained(study.folder / "adapter", save_embedding_layers=True)
+    tokenizer.save_pretrained(study.folder / "adapter")
+    checkpoint = named(study.folder, **ADAPTED)
+    assert checkpoint.encoder.tokens("<turn>") == (tiny.VOCABULARY,)
+    torch.testing.assert_close(logits(checkpoint.model.module), logits(model), atol=1e-4, rtol=0)
+
+
+def test_a_small_adapter_on_quantised_weights_takes_effect_and_its_scale_is_part_of_the_identity(study):
+    peft, _ = pytest.importorskip("peft"), pytest.importorskip("bitsandbytes")
+    options = {"quantization_config": transformers.BitsAndBytesConfig(load_in_4bit=True), "device_map": "cpu"}
+    base = transformers.AutoModelForCausalLM.from_pretrained(study.folder / "model", **options)
+    base.save_pretrained(study.folder / "model")
+    before = logits(base)
+    config = peft.LoraConfig(r=2, lora_alpha=0.02, target_modules=["v_proj", "down_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(base, config).eval()
+    model.save_pretrained(study.folder / "adapter")
+    checkpoint = named(study.folder, **ADAPTED, device="cpu")
+    ours, true = ((logits(one) - before).flatten() for one in (checkpoint.model.module, model))
+    assert torch.cosine_similarity(ours, true, dim=0) > 0.99
+    config.lora_alpha = 1
+    config.save_pretrained(study.folder / "adapter")
+    assert study.sweep(model=ADAPTED | {"device": "cpu"}).manifest.model.weights != checkpoint.info.weights
+
+
+@pytest.mark.parametrize("blocks", [None, "model.altup_projections"])
+def test_a_model_with_several_streams_is_refused_by_name(tmp_path, blocks):
+    with pytest.raises(InputError, match=r"Gemma3n.* several residual streams"):
+        Study(tmp_path, "gemma3n").sweep(model={"name": "./model", "blocks": blocks})
+
+
+@pytest.fixture
+def qwen(study):
+    """Saved with its image encoder, as it is published."""
+    model = tiny.model("qwen3.5", loader=transformers.AutoModelForImageTextToText)
+    model.save_pretrained(study.folder / "model")
+    return model
+
+
+def test_an_adapter_baked_from_qwen35_loads_on_the_causal_class_and_in_a_sweep(study, qwen):
+    peft = pytest.importorskip("peft")
+    bake(study.spec(), study.folder / "adapter")
+    causal = transformers.AutoModelForCausalLM.from_pretrained(study.folder / "model")
+    merged = peft.PeftModel.from_pretrained(causal, study.folder / "adapter").merge_and_unload()
+    edited = study.sweep(method="weights", alphas=[1.0], alpha_unit=None)
+    expected = pytest.approx(scores(edited, "logit_diff", alpha=1), abs=1e-3)
+    assert scores(edited, "logit_diff", alpha=0) != expected
+    assert scores(study.sweep(loaded(merged)), "logit_diff", alpha=0) == expected
+    assert scores(study.sweep(model=ADAPTED), "logit_diff", alpha=0) == expected
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_an_export_from_qwen35_names_the_blocks_of_the_causal_class(study, qwen, is_loaded):
+    convert(study.sweep(loaded(qwen) if is_loaded else {}), "lm-eval", study.folder / "v.pt", alpha=2)
+    causal = transformers.AutoModelForCausalLM.from_pretrained(study.folder / "model")
+    assert causal.base_model.get_submodule(read_vector(study.folder / "v.pt").hook_path) is causal.model.layers
+
+
+def test_an_adapter_trained_on_qwen35_with_its_image_encoder_loads_too(study, qwen):
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(qwen, peft.LoraConfig(r=2, target_modules=["down_proj"], init_lora_weights=False))
+    model.save_pretrained(study.folder / "adapter")
+    torch.testing.assert_close(logits(named(study.folder, **ADAPTED).model.module), logits(model), atol=1e-4, rtol=0)
+
+
+@pytest.fixture
+def hub(study, monkeypatch):
+    """An offline Hub cache in which org/tiny has the branches main and old."""
+    repository = study.folder / "hub/models--org--tiny"
+    (repository / "refs").mkdir(parents=True)
+    for seed, (branch, commit) in enumerate({"main": "a1" * 20, "old": "b2" * 20}.items()):
+        (repository / "refs" / branch).write_text(commit)
+        tiny.save(repository / "snapshots" / commit, seed=seed)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return repository
+
+
+def test_the_manifest_has_the_commit_that_was_loaded(study, hub):
+    assert study.sweep(model="org/tiny").manifest.model.revision == "a1" * 20
+    assert study.sweep(model={"name": "org/tiny", "revision": "old"}).manifest.model.revision == "b2" * 20
+
+
+def test_a_branch_that_moves_while_a_model_loads_changes_nothing(study, hub):
+    checkpoint = named(study.folder, name="org/tiny")
+    assert checkpoint.depth == tiny.DEPTH
+    shutil.copy(hub / "refs/old", hub / "refs/main")
+    assert checkpoint.info.revision == "a1" * 20
+    assert torch.equal(logits(checkpoint.model.module), logits(tiny.model()))
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_model_is_the_same_one_by_name_and_loaded(study, hub, is_local):
+    by_name = study.sweep(model="./model" if is_local else "org/tiny")
+    source = study.folder / "model" if is_local else "org/tiny"
+    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+    given = study.sweep({"model": model, "tokenizer": transformers.AutoTokenizer.from_pretrained(source)})
+    assert (given.manifest.computed, given.manifest.model.weights) == (0, by_name.manifest.model.weights)
+    assert not compare(by_name, given).differences
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_only_a_change_that_the_weights_do_not_show_gives_a_loaded_model_another_identity(tmp_path, architecture):
+    def identity(model):
+        return Checkpoint(None, tmp_path, **loaded(model)).info.weights
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny.save(tmp_path / "model", architecture))
+    assert identity(model) == named(tmp_path, name="./model").info.weights
+    with model.get_input_embeddings().register_forward_hook(lambda _, __, output: output + 0.1):
+        hooked = identity(model)
+    assert hooked != identity(model)

@@ -112,6 +112,7 @@ def differences(baseline: Manifest, run: Manifest) -> list[Difference]:
         Difference(name=name, baseline=before.get(name, "none"), run=after.get(name, "none"))
         for name in before | after
         if before.get(name) != after.get(name)
+        and not (name in ("model", "revision") and baseline.model.weights == run.model.weights)
     ]
 
 

@@ -1,17 +1,17 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
-import re
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import GatedRepoError
 
+from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
 from steercurve.engine.model import LanguageModel, context_limit
 from steercurve.engine.text import Encoder
@@ -54,8 +54,7 @@ class Checkpoint:
     @cached_property
     def encoder(self) -> Encoder:
         limit = context_limit(self.config.get_text_config(decoder=True))
-        tokenizer = self._from_pretrained(transformers.AutoTokenizer) if self._tokenizer is None else self._tokenizer
-        return Encoder(tokenizer, self.spec, limit)
+        return Encoder(self._load_tokenizer() if self._tokenizer is None else self._tokenizer, self.spec, limit)
 
     @property
     def depth(self) -> int:
@@ -65,9 +64,14 @@ class Checkpoint:
     def width(self) -> int:
         return self._configured("hidden_size") or self.model.width
 
-    @property
+    @cached_property
     def revision(self) -> str | None:
-        return getattr(self.config, "_commit_hash", None) or self.spec.revision
+        """The Hub commit that every file is loaded from. A model that is already loaded doesn't know its own."""
+        if self.is_callers or Path(location := locate(self.spec.name, self.folder)).is_dir():
+            return self.spec.revision
+        with explaining_failure(f"model '{self.spec.name}'"):
+            # The Hub's cache keeps it as snapshots/COMMIT/config.json.
+            return Path(hf_hub_download(location, "config.json", revision=self.spec.revision)).parent.name
 
     @cached_property
     def model(self) -> LanguageModel:
@@ -79,15 +83,17 @@ class Checkpoint:
     @cached_property
     def info(self) -> ModelInfo:
         weights = self.model.fingerprint()
+        if (self.is_callers or self.spec.adapter) and not self.model.behaves_as_built():
+            weights = content_hash(weights, self.model.behaviour_fingerprint())
         return ModelInfo(
             name=self.spec.name,
             revision=self.revision,
             dtype=str(self.model.dtype).removeprefix("torch."),
             device=self.model.device.type,
             blocks=len(self.model.blocks),
-            blocks_path=self.model.blocks_path,
+            blocks_path=self.model.causal_blocks_path,
             width=self.model.width,
-            weights=content_hash(weights, self.model.behaviour_fingerprint()) if self.is_callers else weights,
+            weights=weights,
             tokenizer=self.encoder.fingerprint(),
         )
 
@@ -107,31 +113,46 @@ class Checkpoint:
         has_bfloat16 = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
         has_bfloat16 = has_bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = self.spec.dtype or ("bfloat16" if has_bfloat16 else "float32")
-        sees_images = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        loader = transformers.AutoModelForImageTextToText if sees_images else transformers.AutoModelForCausalLM
-        model, loading = self._from_pretrained(loader, dtype=dtype, device_map=device, output_loading_info=True)
+        model, loading = self._from_pretrained(self._loader(), dtype=dtype, device_map=device, output_loading_info=True)
         require_all_weights(f"model '{self.spec.name}'", loading)
-        return (self._with_adapter(model, self.spec.adapter) if self.spec.adapter else model).eval()
+        if self._adapter:
+            with self._explaining_adapter():
+                model = self._adapter.applied_to(model)
+        return model.eval()
 
-    def _with_adapter(self, model: Any, adapter: str) -> Any:
-        try:
-            from peft import PeftModel
-        except ImportError:
-            raise InputError("model.adapter needs the peft package; install steercurve's 'peft' extra") from None
-        with explaining_failure(f"adapter '{adapter}'"), warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*missing adapter keys")  # peft would go on without them
-            try:
-                adapted = PeftModel.from_pretrained(model, locate(adapter, self.folder))
-            except UserWarning as missing:
-                name = re.findall(r"\['(.*?)'", str(missing))[0]
-                raise InputError(f"adapter '{adapter}' lacks {name}; use one that was made for this model") from None
-        return adapted if adapted.active_peft_config.is_prompt_learning else adapted.merge_and_unload()
+    def _loader(self) -> Any:
+        """Module paths can depend on the class, so it is the one that other tools use, or else the adapter's."""
+        kind = type(self.config)
+        if kind not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return transformers.AutoModelForCausalLM
+        with self._explaining_adapter():
+            wants_images = self._adapter is not None and self._adapter.names_a_language_model
+        is_causal = kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not wants_images
+        return transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+
+    def _load_tokenizer(self) -> Any:
+        """An adapter's own tokenizer or chat template is the one that it was trained with."""
+        if not self._adapter:
+            return self._from_pretrained(transformers.AutoTokenizer)
+        with self._explaining_adapter():
+            tokenizer = self._adapter.tokenizer(self.config, self.spec.trust_remote_code)
+            if tokenizer is None:
+                tokenizer = self._from_pretrained(transformers.AutoTokenizer)
+                tokenizer.chat_template = self._adapter.chat_template() or tokenizer.chat_template
+        return tokenizer
+
+    @cached_property
+    def _adapter(self) -> Adapter | None:
+        return Adapter(self.spec.adapter, locate(self.spec.adapter, self.folder)) if self.spec.adapter else None
+
+    def _explaining_adapter(self) -> AbstractContextManager[None]:
+        return explaining_failure(f"adapter '{self.spec.adapter}'")
 
     def _from_pretrained(self, loader: Any, **options: Any) -> Any:
         with explaining_failure(f"model '{self.spec.name}'"):
             return loader.from_pretrained(
                 locate(self.spec.name, self.folder),
-                revision=self.spec.revision,
+                revision=self.revision,
                 trust_remote_code=self.spec.trust_remote_code,
                 **options,
             )
@@ -178,7 +199,7 @@ def explaining_failure(what: str) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(f"{what} doesn't fit in memory; {LESS_MEMORY}") from error
-        if isinstance(error.__cause__, GatedRepoError):
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
             raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
         if "trust_remote_code" in str(error):
             raise InputError(f"{what} runs its own code; if you trust it, set model.trust_remote_code") from error

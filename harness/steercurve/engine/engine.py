@@ -27,6 +27,7 @@ class Engine:
     def __init__(self, model: LanguageModel, batch_tokens: int | None = None, shortcuts: Iterable[str] = SHORTCUTS):
         self.model = model
         applies = {
+            "tree": model.takes_any_mask,
             "tiles": tiles.applies_to(model),
             "twins": twins.applies_to(model),
             "products": products.applies_to(model),

@@ -1,17 +1,21 @@
 """A causal language model, seen as a stack of blocks that is found by running it."""
 
+import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 import xxhash
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
+from steercurve.engine.batching import is_out_of_memory
 from steercurve.engine.hooks import overriding
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
@@ -49,7 +53,25 @@ class LanguageModel:
         return {name: value for name, value in inputs.items() if name in self._arguments}
 
     def tensor(self, values: Any) -> Tensor:
-        return torch.as_tensor(values).to(self.device, non_blocking=self.device.type == "cuda")
+        made = torch.as_tensor(values)
+        made = made.float() if made.dtype == torch.float64 else made  # MPS has no float64
+        return made.to(self.device, non_blocking=self.device.type == "cuda")
+
+    @property
+    def takes_any_mask(self) -> bool:
+        """Other kernels, such as flash attention's, read a mask as padding, and on a GPU may crash on a tree's."""
+        return self.config._attn_implementation in ("sdpa", "eager")
+
+    @cached_property
+    def causal_blocks_path(self) -> str:
+        """Where the blocks are when `AutoModelForCausalLM` loads this model, which may leave out an image encoder."""
+        config = self.module.config
+        if config is self.config or isinstance(self.module, MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), object)):
+            return self.blocks_path
+        with torch.device("meta"):
+            causal = AutoModelForCausalLM.from_config(copy.deepcopy(config))  # type: ignore[no-untyped-call]
+        paths = (path for path, module in causal.named_modules() if type(module) is type(self.blocks[0]))
+        return next((path.rpartition(".")[0] for path in paths), self.blocks_path)
 
     @cached_property
     def is_on_cpu(self) -> bool:
@@ -110,6 +132,24 @@ class LanguageModel:
             config.pop(key, None)
         return content_hash(weights_digest(self.module), config, self.end_tokens, self.blocks_path)
 
+    def behaves_as_built(self) -> bool:
+        """Whether a new model of this class, lent these very weights, gives the same output to the last bit."""
+        module = self.module
+        tensors = dict(
+            [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+        )
+        inputs = {"input_ids": self.tensor([PROBE_TOKENS]), "use_cache": False}
+        try:
+            with torch.device("meta"):
+                built = type(module)(copy.deepcopy(module.config)).eval()
+            with torch.inference_mode():
+                output = torch.func.functional_call(built, tensors, kwargs=inputs, tie_weights=False, strict=True)
+            return torch.equal(output.logits, self.probe_logits)
+        except Exception as error:  # with other modules than its class builds, it may fail in any way at all
+            if is_out_of_memory(error):
+                raise
+            return False
+
     def behaviour_fingerprint(self) -> str:
         """A hash of one output. It notices what weights don't show: the owner's hooks, or an adapter switched off."""
         return content_hash(self.probe_logits.float().cpu().numpy())
@@ -122,11 +162,20 @@ class LanguageModel:
             for member in {member for found in lists.values() for member in found if member is not None}:
                 stack.enter_context(member.register_forward_hook(lambda run, _, out: outputs.update({run: out})))
             self.probe_logits: Tensor = self(self.tensor([PROBE_TOKENS])).logits
-        sizes = {
-            path: sum(weight.numel() for weight in found.parameters())
-            for path, found in lists.items()
-            if len(found) and all(_is_residual_stream(outputs.get(member)) for member in found)
-        }
+
+        def sizes_where(returns: Callable[[Any], bool]) -> dict[str, int]:
+            return {
+                path: sum(weight.numel() for weight in found.parameters())
+                for path, found in lists.items()
+                if len(found) and all(returns(outputs.get(member)) for member in found)
+            }
+
+        sizes = sizes_where(_is_residual_stream)
+        if max(sizes_where(_is_several_streams).values(), default=0) > max(sizes.values(), default=0):
+            raise InputError(
+                f"{type(self.module).__name__} passes several residual streams from block to block, and a steering "
+                "vector belongs to one; use a model with a single stream"
+            )
         if not sizes:
             raise InputError(f"{type(self.module).__name__} has no list of blocks that each return [batch, tokens, H]")
         if named is not None and named not in sizes:
@@ -183,6 +232,12 @@ def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
 
 def _hidden_of(output: Any) -> Any:
     return output[0] if isinstance(output, tuple | list) and output else output
+
+
+def _is_several_streams(output: Any) -> bool:
+    """[streams, 1, T, H] as in Gemma 3n, or [1, T, streams, H] as with hyper-connections."""
+    hidden = _hidden_of(output)
+    return isinstance(hidden, Tensor) and hidden.ndim == 4 and (1, len(PROBE_TOKENS)) in pairwise(hidden.shape[:-1])
 
 
 def _is_residual_stream(output: Any) -> bool:

@@ -45,7 +45,7 @@ def axis_of(spec: Spec, construction: Construction) -> Axis:
     want = "less" if removes and "want" not in spec.model_fields_set else spec.want
     # A fraction has no other side, so it is judged by whether it gives what the sweep wants.
     effect = -1 if unit == "fraction" and want == "less" else 1
-    return Axis(name, alphas, unit, _positions(spec, name), want, effect)
+    return Axis(name, alphas, unit, _positions(spec, name, construction), want, effect)
 
 
 def _method_name(spec: Spec, construction: Construction) -> MethodName:
@@ -63,7 +63,9 @@ def _clamps_to_zero(spec: Spec, construction: Construction) -> bool:
     return spec.method.level == 0
 
 
-def _positions(spec: Spec, name: MethodName) -> Positions:
+def _positions(spec: Spec, name: MethodName, construction: Construction) -> Positions:
+    if name == "add" and isinstance(construction.material, VectorFile) and "positions" not in spec.model_fields_set:
+        return construction.material.positions
     if name == "weights" and spec.positions != "all":
         raise InputError("positions: a weight edit acts at every position; remove the key")
     if name == "prompt-pair" and spec.positions == "response":

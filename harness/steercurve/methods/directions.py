@@ -91,7 +91,7 @@ def _from_file(file: VectorFile, source: str, layers: Sequence[int], checkpoint:
     model = checkpoint.model
     norms = residual_norms(model, checkpoint.encoder, layers)
     vector = replace(
-        place(file.vector, layers, model.width, source), residual_norms=norms, blocks_path=model.blocks_path
+        place(file.vector, layers, model.width, source), residual_norms=norms, blocks_path=model.causal_blocks_path
     )
     findings = provenance_findings(file, checkpoint.spec.name, checkpoint.revision, checkpoint.config.model_type)
     if not vector.text_hashes:

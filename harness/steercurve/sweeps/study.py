@@ -69,7 +69,7 @@ class Study:
             origin = f"{len(material.items)} pairs" + (f", with {len(held_out.items)} held out" if held_out else "")
         return (
             f"Model: {model.name} ({model.dtype}, {model.device})\n"
-            f"Vector: {self.construction.source}: {origin}\n"
+            f"Vector: {self.construction.source}: {origin}; positions: {self.axis.positions}\n"
             f"Sweep: {len(self.layers)} layer(s) by {len(self.axis.alphas)} alphas, on {len(self.evals)} eval(s)"
         )
 

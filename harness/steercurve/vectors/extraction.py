@@ -72,8 +72,11 @@ def with_provenance(
         residual_norms=residual_norms(checkpoint.model, checkpoint.encoder, list(raw)),
         model=checkpoint.spec.name,
         revision=checkpoint.revision,
-        blocks_path=checkpoint.model.blocks_path,
+        blocks_path=checkpoint.model.causal_blocks_path,
         read=rule,
+        text_count=len(
+            {(pair.prompt, text) for pair in pairs.items for text in (pair.positive, pair.negative) if text}
+        ),
         text_hashes=frozenset(construction_keys(pairs.items)),
     )
 

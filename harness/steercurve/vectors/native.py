@@ -9,6 +9,7 @@ from safetensors.numpy import save
 
 from steercurve.errors import InputError, first_line
 from steercurve.files import replacing
+from steercurve.hashing import content_hash
 from steercurve.vectors.vector import SteeringVector
 
 FORMAT_VERSION = 1
@@ -25,8 +26,10 @@ def save_vector(vector: SteeringVector, path: Path) -> None:
         "blocks_path": vector.blocks_path,
         "read": vector.read,
         "text_hashes": sorted(vector.text_hashes),
+        "text_count": vector.text_count,
     }
     tensors = {f"block.{layer}": np.ascontiguousarray(unit) for layer, unit in vector.directions.items()}
+    metadata["checksum"] = content_hash(json.loads(json.dumps(metadata)), tensors)  # as read: JSON's keys are text
     with replacing(path) as scratch:
         scratch.write_bytes(save(tensors, metadata={METADATA_KEY: json.dumps(metadata)}))
 
@@ -40,8 +43,11 @@ def load_vector(path: Path) -> SteeringVector:
                     f"{path} has vector format {metadata['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}; upgrade steercurve"
                 )
+            tensors = {f"block.{layer}": file.get_tensor(f"block.{layer}") for layer in metadata["raw_norms"]}
+            if "checksum" in metadata and metadata.pop("checksum") != content_hash(metadata, tensors):
+                raise ValueError("wrong checksum")
             vector = SteeringVector(
-                directions={int(layer): file.get_tensor(f"block.{layer}") for layer in metadata["raw_norms"]},
+                directions={int(layer): tensors[f"block.{layer}"] for layer in metadata["raw_norms"]},
                 raw_norms={int(layer): float(norm) for layer, norm in metadata["raw_norms"].items()},
                 residual_norms={int(layer): float(norm) for layer, norm in metadata["residual_norms"].items()},
                 model=metadata["model"],
@@ -49,6 +55,7 @@ def load_vector(path: Path) -> SteeringVector:
                 blocks_path=metadata["blocks_path"],
                 read=metadata["read"],
                 text_hashes=frozenset(metadata["text_hashes"]),
+                text_count=metadata.get("text_count"),
             )
     except InputError:
         raise

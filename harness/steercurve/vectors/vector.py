@@ -24,7 +24,8 @@ class SteeringVector:
     revision: str | None = None
     blocks_path: str | None = None
     read: str | None = None
-    text_hashes: frozenset[str] = frozenset()
+    text_hashes: frozenset[str] = frozenset()  # several for each text: with and without its prompt
+    text_count: int | None = None
 
     @classmethod
     def from_raw(cls, raw: Mapping[int, ArrayLike], **provenance: Any) -> Self:

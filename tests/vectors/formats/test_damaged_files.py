@@ -70,7 +70,7 @@ def test_a_cut_off_file_is_refused(whole, scratch, name, data):
 @given(data=st.data())
 def test_a_changed_byte_never_crashes_and_is_caught_where_there_is_a_checksum(whole, scratch, name, data):
     content = bytearray((whole / name).read_bytes())
-    has_checksums = content.startswith(b"PK")
+    has_checksums = content.startswith(b"PK") or name == "own.safetensors"
     content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
     (scratch / name).write_bytes(content)
     if (read := last_row(scratch / name)) is not None:
@@ -95,7 +95,30 @@ def test_json_is_refused_unless_its_directions_are_lists_of_numbers(scratch, dir
         assert any(np.allclose(np.ravel(row).astype(float), read[1]) for row in directions.values())
 
 
-def test_a_git_lfs_pointer_is_named_as_one(tmp_path):
-    (tmp_path / "v.pt").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 17000\n")
+def test_a_changed_norm_in_our_own_file_is_caught(tmp_path):
+    path = save_all(tmp_path, [3.0, 4.0]) / "own.safetensors"
+    path.write_bytes(path.read_bytes().replace(b": 5.0", b": 6.0"))
+    with pytest.raises(InputError, match="wrong checksum"):
+        read_vector(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "opened", "text"),
+    [
+        ("ibm.svec", "ibm.svec", '{"directions": {"3": [1, 2], "3": [2, 1]}}'),
+        ("direction_metadata.json", "direction.pt", '{"layer": 3, "layer": 4}'),
+    ],
+)
+def test_a_key_that_is_there_twice_is_refused(tmp_path, name, opened, text):
+    (save_all(tmp_path, RAW) / name).write_text(text)
+    with pytest.raises(InputError, match="twice"):
+        read_vector(tmp_path / opened)
+
+
+@pytest.mark.parametrize("name", ["bare.pt", "ibm.svec", "direction_metadata.json"])
+def test_a_git_lfs_pointer_is_named_as_one(tmp_path, name):
+    (save_all(tmp_path, RAW) / name).write_text(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 17000\n"
+    )
     with pytest.raises(InputError, match="git lfs pull"):
-        read_vector(tmp_path / "v.pt")
+        read_vector(tmp_path / name.replace("_metadata.json", ".pt"))

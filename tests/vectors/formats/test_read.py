@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,41 @@ def test_a_bare_tensor_is_read_in_any_float_type_and_with_a_batch_dimension(tmp_
     safetensors.torch.save_file({"v": tensor}, tmp_path / "v.safetensors")
     assert read_saved(tmp_path, tensor).vector.values.tolist() == RAW
     assert read_vector(tmp_path / "v.safetensors").vector.values.tolist() == RAW
+
+
+@pytest.mark.parametrize("dtype", ["<f2", ">f4", "<f8", "<i8"])
+@pytest.mark.parametrize(
+    "dump",
+    [
+        torch.save,
+        partial(torch.save, _use_new_zipfile_serialization=False),
+        *(partial(pickle.dump, protocol=protocol) for protocol in (2, 4, 5)),
+    ],
+)
+def test_numpy_arrays_and_numbers_are_read_from_any_pickle(tmp_path, dump, dtype):
+    def read(content, format=None):
+        with (tmp_path / "v.pt").open("wb") as file:
+            dump(content, file)
+        return read_vector(tmp_path / "v.pt", format).vector
+
+    assert read({np.int64(2): np.array(RAW, dtype)}).raw_norms == {2: 5}
+    assert read(np.array([[3, 4], [5, 12]], dtype, order="F"), "blocks").raw_norms == {0: 5, 1: 13}
+
+
+def test_an_array_of_objects_and_an_archive_of_several_arrays_are_refused(tmp_path):
+    with pytest.raises(InputError, match="array of object"):
+        read_saved(tmp_path, np.array(RAW, dtype=object))
+    np.savez(tmp_path / "v.npz", a=RAW, b=RAW)
+    with pytest.raises(InputError, match="2 tensors"):
+        read_vector(tmp_path / "v.npz")
+
+
+def test_paths_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(save_all(tmp_path, RAW)))
+    monkeypatch.chdir(tmp_path)
+    steercurve.convert("~/ibm.svec", "gguf", "~/out.gguf")
+    assert steercurve.load_vector("~/out.gguf").raw_norms == {2: 5}
+    assert steercurve.inspect("~/out.gguf").path == tmp_path / "out.gguf"
 
 
 def test_each_hook_point_keeps_its_own_signed_coefficient(tmp_path):
@@ -151,6 +187,9 @@ class LeavesAMark:
         pickle.dump,
         lambda content, file: torch.save(content, file, _use_new_zipfile_serialization=False),
         lambda content, file: np.save(file, np.array([content]), allow_pickle=True),
+        lambda content, file: np.savez(file, np.array([content])),
+        lambda content, file: torch.save(np.array([content]), file),
+        lambda content, file: pickle.dump(np.array([content]), file),
     ],
 )
 def test_opening_a_file_never_runs_its_code(tmp_path, dump):

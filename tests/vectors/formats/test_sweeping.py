@@ -42,7 +42,26 @@ def test_one_vector_saved_in_each_format_gives_identical_scores(folder):
     tiny.save(folder / "model")
     own = sweep(folder, "own.safetensors")
     assert np.abs(np.subtract(scores(own), scores(own, alpha=0))).min() > 0.01
-    assert {name: scores(sweep(folder, name)) for name in FORMAT_OF} == dict.fromkeys(FORMAT_OF, scores(own))
+    assert {name: scores(sweep(folder, name, positions="all")) for name in FORMAT_OF} == dict.fromkeys(
+        FORMAT_OF, scores(own)
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["vec_layer_2_Toy-1b.pt", "persona.pt", "aisteer.svec", "aisteer-cast.svec", "ibm.svec"]
+)
+def test_a_file_is_added_where_its_own_tool_adds_it_and_the_sweep_says_where(folder, name, capsys):
+    tiny.save(folder / "model")
+    positions = "all" if name in ("aisteer-cast.svec", "ibm.svec") else "response"
+    run = sweep(folder, name)
+    assert run.manifest.positions == positions
+    assert f"positions: {positions}" in " ".join(capsys.readouterr().err.split())
+    assert scores(run) == scores(sweep(folder, "own.safetensors", positions=positions))
+
+
+def test_a_weight_edit_along_a_file_for_the_response_acts_everywhere(folder):
+    tiny.save(folder / "model")
+    assert sweep(folder, "persona.pt", method="weights", alpha_unit=None).manifest.positions == "all"
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "opt", "gemma3-multimodal"])

@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import zipfile
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gguf import GGUFReader
 from safetensors import safe_open
 
 from steercurve.errors import InputError, first_line
+from steercurve.vectors.formats import pickled_numpy
 from steercurve.vectors.native import METADATA_KEY
 
 LEGACY_TORCH_MAGIC = b"\x80\x02\x8a\n"
@@ -36,23 +37,46 @@ def unpack(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             head = file.read(9)
+        if head.startswith(b"version h"):
+            raise InputError("this is a Git LFS pointer, not the file itself; run 'git lfs pull'")
         if head.startswith(b"GGUF"):
             return _unpack_gguf(path)
         if head.startswith(b"\x93NUMPY"):
             return np.load(path, allow_pickle=False)
         if head[4:] == b"\0\0\0\0{":
             return _unpack_safetensors(path)
+        if head.startswith(b"PK") and (array := _unpack_npz(path)) is not None:
+            return array
         if head.startswith((b"PK", b"\x80")):
             return _unpack_torch(path, plain_pickle=not head.startswith((b"PK", LEGACY_TORCH_MAGIC)))
         if path.suffix.lower() in (".svec", ".json"):
-            return json.loads(path.read_bytes())
+            return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except InputError:
         raise
+    except OSError as error:
+        raise InputError(f"can't be read ({error.strerror or first_line(error)}); give a readable file") from error
     except Exception as error:  # on damaged bytes these parsers raise almost any type
         raise InputError(f"cut off or damaged ({first_line(error)[:100]}); copy or save it again") from error
-    if head.startswith(b"version h"):
-        raise InputError("this is a Git LFS pointer, not the vector; run 'git lfs pull'")
-    raise InputError("empty, damaged or not a vector file; give a .safetensors, .gguf, .pt, .npy or .svec file")
+    raise InputError("empty, damaged or not a vector file; give a .safetensors, .gguf, .pt, .npy, .npz or .svec file")
+
+
+def _without_repeats(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in entries).items() if count > 1]:
+        raise InputError(f"the key {repeated[0]!r} is there twice; keep one")
+    return dict(entries)
+
+
+def _only(names: list[str]) -> str:
+    if len(names) != 1:
+        raise InputError(f"holds {len(names)} tensors, and nothing says which blocks they steer; save one alone")
+    return names[0]
+
+
+def _unpack_npz(path: Path) -> Any:
+    """None if the archive is not NumPy's."""
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        is_numpys = all(name.endswith(".npy") for name in archive.zip.namelist())
+        return archive[_only(archive.files)] if is_numpys else None
 
 
 class _BoundedGgufReader(GGUFReader):
@@ -80,15 +104,15 @@ def _unpack_gguf(path: Path) -> Gguf:
 
 def _unpack_safetensors(path: Path) -> Any:
     with safe_open(path, framework="numpy") as file:
-        if METADATA_KEY in (file.metadata() or {}):
+        metadata = file.metadata() or {}
+        # With its key damaged, our file of one block would pass for a bare tensor, at the wrong length.
+        if METADATA_KEY in metadata or any('"raw_norms"' in value for value in metadata.values()):
             return NativeFile()
-        names = file.keys()
-        if len(names) != 1:
-            raise InputError(f"holds {len(names)} tensors, and nothing says which blocks they steer; save one alone")
-        if file.get_slice(names[0]).get_dtype() != "BF16":
-            return file.get_tensor(names[0])
+        name = _only(file.keys())
+        if file.get_slice(name).get_dtype() != "BF16":
+            return file.get_tensor(name)
     with safe_open(path, framework="pt") as file:  # numpy has no bfloat16
-        return file.get_tensor(names[0])
+        return file.get_tensor(name)
 
 
 class _Attributes:
@@ -107,7 +131,8 @@ def _unpack_torch(path: Path, plain_pickle: bool) -> Any:
 def _load_weights(data: bytes) -> Any:
     import torch
 
-    with torch.serialization.safe_globals([(_Attributes, STEERING_VECTORS_CLASS)]):
+    stand_ins = {STEERING_VECTORS_CLASS: _Attributes, **pickled_numpy.stand_ins()}
+    with torch.serialization.safe_globals([(stand_in, name) for name, stand_in in stand_ins.items()]):
         if data.startswith(b"PK"):
             if damaged := zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch.load skips the checksums
                 raise ValueError(f"wrong checksum for {damaged!r}")
@@ -128,6 +153,8 @@ class _TensorUnpickler(pickle._Unpickler):  # the C unpickler would allocate gig
             "collections.OrderedDict": OrderedDict,
             "torch._utils._rebuild_tensor_v2": lambda *parts: torch._utils._rebuild_tensor_v2(*parts),
             "torch.storage._load_from_bytes": lambda data: _load_weights(data),
+            "_codecs.encode": lambda text, _: text.encode("latin-1"),  # how protocol 2 spells bytes
+            **pickled_numpy.stand_ins(),
         }
         if f"{module}.{name}" not in allowed:
             raise _would_run_code(f"{module}.{name}")

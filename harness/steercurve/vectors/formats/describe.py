@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from steercurve.files import typed_path
 from steercurve.reporting.escaping import one_line
 from steercurve.vectors.formats.read import read_vector
 from steercurve.vectors.formats.vector_file import VectorFile, name_blocks
@@ -27,17 +28,18 @@ class Inspection:
             "layers": f"{len(vector.layers)} ({name_blocks(vector.layers)})",
             "width": vector.width,
             "action": "clamp" if self.file.clamp else None,
+            "positions": None if self.file.positions == "all" else self.file.positions,
             "model": vector.model or self.file.model_hint or "not recorded",
             "revision": vector.revision,
             "read rule": vector.read,
-            "built from": f"{len(vector.text_hashes)} texts" if vector.text_hashes else None,
+            "built from": f"{vector.text_count} texts" if vector.text_count else None,
         }
         return f"{_listed(facts)}\n\n{_norms(vector)}"
 
 
 def inspect(path: str | Path, format: str | None = None) -> Inspection:
     """The layers, width, norms and provenance of a vector file, or of a run folder's vector."""
-    path = Path(path)
+    path = typed_path(path)
     if (path / "vector.safetensors").is_file():
         path /= "vector.safetensors"
     return Inspection(path, read_vector(path, format))

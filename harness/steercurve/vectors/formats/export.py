@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from steercurve.errors import InputError, suggestion
-from steercurve.files import replacing
+from steercurve.files import replacing, typed_path
 from steercurve.run import Run
 from steercurve.vectors.formats.control_vector import write_gguf
 from steercurve.vectors.formats.lm_eval import write_lm_eval
@@ -35,13 +35,13 @@ def convert(
     A run gives its recommended setting, or the measured one that `layers` and `alpha` name.
     A vector file gives all its blocks or `layers`, times `alpha` in raw units.
     """
-    out = Path(out)
+    source, out = source if isinstance(source, Run) else typed_path(source), typed_path(out)
     _check_destination(to, out, overwrite)
-    if isinstance(source, Run) or Path(source).is_dir():
+    if isinstance(source, Run) or source.is_dir():
         file = _measured_setting(source if isinstance(source, Run) else Run.load(source), layers, alpha)
     else:
-        file = read_vector(Path(source), format)
-        file = _scaled_file(file, Path(source), layers, 1.0 if alpha is None else alpha)
+        file = read_vector(source, format)
+        file = _scaled_file(file, source, layers, 1.0 if alpha is None else alpha)
     assert isinstance(file.vector, SteeringVector)
     with replacing(out) as scratch:
         if to == "gguf":
@@ -72,6 +72,8 @@ def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alp
     if not alpha or not all(abs(push) < np.finfo(np.float32).max for push in pushes.values()):
         raise InputError(f"--alpha {alpha:g} gives no usable vector; give a finite number other than 0")
     note = f"Read {path} as {file.format}: {file.note}. Took it at raw alpha {alpha:g}."
+    if file.positions != "all":
+        note += f" Its own tool steers only the {file.positions}; llama.cpp, repeng and lm-eval steer every position."
     return replace(file, vector=_with_pushes(vector, pushes), note=note)
 
 

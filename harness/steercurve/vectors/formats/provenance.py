@@ -48,7 +48,12 @@ def _same_commit(first: str, second: str) -> bool:
 
 
 def _fits_architecture(hint: str, model_name: str, model_type: str) -> bool:
+    from transformers import CONFIG_MAPPING
+
     hinted, actual = (_squeezed(name.removesuffix("_text")) for name in (hint, model_type))
+    # "gemma" is one architecture among its successors, while "qwen" is only a family's name.
+    if hinted not in map(_squeezed, CONFIG_MAPPING.keys()) and (hinted in actual or hinted in _squeezed(model_name)):
+        return True
     return hinted in ("unknown", actual, LLAMA_CPP_NAMES.get(actual), _squeezed(_short_name(model_name)))
 
 

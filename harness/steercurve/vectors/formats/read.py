@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steercurve.errors import InputError, suggestion
+from steercurve.files import typed_path
 from steercurve.vectors import native
 from steercurve.vectors.formats import readers
 from steercurve.vectors.formats.containers import SAVE_PLAIN_TENSORS, Gguf, NativeFile, unpack
@@ -23,8 +24,8 @@ READERS: dict[str, Callable[[Any, Path], VectorFile]] = {
     "gguf": read_gguf,
     "lm-eval": read_lm_eval,
     "steering-vectors": readers.read_steering_vectors,
-    "persona": partial(readers.read_rows, format="persona", first_block=-1),
-    "blocks": partial(readers.read_rows, format="blocks", first_block=0),
+    "persona": partial(readers.read_rows, format="persona", first_block=-1, positions="response"),
+    "blocks": partial(readers.read_rows, format="blocks", first_block=0, positions="all"),
     "refusal-direction": readers.read_refusal_direction,
     **{name: partial(readers.read_svec, format=name) for name in SVEC_FORMATS},
 }
@@ -56,7 +57,7 @@ def read_vector(path: Path, format: str | None = None) -> VectorFile:
 
 def load_vector(path: str | Path, format: str | None = None) -> SteeringVector | BareVector:
     """The vector in a file of any known format. A `BareVector` names no block: place it with `.at(layers)`."""
-    file = read_vector(Path(path), format)
+    file = read_vector(typed_path(path), format)
     if file.clamp:
         raise InputError(f"{path} clamps its direction, which adding a vector can't reproduce; sweep the file instead")
     return file.vector

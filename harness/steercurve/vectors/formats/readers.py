@@ -1,6 +1,5 @@
 """The formats that are only read. Each reader turns its tool's layer numbers into blocks whose output is steered."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from steercurve.errors import InputError, first_line
+from steercurve.spec import Positions
+from steercurve.vectors.formats.containers import unpack
 from steercurve.vectors.formats.tensors import as_array, as_row, numbered_rows, steering_vector
 from steercurve.vectors.formats.vector_file import VectorFile
 from steercurve.vectors.vector import BareVector
@@ -28,15 +29,16 @@ def read_caa(tensor: Any, path: Path) -> VectorFile:
     if not (name := CAA_NAME.fullmatch(path.stem)):
         raise InputError("CAA keeps the layer in the name vec_layer_N_MODEL.pt; restore that, or use format tensor")
     vector, blocks = steering_vector({int(name[1]): as_row(tensor, "the tensor")})
-    return VectorFile(vector, "caa", f"{blocks} (from the file's name); raw alpha is CAA's multiplier", name[2])
+    note = f"{blocks} (from the file's name); raw alpha is CAA's multiplier"
+    return VectorFile(vector, "caa", note, name[2], positions="response")
 
 
 def read_refusal_direction(tensor: Any, path: Path) -> VectorFile:
     try:
-        layer = json.loads(path.with_name(REFUSAL_METADATA).read_bytes())["layer"]
+        layer = unpack(path.with_name(REFUSAL_METADATA))["layer"]
         if type(layer) is not int or layer < 0:
             raise ValueError(f"layer is {layer!r}")
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise InputError(
             f"no 'layer' number in {REFUSAL_METADATA} beside it ({first_line(error)}); restore it, or use format tensor"
         ) from error
@@ -45,13 +47,13 @@ def read_refusal_direction(tensor: Any, path: Path) -> VectorFile:
     return VectorFile(vector, "refusal-direction", note)
 
 
-def read_rows(tensor: Any, path: Path, format: str, first_block: int) -> VectorFile:
+def read_rows(tensor: Any, path: Path, format: str, first_block: int, positions: Positions) -> VectorFile:
     rows = as_array(tensor, "the tensor")
     if rows.ndim != 2:
         raise InputError(f"format {format} is a [layers, width] tensor, not {list(rows.shape)}; leave 'format' out")
     vector, blocks = steering_vector(dict(enumerate(rows, first_block)))
     rule = "row N is block N - 1" if first_block else "row N is block N"
-    return VectorFile(vector, format, f"{blocks} ({rule}); raw alpha multiplies the row as stored")
+    return VectorFile(vector, format, f"{blocks} ({rule}); raw alpha multiplies the row as stored", positions=positions)
 
 
 def read_steering_vectors(content: dict[Any, Any], path: Path) -> VectorFile:
@@ -65,15 +67,18 @@ def read_steering_vectors(content: dict[Any, Any], path: Path) -> VectorFile:
 def read_svec(content: dict[str, Any], path: Path, format: str) -> VectorFile:
     rows = numbered_rows(content["directions"])
     if format == "svec":
-        # activation-steering saves [H] and adds at a block's input; AISteer360 saves [1][H] and adds at its output.
+        # Conditional steering (CAST) adds at a block's input. activation-steering saves its directions as [H], and
+        # AISteer360 as [1][H] with their PCA's variances. AISteer360's CAA saves none, and adds at the output.
         nested = {np.ndim(direction) > 1 for direction in content["directions"].values()}
         if len(nested) > 1:
             raise InputError("its directions mix two tools' shapes; set format to svec-input or svec-output")
-        at_output = nested.pop()
+        at_output = nested.pop() and not content.get("explained_variances")
     else:
         at_output = format == "svec-output"
     vector, blocks = steering_vector({layer if at_output else layer - 1: row for layer, row in rows.items()})
-    rule = "N, as in AISteer360's CAA" if at_output else "N - 1, as activation-steering adds at the input"
+    rule = "N, as in AISteer360's CAA" if at_output else "N - 1, as conditional steering adds at the input"
     note = f"{blocks} (layer N is block {rule}); raw alpha is the tool's strength"
     hint = content.get("model_type")
-    return VectorFile(vector, format, note, hint if isinstance(hint, str) else None)
+    return VectorFile(
+        vector, format, note, hint if isinstance(hint, str) else None, positions="response" if at_output else "all"
+    )

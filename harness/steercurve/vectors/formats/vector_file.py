@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from steercurve.spec import Positions
 from steercurve.vectors.vector import BareVector, SteeringVector
 
 
@@ -19,6 +20,7 @@ class VectorFile:
     clamp: bool = False
     coefficients: dict[int, float] = field(default_factory=dict)  # lm-eval's, signed; already folded into the vector
     hook_path: str | None = None  # lm-eval's name for the list of blocks
+    positions: Positions = "all"  # where the tool that wrote the file adds the vector
 
 
 def name_blocks(blocks: Iterable[int]) -> str:
