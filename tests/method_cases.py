@@ -8,14 +8,11 @@ import torch
 import steercurve
 import tiny
 from steercurve.engine import plain
-from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.methods.fitting import fit
+from steercurve.methods import prepare
 from steercurve.spec_file import load_spec
-from steercurve.sweeps.study import blocks_in
-from steercurve.vectors.construction import Construction
 
 TEXT = (5, 17, 230, 41, 99, 310, 12)
 UNIT = np.random.default_rng(0).normal(size=tiny.WIDTH).astype(np.float32)
@@ -57,11 +54,14 @@ def sweep(spec, model, **options):
     return steercurve.sweep(spec, model=model, tokenizer=tiny.tokenizer(), quiet=True, **options)
 
 
-def fitted(spec, model):
-    checked = load_spec(spec)
-    construction, checkpoint = Construction.of(checked), Checkpoint(None, checked.folder, model, tiny.tokenizer())
-    blocks = blocks_in(construction.layers(checked, checkpoint.depth))
-    return fit(checked, construction, blocks, checkpoint, Engine(checkpoint.model))
+def extracted(spec):
+    return steercurve.extract(spec, model=tiny.model(), tokenizer=tiny.tokenizer())
+
+
+def fitted(spec, model, tokenizer=None):
+    """The spec's method, fitted and ready to give edits."""
+    recipe = prepare(load_spec(spec), model, tokenizer or tiny.tokenizer())
+    return recipe.steering(recipe.fit(Engine(recipe.checkpoint.model)))
 
 
 @torch.no_grad()

@@ -73,7 +73,6 @@ MISTAKES = {
     "layers:\n- 1\n- 2.5": "line 4: layers[1]: got 2.5; give a whole number or a list, as in [a, b]",
     "alphas: [10%]": "line 2: alphas[0]: got '10%'; give a number, as in -0.25",
     "alphas: [nan]": "line 2: alphas[0]: got 'nan'; give a finite number",
-    "alphas: [1]": "sweep.yaml: 'alphas' needs 'alpha_unit'",
     "seed: yes": "line 2: seed: got 'yes'; give a whole number",
     "seed:": "line 2: seed: got nothing; give a whole number",
     "positions: answer": "positions: got 'answer'; give 'all', 'response' or 'prompt'",

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from steercurve.analysis.comparison import compare as compare
     from steercurve.analysis.history import history as history
-    from steercurve.engine.steer import steer as steer
     from steercurve.errors import InputError as InputError
     from steercurve.methods.baking import bake as bake
     from steercurve.reporting.paper import report as report
     from steercurve.run import Run as Run
     from steercurve.starters import demo as demo
     from steercurve.starters import init as init
+    from steercurve.steering import steer as steer
     from steercurve.sweeps.verbs import extract as extract
     from steercurve.sweeps.verbs import sweep as sweep
     from steercurve.vectors.formats import load_vector as load_vector
@@ -37,7 +37,7 @@ _MODULE_OF = {
     "demo": "starters",
     "extract": "sweeps.verbs",
     "init": "starters",
-    "steer": "engine.steer",
+    "steer": "steering",
     "sweep": "sweeps.verbs",
     "report": "reporting.paper",
     "compare": "analysis.comparison",

@@ -86,6 +86,9 @@ class Manifest(BaseModel):
     model: ModelInfo
     vector: VectorInfo
     method: str = "add"
+    method_options: dict[str, Any] = Field(default_factory=dict)  # those that differ from their defaults
+    exportable: bool = True
+    before_words: tuple[int, ...] | None = None  # tokens, if the method counts positions from the user's first word
     layers: list[LayerLabel]
     alphas: list[float]
     alpha_unit: str

@@ -1,16 +1,18 @@
 """The record of a sweep, from which every table, verdict and figure derives."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
 
 from steercurve.errors import InputError, UnfinishedRunError, first_line
 from steercurve.manifest import FORMAT_VERSION, Manifest
 from steercurve.vectors.native import load_vector, save_vector
-from steercurve.vectors.vector import SteeringVector
+from steercurve.vectors.vector import Parameters, SteeringVector
 
 SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
@@ -39,6 +41,7 @@ class Records:
     items: pd.DataFrame
     samples: pd.DataFrame
     vector: SteeringVector
+    parameters: Parameters = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -54,11 +57,16 @@ class Records:
             path = folder / "samples.jsonl"
             with path.open(encoding="utf-8") as lines:
                 samples = table_of([json.loads(line) for line in lines], SAMPLE_COLUMNS, manifest)
+            path = folder / "method.safetensors"
+            parameters: Parameters = {}
+            for key, values in (load_file(path) if path.exists() else {}).items():
+                name, _, block = key.partition(".")
+                parameters.setdefault(name, {})[int(block)] = values
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
             raise InputError(f"{path} is missing or damaged ({first_line(error)}); repeat the sweep") from error
-        return cls(manifest, items, samples, load_vector(folder / "vector.safetensors"))
+        return cls(manifest, items, samples, load_vector(folder / "vector.safetensors"), parameters)
 
     def save(self, folder: Path) -> None:
         self.items.to_parquet(folder / "items.parquet", index=False)
@@ -66,6 +74,9 @@ class Records:
         lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         (folder / "samples.jsonl").write_text(lines, encoding="utf-8")
         save_vector(self.vector, folder / "vector.safetensors")
+        arrays = {f"{name}.{block}": array for name, found in self.parameters.items() for block, array in found.items()}
+        if arrays:
+            (folder / "method.safetensors").write_bytes(save(arrays))
         (folder / "manifest.json").write_text(self.manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 

@@ -22,7 +22,7 @@ class Section(BaseModel):
     def _expand_and_check_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict | cls):
             value = cls.from_shorthand(value)
-        if isinstance(value, dict):
+        if isinstance(value, dict) and cls.model_config["extra"] == "forbid":
             for key in value:
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key '{key}'; {suggestion(str(key), cls.model_fields)}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, PrivateAttr, field_serializer, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_serializer, field_validator, model_validator
 
 from steercurve.data.source import DataSource
 from steercurve.schema import Section
@@ -16,11 +16,9 @@ EvalKind = Literal["contrast", "choice", "perplexity", "generate"]
 Nuisance = Literal["length", "form", "case"]
 ReadRule = Literal["last", "mean"]
 Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
-MethodName = Literal["add", "ablate", "ablate-everywhere", "clamp", "weights", "heads", "prompt-pair"]
 Count = Annotated[int, Field(gt=0)]
 Text = Annotated[str, Field(min_length=1)]
 
-DEFAULT_ALPHAS = (-0.8, -0.4, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
 RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
 
 
@@ -85,20 +83,17 @@ class VectorSpec(Section):
 class MethodSpec(Section):
     """What is done with the vector."""
 
-    name: MethodName = "add"
-    top: Count = 16  # heads: how many are shifted
-    level: float | None = None  # clamp: the component's value at alpha 1
+    model_config = ConfigDict(extra="allow")  # the options, which each method checks for itself
+
+    name: Text = "add"
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         return {"name": value}
 
-    @model_validator(mode="after")
-    def _check_options(self) -> Self:
-        for key, owner in (("top", "heads"), ("level", "clamp")):
-            if key in self.model_fields_set and self.name != owner:
-                raise ValueError(f"'{key}' applies only to the method '{owner}'")
-        return self
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
 class ScorerSpec(Section):
@@ -239,11 +234,6 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
-        adds = self.method.name == "add"  # every other method has a unit of its own
-        if adds and self.alphas is not None and self.alpha_unit is None:
-            raise ValueError("'alphas' needs 'alpha_unit': residual, absolute or raw")
-        if adds and self.alphas is None and self.alpha_unit not in (None, "residual"):
-            raise ValueError(f"list 'alphas' for alpha_unit '{self.alpha_unit}': the default grid is in residual units")
         if self.alphas is not None and not any(self.alphas):
             raise ValueError("'alphas' needs a value other than 0")
         if isinstance(self.layers, list) and [] in self.layers:

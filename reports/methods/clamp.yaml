@@ -5,7 +5,6 @@ vector: {behaviour: sentiment}
 method: clamp
 layers: [15]
 alphas: [0.5, 1]
-positions: response    # at the first position, an attention sink, the component is a hundred times the others'
 want: less    # the one way in which every method can go
 target: [{use: sentiment, kind: contrast, limit: 24}]
 capability: [{use: prose, window: 128, max_tokens: 512}]

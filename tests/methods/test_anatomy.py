@@ -61,7 +61,7 @@ def test_a_refusals_remedy_runs(tmp_path, build, method, remedy):
 @pytest.mark.parametrize("architecture", ["lfm2", "qwen3.5"])
 def test_a_hybrids_weights_are_edited_as_if_every_write_were_ablated(tmp_path, architecture):
     model, settings = tiny.model(architecture), spec(tmp_path, vector=unit_file(tmp_path))
-    edits = fitted(settings | {"method": "ablate-everywhere"}, model).method.edits((1,), 1.0)
+    edits = fitted(settings | {"method": "ablate-everywhere"}, model).edits((1,), 1.0)
     ablated = predictions(model, [edit for edit in edits if edit.site.side != "input"])  # not the embeddings
     unsteered = predictions(model)
     bake(settings, tmp_path / "lora", model=model, tokenizer=tiny.tokenizer())

@@ -6,7 +6,7 @@ import transformers
 import reference
 import steercurve
 import tiny
-from method_cases import fitted, pairs, spec, sweep
+from method_cases import extracted, fitted, pairs, spec, sweep
 from steercurve.vectors.estimators import ESTIMATORS, logistic_probe
 
 
@@ -43,9 +43,9 @@ def test_a_probe_ignores_the_noisy_axis_that_the_mean_difference_follows():
 @pytest.mark.parametrize("direction", ["pca", "pca-centred", "probe", "optimised"])
 def test_another_direction_is_not_given_the_mean_differences_gate(tmp_path, direction):
     settings = spec(tmp_path)
-    mean = fitted(settings, tiny.model())
+    mean = extracted(settings)
     settings["vector"] |= {"direction": direction} | ({"steps": 1} if direction == "optimised" else {})
-    other = fitted(settings, tiny.model())
+    other = extracted(settings)
     assert mean.info.gates and not other.info.gates
     assert ("not-measured", "gate") in [(finding.kind, finding.name) for finding in other.findings]
     assert other.info.nuisance_cosines != mean.info.nuisance_cosines
@@ -75,7 +75,7 @@ def test_a_learnt_preference_is_repeatable_two_sided_and_leaves_the_model_alone(
 
 
 def test_a_sentence_that_was_not_learnt_is_a_finding(tmp_path):
-    found = fitted(spec(tmp_path, vector={"sentence": "It may rain, and it will be cold.", "steps": 1}), tiny.model())
+    found = extracted(spec(tmp_path, vector={"sentence": "It may rain, and it will be cold.", "steps": 1}))
     assert "not-learnt" in [finding.kind for finding in found.findings]
 
 

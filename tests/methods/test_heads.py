@@ -4,8 +4,7 @@ import torch
 
 import tiny
 from method_cases import fitted, inputs_of, pairs, spec
-from steercurve.engine.edits import Site
-from steercurve.methods.heads import HeadShifts
+from steercurve.methods.heads import HeadShifts, probe_heads
 
 
 def test_the_planted_head_is_picked_over_a_louder_one():
@@ -13,9 +12,9 @@ def test_the_planted_head_is_picked_over_a_louder_one():
     activations = {block: rng.normal(size=(40, 2, 4, 8)).astype(np.float32) for block in range(3)}
     activations[1][:, 0, 2, 5] += 5
     activations[0][:, :, 1] *= 100
-    method = HeadShifts.of({block: Site(block) for block in range(3)}, activations, 1, (0,))
-    assert method.chosen((0, 1, 2)) == [(1, 2)]
-    assert method.directions[1][2, 5] > 0.98
+    found = probe_heads(activations, (0,))
+    assert HeadShifts(top=1).chosen(found["validations"], (0, 1, 2)) == [(1, 2)]
+    assert found["directions"][1][2, 5] > 0.98
 
 
 @pytest.mark.parametrize("planted", [(0, 3), (2, 1)])
@@ -32,7 +31,7 @@ def test_the_only_head_that_can_see_the_difference_is_picked_from_the_whole_mode
     attention.q_proj.weight[head], attention.v_proj.weight[head, 0] = 0, 1000
     attention.o_proj.weight[:, head] *= 1e-6
     found = fitted(spec(tmp_path, method={"name": "heads", "top": 1}, layers=None), model)
-    assert found.method.chosen((0, 1, 2, 3)) == [planted]
+    assert found.method.chosen(found.parameters["validations"], (0, 1, 2, 3)) == [planted]
     assert found.vector.layers == [planted[0]]
 
 
@@ -49,15 +48,15 @@ def test_only_chosen_heads_move_and_by_their_standard_deviation(tmp_path, archit
             for side in ("positive", "negative"):
                 model(torch.tensor([tokenizer.encode(f"{pair['prompt']} {pair[side]}")]))
     outputs, expected = np.reshape(seen, (-1, 4, 8)), np.zeros((4, 8), dtype=np.float32)
-    for _, head in found.method.chosen((1,)):
+    for _, head in found.method.chosen(found.parameters["validations"], (1,)):
         mean = outputs[::2, head].mean(axis=0) - outputs[1::2, head].mean(axis=0)
         expected[head] = np.std(outputs[:, head] @ mean) * mean / (mean @ mean)
 
     def moved(method):
         return (inputs_of(projection, model, method.edits((1,), 3)) - inputs_of(projection, model)).reshape(-1, 4, 8)
 
-    assert np.abs(moved(found.method) - 3 * expected).max() < 1e-3
-    random = moved(found.method.randomised((0,)))[0]
+    assert np.abs(moved(found) - 3 * expected).max() < 1e-3
+    random = moved(found.randomised((0,)))[0]
     assert np.linalg.norm(random, axis=1) == pytest.approx(3 * np.linalg.norm(expected, axis=1), abs=1e-3)
     assert np.abs(random - 3 * expected).max() > 0.1
     with torch.no_grad():

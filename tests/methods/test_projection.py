@@ -9,7 +9,7 @@ from method_cases import TEXT, UNIT, fitted, inputs_of, pairs, spec, sweep, unit
 
 
 def edits(folder, model, method, alpha):
-    return fitted(spec(folder, method=method, vector=unit_file(folder)), model).method.edits((1,), alpha)
+    return fitted(spec(folder, method=method, vector=unit_file(folder)), model).edits((1,), alpha)
 
 
 @pytest.mark.parametrize("alpha", [0.25, 1.0])
@@ -53,7 +53,7 @@ def test_a_model_that_normalises_the_stream_itself_is_refused(tmp_path):
 @pytest.mark.parametrize("method", ["ablate", {"name": "clamp", "level": 3}])
 def test_a_random_control_moves_each_position_as_far_but_elsewhere(tmp_path, method):
     model = tiny.model()
-    true = fitted(spec(tmp_path, method=method, vector=unit_file(tmp_path)), model).method
+    true = fitted(spec(tmp_path, method=method, vector=unit_file(tmp_path)), model)
     own, random = (
         inputs_of(model.model.layers[2], model, one.edits((1,), 0.5)) - inputs_of(model.model.layers[2], model)
         for one in (true, true.randomised((0,)))
@@ -71,7 +71,7 @@ def test_pairs_are_clamped_to_the_wanted_sides_mean(tmp_path, want, side):
     unit = found.vector.directions[1]
     texts = [tokenizer.encode(f"{pair['prompt']} {pair[side]}") for pair in pairs()]
     level = np.mean([reference.block_output(model, tokens, 1)[-1].numpy() @ unit for tokens in texts])
-    stream = inputs_of(model.model.layers[2], model, found.method.edits((1,), 1.0))
+    stream = inputs_of(model.model.layers[2], model, found.edits((1,), 1.0))
     assert stream @ unit == pytest.approx(np.full(len(TEXT), level), abs=1e-3)
 
 

@@ -3,12 +3,9 @@ import pytest
 import torch
 
 import reference
+import steercurve
 import tiny
 from method_cases import fitted, spec, sweep
-from steercurve.data.items import Pair
-from steercurve.engine.text import Encoder
-from steercurve.methods.prompt_pair import aligned_tokens
-from steercurve.spec import ModelSpec
 
 PAIR = {"positive": "It may rain today", "negative": "cold"}
 
@@ -38,13 +35,32 @@ def test_each_difference_lands_on_its_own_position_in_padded_batches(tmp_path, p
 
 
 def test_the_random_control_has_the_same_length_at_each_position(tmp_path):
-    method = fitted(spec(tmp_path, method="prompt-pair", vector=PAIR), tiny.model()).method
-    own, random = method.differences[1], method.randomised((0,)).differences[1]
+    steering = fitted(spec(tmp_path, method="prompt-pair", vector=PAIR), tiny.model())
+    own, random = (one.edits((1,), 1)[0].offsets for one in (steering, steering.randomised((0,))))
     assert np.linalg.norm(random, axis=1) == pytest.approx(np.linalg.norm(own, axis=1), rel=1e-5)
-    assert not own[0].any() and not np.allclose(own, random)
+    assert not np.allclose(own, random)
 
 
-def test_padding_keeps_a_chat_templates_closing_aligned():
-    tokenizer = tiny.tokenizer(tiny.TEMPLATE)
-    long, short = aligned_tokens(Pair(0, *PAIR.values(), are_prompts=True), Encoder(tokenizer, ModelSpec(name="m"), 99))
-    assert len(long) == len(short) and tokenizer.decode(short).endswith(" \n[assistant]\n")
+def test_on_a_chat_model_the_differences_land_on_the_users_words(tmp_path):
+    model, tokenizer = tiny.model(), tiny.tokenizer(tiny.TEMPLATE)
+    settings = spec(tmp_path, method="prompt-pair", vector={"positive": "good", "negative": "cold"}, alphas=[2])
+    run = steercurve.sweep(settings, model=model, tokenizer=tokenizer, quiet=True)
+    good, cold = (tokenizer.encode(f"[user] {word}") for word in ("good", "cold"))
+    shifts = 2 * (reference.block_output(model, good, 1) - reference.block_output(model, cold, 1))
+    assert shifts.any(dim=1).tolist() == [False] * len(tokenizer.encode("[user]")) + [True]
+
+    def add(_, __, hidden):
+        return torch.cat([hidden[:, : len(shifts)] + shifts, hidden[:, len(shifts) :]], dim=1)
+
+    context, good = reference.joined(tokenizer, "The rain", "so good", True)
+    with model.model.layers[1].register_forward_hook(add):
+        expected = reference.logprob(model, context, good, {}, "all")
+        expected -= reference.logprob(model, *reference.joined(tokenizer, "The rain", "too bad", True), {}, "all")
+        logits = model(torch.tensor([context])).logits[0, -1]
+    score = run.items.query("alpha == 2 and metric == 'logit_diff'").value.iloc[0]
+    assert score == pytest.approx(expected, abs=1e-3)
+
+    # A longer opening, here left padding, moves the words and the differences with them.
+    with steercurve.steer(model, run, alpha=2):
+        tokens = torch.tensor([[1, 1, *context]])
+        assert torch.allclose(model(tokens, attention_mask=tokens != 1).logits[0, -1], logits, atol=1e-3)

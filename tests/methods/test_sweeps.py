@@ -39,13 +39,16 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     assert steercurve.compare(fast, again).outcome == "pass"
     with pytest.raises(steercurve.InputError, match="only 'add' is exported"):
         steercurve.convert(fast, "gguf", tmp_path / "v.gguf", alpha=1)
-    edits = fitted(settings, model).method.edits(tuple(fast.vector.layers), 1.0)
+    edits = fitted(settings, model).edits(tuple(fast.vector.layers), 1.0)
     assert content_hash(pickle.loads(pickle.dumps(edits))) == content_hash(edits)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"alphas": [1]}, "'alphas' needs 'alpha_unit'"),
+        ({"method": "abalte"}, "did you mean 'ablate'"),
+        ({"method": {"name": "clamp", "levle": 1}}, "did you mean 'level'"),
         ({"method": "ablate", "alphas": [-1]}, "none below 0"),
         ({"method": "ablate", "alphas": [1], "alpha_unit": "residual"}, "own unit"),
         ({"method": {"name": "ablate", "top": 2}}, "only to the method 'heads'"),

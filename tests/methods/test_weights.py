@@ -82,7 +82,7 @@ def test_the_baked_adapter_merges_to_the_formula(tmp_path, architecture):
 @pytest.mark.parametrize("architecture", sorted(set(tiny.ARCHITECTURES) - {"qwen3-moe", "jamba", "lfm2"}))
 def test_a_sweep_scores_what_the_merged_adapter_computes(tmp_path, architecture):
     model, settings = tiny.model(architecture), spec(tmp_path, method="weights", vector=unit_file(tmp_path))
-    unsteered, scored = predictions(model), predictions(model, fitted(settings, model).method.edits((1,), 0.7))
+    unsteered, scored = predictions(model), predictions(model, fitted(settings, model).edits((1,), 0.7))
     edit = bake(settings, tmp_path / "lora", strength=0.7, model=model, tokenizer=tiny.tokenizer())
     merged = predictions(PeftModel.from_pretrained(model, tmp_path / "lora").merge_and_unload())
     assert len(edit.deltas) == 2 * tiny.DEPTH

@@ -7,11 +7,11 @@ import pytest
 
 import synthetic
 from steercurve import InputError, Run
+from steercurve.methods.addition import Addition
 from steercurve.reporting.curve import curve_figure
 from steercurve.reporting.outputs import run_figures
 from steercurve.reporting.overlay import tradeoff_figure
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, figure_bytes
-from steercurve.spec import DEFAULT_ALPHAS
 
 
 def run_of(**options):
@@ -38,7 +38,7 @@ def collisions(texts):
 @pytest.fixture(scope="module")
 def run():
     return run_of(
-        alphas=DEFAULT_ALPHAS,
+        alphas=sorted([0.0, *Addition.alphas]),
         cost=lambda layer, alpha: 2 * alpha**2 + 20 * alpha**6,
         generate="off_target",
         loops=lambda layer, alpha: alpha == -0.8,

@@ -5,7 +5,7 @@ import pytest
 
 import tiny
 from steercurve.analysis.verdict import contested_settings
-from steercurve.spec import DEFAULT_ALPHAS
+from steercurve.methods.addition import Addition
 from tiny_study import ALL_PANELS, FROM_PAIRS, TEXT, THINGS, Study, scores
 
 
@@ -47,7 +47,7 @@ def test_controls_push_as_far_as_the_vector_each_in_its_own_seeded_direction(tmp
 
 def test_the_defaults_are_the_middle_block_a_residual_grid_and_random_controls(tmp_path):
     manifest = Study(tmp_path).sweep(layers=None, alphas=None, alpha_unit=None, controls=None, **FROM_PAIRS).manifest
-    assert (manifest.layers, manifest.alphas, manifest.alpha_unit) == ([2], list(DEFAULT_ALPHAS), "residual")
+    assert (manifest.layers, manifest.alphas, manifest.alpha_unit) == ([2], sorted([0.0, *Addition.alphas]), "residual")
     assert (manifest.band_draws, manifest.rank_draws, manifest.positions) == (4, 19, "all")
 
 

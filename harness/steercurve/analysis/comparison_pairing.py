@@ -12,7 +12,6 @@ from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Scores, Setting, scores_by_metric
 from steercurve.manifest import EvalInfo, Manifest
 from steercurve.records import Records
-from steercurve.spec import MethodSpec
 
 SETTING_FIELDS = ("method", "positions", "alpha_unit")
 HASH_DIGITS = 12
@@ -52,7 +51,7 @@ def obstacles(baseline: Records, run: Records) -> Iterator[str]:
         before, after = getattr(baseline.manifest, field), getattr(run.manifest, field)
         if before != after:
             yield f"'{field}' is {after} in the run and {before} in the baseline, so the settings are not the same"
-    if (before := _method_options(baseline.manifest)) != (after := _method_options(run.manifest)):
+    if (before := baseline.manifest.method_options) != (after := run.manifest.method_options):
         yield f"the method's options are {after} in the run and {before} in the baseline"
     layers = [str(layer) for layer in baseline.manifest.layers if str(layer) not in map(str, run.manifest.layers)]
     alphas = [f"{alpha:g}" for alpha in baseline.manifest.alphas if alpha not in run.manifest.alphas]
@@ -137,7 +136,3 @@ def cosines(baseline: Records, run: Records) -> dict[int, float]:
     before, after = baseline.vector, run.vector
     blocks = [block for block in before.layers if block in after.layers and before.width == after.width]
     return {block: float(np.clip(before.directions[block] @ after.directions[block], -1, 1)) for block in blocks}
-
-
-def _method_options(manifest: Manifest) -> dict[str, object]:
-    return MethodSpec.model_validate(manifest.spec.get("method", {})).model_dump(exclude={"name"})

@@ -93,11 +93,20 @@ def _tree_size(readings: list[Reading]) -> int:
     return sum(len(text) - shared_length([before, text]) for before, text in pairwise(texts))
 
 
-@torch.inference_mode()
 def residual_norms(model: LanguageModel, encoder: Encoder, layers: Sequence[int]) -> dict[int, float]:
     """The median norm of each layer's output over a fixed text: the unit of a `residual` alpha."""
-    text = files("steercurve.vectors").joinpath("neutral/reference.txt").read_text(encoding="utf-8").strip()
-    with recording(model.blocks, map(Site, layers)) as recorded:
-        model(model.tensor([encoder.tokens(text)[: encoder.context_limit]]))
+    hidden = read_text(model, encoder.tokens(reference_text())[: encoder.context_limit], layers)
     # The first position is an attention sink, whose norm can be a hundred times the others'.
-    return {layer: float(recorded[Site(layer)][0, 1:].float().norm(dim=-1).quantile(0.5)) for layer in layers}
+    return dict(zip(layers, np.median(np.linalg.norm(hidden[:, 1:], axis=-1), axis=-1).tolist(), strict=True))
+
+
+def reference_text() -> str:
+    return files("steercurve.vectors").joinpath("neutral/reference.txt").read_text(encoding="utf-8").strip()
+
+
+@torch.inference_mode()
+def read_text(model: LanguageModel, tokens: Tokens, layers: Sequence[int]) -> Float32Array:
+    """The layers' outputs [layers, tokens, width]."""
+    with recording(model.blocks, map(Site, layers)) as recorded:
+        model(model.tensor([tokens]))
+    return np.stack([recorded[Site(layer)][0].float().cpu().numpy() for layer in layers])

@@ -57,10 +57,11 @@ class Shift:
 class Intervention:
     edits: tuple[Edit, ...] = ()
     positions: Positions = "all"
+    origin: int = 0  # the position that the edits count from
 
     @cached_property
     def fingerprint(self) -> str:
-        return content_hash(self.edits, self.positions if self.edits else None)
+        return content_hash(self.edits, (self.positions, self.origin) if self.edits else None)
 
     @property
     def last_clean_block(self) -> int:

@@ -56,21 +56,23 @@ def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], 
             edits_at[edit.site][index].append(edit)
     with ExitStack() as stack:
         for site, edits in edits_at.items():
-            stack.enter_context(intercepting(blocks, site, partial(_apply, edits, rows)))
+            stack.enter_context(
+                intercepting(blocks, site, partial(_apply, edits, [one.origin for one in interventions], rows))
+            )
         yield
 
 
-def _apply(edits_by_run: list[list[Edit]], rows: Rows, activations: Tensor) -> Tensor:
+def _apply(edits_by_run: list[list[Edit]], origins: list[int], rows: Rows, activations: Tensor) -> Tensor:
     # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
     present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
     all_positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
     hidden = activations.reshape(*steered.shape, -1)  # some modules see rows and tokens flattened
     counts = list(rows.counts)
-    runs = zip(edits_by_run, hidden.split(counts), all_positions.split(counts), strict=True)
+    runs = zip(edits_by_run, origins, hidden.split(counts), all_positions.split(counts), strict=True)
     edited = []
-    for edits, run, positions in runs:
+    for edits, origin, run, positions in runs:
         for edit in edits:
-            run = edit(run.float(), positions).to(hidden.dtype)
+            run = edit(run.float(), positions - origin if origin else positions).to(hidden.dtype)
         edited.append(run)
     return torch.where(steered[..., None], torch.cat(edited), hidden).reshape_as(activations)
 

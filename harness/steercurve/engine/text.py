@@ -66,6 +66,11 @@ class Encoder:
             return (self.start_token,)
         return self.tokens(self._chat.prompt(self._messages(QUESTION, None)).partition(QUESTION)[0].rstrip(" "))
 
+    def words(self, prompt: str) -> Tokens:
+        """A prompt's own tokens, as they follow `before_words`."""
+        before = self._chat.prompt(self._messages(QUESTION, None)).partition(QUESTION)[0] if self.templated else ""
+        return self.bare_tokens(" " * before.endswith(" ") + prompt)
+
     def text(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 

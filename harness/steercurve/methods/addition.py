@@ -1,32 +1,42 @@
 """Adding a direction to the residual stream."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
-from typing import Self
 
 from steercurve.engine.edits import Edit, Shift, Site
-from steercurve.methods.method import random_direction
-from steercurve.spec import AlphaUnit
+from steercurve.errors import InputError
+from steercurve.methods.method import Axis, Method, Recipe, Steering
+from steercurve.spec import Spec
+from steercurve.vectors.construction import Construction
 from steercurve.vectors.placing import Layers
-from steercurve.vectors.vector import Float32Array, SteeringVector
 
 
-@dataclass(frozen=True)
-class Addition:
-    directions: dict[int, Float32Array]
-    scales: dict[int, float]  # the length added per unit of alpha
+class Addition(Method):
+    name = "add"
+    unit = "residual"
+    alphas = (-0.8, -0.4, -0.2, -0.1, -0.05, 0.05, 0.1, 0.2, 0.4, 0.8)
+    exportable = True
 
-    @classmethod
-    def of(cls, vector: SteeringVector, unit: AlphaUnit, residual_norms: dict[int, float]) -> Self:
-        scales = {"residual": residual_norms, "raw": vector.raw_norms, "absolute": dict.fromkeys(vector.layers, 1.0)}
-        return cls(vector.directions, scales[unit])
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
+        return [Shift(Site(block), steering.directions[block] * self.push(steering, (block,), alpha))]
 
-    def edits(self, layers: Layers, alpha: float) -> tuple[Edit, ...]:
-        return tuple(Shift(Site(layer), self.directions[layer] * (alpha * self.scales[layer])) for layer in layers)
+    def push(self, steering: Steering, layers: Layers, alpha: float) -> float:
+        return alpha * fmean(steering.vector.length(block, steering.axis.unit) for block in layers)
 
-    def push(self, layers: Layers, alpha: float) -> float:
-        return alpha * fmean(self.scales[layer] for layer in layers)
+    def axis(self, spec: Spec, construction: Construction) -> Axis:
+        """A file is added where its own tool adds it."""
+        axis, file = super().axis(spec, construction), construction.file
+        return replace(axis, positions=file.positions) if file and "positions" not in spec.model_fields_set else axis
 
-    def randomised(self, seed: tuple[int, ...]) -> Self:
-        directions = {layer: random_direction(len(unit), seed, layer) for layer, unit in self.directions.items()}
-        return replace(self, directions=directions)
+    def unit_of(self, spec: Spec) -> str:
+        if spec.alphas is not None and spec.alpha_unit is None:
+            raise InputError("'alphas' needs 'alpha_unit': residual, absolute or raw")
+        if spec.alphas is None and spec.alpha_unit not in (None, self.unit):
+            raise InputError(f"list 'alphas' for alpha_unit '{spec.alpha_unit}': the default grid is in residual units")
+        return spec.alpha_unit or self.unit
+
+    def check(self, recipe: Recipe) -> None:
+        super().check(recipe)
+        if (file := recipe.construction.file) and file.clamp:
+            source = recipe.construction.source
+            raise InputError(f"{source} clamps its direction, which adding can't reproduce; remove 'method'")

@@ -59,11 +59,18 @@ class Anatomy:
             sites += [mixer, mlp]
         return sites
 
-    def writers(self, block: int) -> list[Site]:
-        """The two modules whose outputs are what the block adds to the stream: norms, where it normalises those."""
-        if sites := self._writers(block):
-            return sites
-        raise InputError(f"block {block} doesn't add two parts' outputs to its input; sweep with 'method: ablate'")
+    @cached_property
+    def biases(self) -> dict[Site, Float32Array]:
+        return {site: self.output_of(site) for site in self.projections()}
+
+    @cached_property
+    def writers(self) -> list[Site]:
+        """For each block, the two modules whose outputs it adds to the stream: norms, where it normalises those."""
+        found = [self._writers(block) for block in range(len(self._model.blocks))]
+        if [] in found:
+            block = found.index([])
+            raise InputError(f"block {block} doesn't add two parts' outputs to its input; sweep with 'method: ablate'")
+        return [site for sites in found for site in sites]
 
     def head_count(self, site: Site) -> int:
         heads, read = (

@@ -10,18 +10,51 @@ from steercurve.data.items import ItemSet, Pair
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
+from steercurve.errors import InputError
 from steercurve.manifest import Finding, VectorInfo
 from steercurve.methods.optimising import Learner, requests_of
 from steercurve.spec import Spec
 from steercurve.vectors.construction import Construction
 from steercurve.vectors.estimators import ESTIMATORS, Estimator, mean_difference
-from steercurve.vectors.extraction import Extraction, extract_vector, with_provenance
+from steercurve.vectors.extraction import Extraction, extract_vector, half_flipped, with_provenance
 from steercurve.vectors.formats import VectorFile, provenance_findings
 from steercurve.vectors.gate import MIN_PAIRS
 from steercurve.vectors.placing import place
-from steercurve.vectors.vector import Float32Array
+from steercurve.vectors.reading import readings_of
+from steercurve.vectors.vector import Float32Array, SteeringVector
 
-ORDER_STREAM = 3  # keeps these random numbers apart from the controls'
+Directions = dict[int, Float32Array]  # by block, of unit length along the last axis
+
+SHUFFLE_STREAM, ORDER_STREAM = 2, 3  # keep these random numbers apart from each other and from the random directions'
+NO_SHUFFLED = {
+    "pca": "flipping labels makes the true difference the first component",
+    "pca-centred": "labels decide only its sign",
+    "optimised": "each draw would have to be trained",
+}
+
+
+def check_directions(spec: Spec, construction: Construction, layers: Sequence[int], checkpoint: Checkpoint) -> None:
+    """Refuse what can be found wrong before the weights are loaded."""
+    material = construction.material
+    if shuffle_seeds(spec) and (isinstance(material, VectorFile) or len(material.items) < 2):
+        raise InputError("controls.shuffled flips the labels of pairs, and needs at least 2; remove it")
+    if shuffle_seeds(spec) and (reason := NO_SHUFFLED.get(spec.vector.estimator)):
+        raise InputError(f"controls.shuffled doesn't suit the direction '{spec.vector.estimator}': {reason}; remove it")
+    if isinstance(material, VectorFile):
+        place(material.vector, layers, checkpoint.width, construction.source)
+    elif spec.vector.estimator == "optimised":
+        requests_of(material, checkpoint.encoder)
+    else:
+        readings_of(material, checkpoint.encoder, spec.vector.read)
+
+
+def plain_pairs(spec: Spec, construction: Construction, method: str) -> ItemSet[Pair]:
+    """The pairs, for a method that finds directions of its own in them."""
+    if isinstance(construction.material, VectorFile) or spec.vector.estimator != "mean" or spec.vector.project_out:
+        raise InputError(
+            f"the method '{method}' finds its own directions; give it pairs, with no 'direction' or 'project_out'"
+        )
+    return construction.material
 
 
 def find_directions(
@@ -45,6 +78,18 @@ def find_directions(
         if len(distinct := distinct_pairs(material.items)) >= MIN_PAIRS:
             found.findings.append(_reading(found, found.activations[distinct], ESTIMATORS[name], spec.seed))
     return found
+
+
+def shuffle_seeds(spec: Spec) -> list[tuple[int, ...]]:
+    return [(spec.seed, SHUFFLE_STREAM, draw) for draw in range(spec.controls.shuffled if spec.controls else 0)]
+
+
+def shuffled_directions(spec: Spec, found: Extraction) -> list[Directions]:
+    """From the pairs with half their labels flipped."""
+    if found.activations is None:
+        return []
+    draws = (ESTIMATORS[spec.vector.estimator](half_flipped(found.activations, seed)) for seed in shuffle_seeds(spec))
+    return [SteeringVector.from_raw(dict(zip(found.vector.layers, raw, strict=True))).directions for raw in draws]
 
 
 def no_gate(reason: str) -> Finding:

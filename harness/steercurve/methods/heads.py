@@ -1,84 +1,134 @@
 """Shifting the attention heads that best tell the pairs apart (inference-time intervention, Li et al. 2023)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
-from typing import Self
 
 import numpy as np
 
+from steercurve.data.heldout import distinct_pairs
+from steercurve.data.items import ItemSet
 from steercurve.engine.edits import Edit, Shift, Site
+from steercurve.engine.engine import Engine
 from steercurve.errors import InputError
+from steercurve.manifest import Finding, VectorInfo
+from steercurve.methods.anatomy import Anatomy
+from steercurve.methods.directions import ORDER_STREAM, Directions, no_gate, plain_pairs, shuffle_seeds
+from steercurve.methods.method import Fitted, Method, Recipe, Steering
+from steercurve.spec import Count, Spec
+from steercurve.vectors.audit import audit_pairs
+from steercurve.vectors.construction import Construction
 from steercurve.vectors.estimators import logistic_probe, mean_difference
-from steercurve.vectors.gate import Floats
-from steercurve.vectors.placing import Layers
-from steercurve.vectors.vector import Float32Array
+from steercurve.vectors.extraction import half_flipped, with_provenance
+from steercurve.vectors.gate import MIN_PAIRS
+from steercurve.vectors.placing import Layers, layer_groups
+from steercurve.vectors.reading import default_rule, read_pairs, readings_of
+from steercurve.vectors.vector import Float32Array, Parameters, unit_rows
 
 VALIDATION_SHARE = 0.25
 HeadActivations = Mapping[int, Float32Array]  # block -> [pairs, 2, heads, head size]
 
 
-@dataclass(frozen=True)
-class HeadShifts:
-    sites: dict[int, Site]  # the input of each block's output projection
-    directions: dict[int, Float32Array]  # [heads, head size], a unit vector for each head
-    deviations: dict[int, Float32Array]  # [heads]: of all texts' activations along the true directions
-    accuracies: dict[tuple[int, int], float]  # by block and head, the best first
-    top: int
+class HeadShifts(Method):
+    name = "heads"
+    unit = "standard deviation"
+    alphas = (-16.0, -8.0, -4.0, -2.0, -1.0, 1.0, 2.0, 4.0, 8.0, 16.0)
+    has_one_direction = False
 
-    @classmethod
-    def of(cls, sites: dict[int, Site], activations: HeadActivations, top: int, seed: tuple[int, ...]) -> Self:
-        directions = head_directions(activations)
-        deviations = {block: (pairs * directions[block]).sum(-1).std((0, 1)) for block, pairs in activations.items()}
-        order = np.random.default_rng(seed).permutation(len(next(iter(activations.values()))))
-        validation, training = np.split(order, [max(1, round(VALIDATION_SHARE * len(order)))])
-        scores = {
-            (block, head): _validate(pairs[training, :, head], pairs[validation, :, head])
-            for block, pairs in activations.items()
-            for head in range(pairs.shape[2])
+    top: Count = 16
+
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
+        offset = self._offsets(steering, layers).get(block)
+        return [] if offset is None else [Shift(_head_outputs(steering.anatomy, block), alpha * offset)]
+
+    def push(self, steering: Steering, layers: Layers, alpha: float) -> float:
+        return alpha * fmean(float(np.linalg.norm(offset)) for offset in self._offsets(steering, layers).values())
+
+    def layers(self, spec: Spec, construction: Construction, depth: int) -> list[Layers]:
+        """By default heads are picked from the whole model."""
+        return layer_groups([range(depth)], depth) if spec.layers is None else construction.layers(spec, depth)
+
+    def check(self, recipe: Recipe) -> None:
+        pairs = plain_pairs(recipe.spec, recipe.construction, self.name)
+        if len(distinct_pairs(pairs.items)) < MIN_PAIRS:
+            raise InputError(f"{pairs.source}: picking heads on validation pairs takes at least {MIN_PAIRS}; add pairs")
+        super().check(recipe)
+
+    def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
+        spec, checkpoint = recipe.spec, recipe.checkpoint
+        pairs, anatomy = plain_pairs(spec, recipe.construction, self.name), Anatomy(checkpoint.model)
+        sites = {block: _head_outputs(anatomy, block) for block in recipe.blocks}
+        # A repeated pair would be validated on itself.
+        distinct = ItemSet(pairs.source, tuple(pairs.items[index] for index in distinct_pairs(pairs.items)))
+        rule = spec.vector.read or default_rule(pairs.items[0])
+        read = read_pairs(engine, readings_of(distinct, checkpoint.encoder, rule), list(sites.values()))
+        activations = {
+            block: read[:, :, at].reshape(len(read), 2, anatomy.head_count(site), -1)
+            for at, (block, site) in enumerate(sites.items())
         }
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        return cls(sites, directions, deviations, {head: scores[head][0] for head in ranked}, top)
+        parameters = probe_heads(activations, (spec.seed, ORDER_STREAM))
+        written: Directions = {}
+        findings = [no_gate("heads are picked on validation pairs instead")]
+        for group in recipe.layers:
+            chosen = self.chosen(parameters["validations"], group)
+            for block, offset in _offsets(chosen, parameters["directions"], parameters["deviations"]).items():
+                written.setdefault(block, anatomy.output_of(sites[block], offset) - anatomy.output_of(sites[block]))
+            heads = ", ".join(f"{at}.{head} ({parameters['validations'][at][head, 0]:.0%})" for at, head in chosen)
+            message = f"The shifted heads, as block.head with their validation accuracy: {heads}."
+            findings.append(Finding(kind="note", name="heads", message=message))
+        vector = with_provenance(written, pairs, checkpoint, rule)
+        audit = audit_pairs(pairs.items, checkpoint.encoder.count)
+        info = VectorInfo(source=pairs.source, fingerprint=vector.fingerprint, pairs=len(pairs.items), audit=audit)
+        shuffled = [
+            _directions({block: half_flipped(one, seed) for block, one in activations.items()})
+            for seed in shuffle_seeds(spec)
+        ]
+        return Fitted(vector, info, findings, parameters, shuffled)
 
-    def chosen(self, layers: Layers) -> list[tuple[int, int]]:
+    def chosen(self, validations: Mapping[int, Float32Array], layers: Layers) -> list[tuple[int, int]]:
         """The best (block, head) among blocks that are steered together."""
-        heads = [head for head in self.accuracies if head[0] in layers]
-        if len(heads) < self.top:
+        scores = {(block, head): tuple(row) for block in layers for head, row in enumerate(validations[block])}
+        if len(scores) < self.top:
             raise InputError(
-                f"method.top: {self.top} heads are asked for, and layers {list(layers)} have {len(heads)}; "
+                f"method.top: {self.top} heads are asked for, and layers {list(layers)} have {len(scores)}; "
                 "ask for fewer, or steer more blocks together"
             )
-        return heads[: self.top]
+        return sorted(scores, key=scores.__getitem__, reverse=True)[: self.top]
 
-    def offsets(self, layers: Layers) -> dict[int, Float32Array]:
-        """What alpha 1 adds to the heads' outputs, side by side, in each block that has a chosen one."""
-        offsets: dict[int, Float32Array] = {}
-        for block, head in sorted(self.chosen(layers)):
-            units = self.directions[block]
-            offsets.setdefault(block, np.zeros_like(units))[head] = self.deviations[block][head] * units[head]
-        return {block: offset.ravel() for block, offset in offsets.items()}
-
-    def edits(self, layers: Layers, alpha: float) -> tuple[Edit, ...]:
-        return tuple(Shift(self.sites[block], alpha * offset) for block, offset in self.offsets(layers).items())
-
-    def push(self, layers: Layers, alpha: float) -> float:
-        return alpha * fmean(float(np.linalg.norm(offset)) for offset in self.offsets(layers).values())
-
-    def randomised(self, seed: tuple[int, ...]) -> Self:
-        directions = {
-            block: unit_rows(np.random.default_rng([*seed, block]).standard_normal(units.shape))
-            for block, units in self.directions.items()
-        }
-        return replace(self, directions=directions)
+    def _offsets(self, steering: Steering, layers: Layers) -> Directions:
+        chosen = self.chosen(steering.parameter("validations"), layers)
+        return _offsets(chosen, steering.directions, steering.parameter("deviations"))
 
 
-def head_directions(activations: HeadActivations) -> dict[int, Float32Array]:
+def probe_heads(activations: HeadActivations, seed: tuple[int, ...]) -> Parameters:
+    """For each head its direction, the deviation of all texts along that, and how well a probe of it validates."""
+    directions = _directions(activations)
+    order = np.random.default_rng(seed).permutation(len(next(iter(activations.values()))))
+    validation, training = np.split(order, [max(1, round(VALIDATION_SHARE * len(order)))])
+    return {
+        "directions": directions,
+        "deviations": {block: (pairs * directions[block]).sum(-1).std((0, 1)) for block, pairs in activations.items()},
+        "validations": {
+            block: np.array([_validate(head[training], head[validation]) for head in np.moveaxis(pairs, 2, 0)])
+            for block, pairs in activations.items()
+        },
+    }
+
+
+def _head_outputs(anatomy: Anatomy, block: int) -> Site:
+    return replace(anatomy.attention_output(block), side="input")
+
+
+def _directions(activations: HeadActivations) -> Directions:
     return {block: unit_rows(mean_difference(pairs)) for block, pairs in activations.items()}
 
 
-def unit_rows(rows: Float32Array | Floats) -> Float32Array:
-    """A row of zeros stays one."""
-    return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(min=1e-30), dtype=np.float32)
+def _offsets(chosen: list[tuple[int, int]], units: Directions, deviations: Mapping[int, Float32Array]) -> Directions:
+    """What alpha 1 adds to the heads' outputs, side by side, in each block that has a chosen one."""
+    offsets: Directions = {}
+    for block, head in sorted(chosen):
+        offsets.setdefault(block, np.zeros_like(units[block]))[head] = deviations[block][head] * units[block][head]
+    return {block: offset.ravel() for block, offset in offsets.items()}
 
 
 def _validate(training: Float32Array, validation: Float32Array) -> tuple[float, float]:

@@ -1,27 +1,156 @@
-"""All that a sweep needs to know of a way to steer."""
+"""What every way to steer declares, and what it is given."""
 
-from typing import Protocol
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
+from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Edit
+from steercurve.engine.engine import Engine
+from steercurve.engine.sinks import SparingSinks
+from steercurve.errors import InputError
+from steercurve.manifest import Finding, VectorInfo
+from steercurve.methods.anatomy import Anatomy
+from steercurve.methods.directions import Directions, check_directions, find_directions, shuffled_directions
+from steercurve.schema import Section
+from steercurve.spec import Positions, Spec
+from steercurve.vectors.construction import Construction
+from steercurve.vectors.extraction import Extraction
 from steercurve.vectors.placing import Layers
-from steercurve.vectors.vector import Float32Array
+from steercurve.vectors.vector import Float32Array, Parameters, SteeringVector, unit_rows
 
 
-class Method(Protocol):
-    def edits(self, layers: Layers, alpha: float) -> tuple[Edit, ...]: ...
+@dataclass(frozen=True)
+class Axis:
+    """What a method sweeps over."""
+
+    alphas: list[float]  # ascending, with 0
+    unit: str
+    positions: Positions
+    want: Literal["more", "less"]
+    effect: int = 1  # the sign of the change in the behaviour that positive alpha is meant to make
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method and all that it is fitted from, checked as far as is possible before the weights are loaded."""
+
+    method: "Method"
+    spec: Spec
+    construction: Construction
+    checkpoint: Checkpoint
+    layers: list[Layers]
+    axis: Axis
+
+    @property
+    def blocks(self) -> list[int]:
+        return sorted({block for group in self.layers for block in group})
+
+    def fit(self, engine: Engine) -> "Fitted":
+        fitted = self.method.fit(self, engine)
+        return replace(fitted, vector=replace(fitted.vector, together=len(self.layers) == 1))
+
+    def steering(self, fitted: "Fitted") -> "Steering":
+        return Steering(self.method, fitted.vector, fitted.parameters, self.axis, Anatomy(self.checkpoint.model))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    vector: SteeringVector
+    info: VectorInfo
+    findings: list[Finding]
+    parameters: Parameters
+    shuffled: list[Directions] = field(default_factory=list)  # from pairs with half their labels flipped
+
+
+class Method(Section):
+    """A way to steer. Its fields are its options in a sweep file."""
+
+    name: ClassVar[str]
+    unit: ClassVar[str]
+    alphas: ClassVar[tuple[float, ...]]  # the default grid
+    exportable: ClassVar[bool] = False  # whether other tools, which add a vector, can repeat it
+    has_one_direction: ClassVar[bool] = True  # for each block
+    follows_words: ClassVar[bool] = False  # whether its edits count positions from the user's first word
+
+    @abstractmethod
+    def edits(self, steering: "Steering", block: int, layers: Layers, alpha: float) -> list[Edit]:
+        """For one block of the `layers` that are steered together. They write along `steering.directions`."""
+
+    def push(self, steering: "Steering", layers: Layers, alpha: float) -> float:
+        """The signed length added at a position (the mean over `layers`), or NaN where no fixed length is added."""
+        return math.nan
+
+    def axis(self, spec: Spec, construction: Construction) -> Axis:
+        return Axis(sorted({0.0, *(spec.alphas or self.alphas)}), self.unit_of(spec), spec.positions, spec.want)
+
+    def unit_of(self, spec: Spec) -> str:
+        if spec.alpha_unit not in (None, self.unit):
+            raise InputError(f"alpha_unit: the method '{self.name}' has its own unit ({self.unit}); remove the key")
+        return self.unit
+
+    def layers(self, spec: Spec, construction: Construction, depth: int) -> list[Layers]:
+        return construction.layers(spec, depth)
+
+    def check(self, recipe: Recipe) -> None:
+        """Refuse what can't be fitted, without the weights."""
+        check_directions(recipe.spec, recipe.construction, recipe.blocks, recipe.checkpoint)
+
+    def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
+        found = find_directions(recipe.spec, recipe.construction, recipe.blocks, recipe.checkpoint, engine)
+        parameters = self.parameters(recipe, found)
+        return Fitted(found.vector, found.info, found.findings, parameters, shuffled_directions(recipe.spec, found))
+
+    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+        """What the edits need besides the vector. A run keeps these, so that `steer` can repeat it.
+
+        Two names have a meaning for all methods: `directions` take the place of the vector's, and with `sink_norms`
+        the edits leave attention sinks alone.
+        """
+        return {}
+
+
+@dataclass(frozen=True)
+class Steering:
+    """A fitted method on a model: it turns layers and an alpha into edits."""
+
+    method: Method
+    vector: SteeringVector
+    parameters: Parameters
+    axis: Axis
+    anatomy: Anatomy
+    control: Directions | None = None
+
+    @property
+    def true_directions(self) -> Directions:
+        return self.parameters.get("directions", self.vector.directions)
+
+    @property
+    def directions(self) -> Directions:
+        """Those to write along. A control is the same in everything but these."""
+        return self.control or self.true_directions
+
+    def parameter(self, name: str) -> Mapping[int, Float32Array]:
+        if name not in self.parameters:
+            raise InputError(f"this run doesn't keep the {name} of the method '{self.method.name}'; repeat its sweep")
+        return self.parameters[name]
+
+    def edits(self, layers: Layers, alpha: float) -> tuple[Edit, ...]:
+        edits = [edit for block in layers for edit in self.method.edits(self, block, layers, alpha)]
+        norms = self.parameters.get("sink_norms")
+        return tuple(SparingSinks(edit, float(norms[edit.site.block])) if norms else edit for edit in edits)
 
     def push(self, layers: Layers, alpha: float) -> float:
-        """The signed length added at a position (the mean over `layers`), or NaN where no fixed length is added."""
-        ...
+        return self.method.push(self, layers, alpha)
 
-    def randomised(self, seed: tuple[int, ...]) -> "Method":
-        """The matched control: the same in all but its directions, which are random."""
-        ...
-
-
-def random_direction(width: int, seed: tuple[int, ...], layer: int) -> Float32Array:
-    """A unit vector that depends on the seed and the layer alone, so that adding a layer changes no other."""
-    direction = np.random.default_rng([*seed, layer]).standard_normal(width)
-    return (direction / np.linalg.norm(direction)).astype(np.float32)
+    def randomised(self, seed: tuple[int, ...]) -> Self:
+        """The matched control. A direction depends on the seed and its block alone, so a new layer changes no other."""
+        control = {
+            block: unit_rows(np.random.default_rng([*seed, block]).standard_normal(units.shape))
+            for block, units in self.true_directions.items()
+        }
+        return replace(self, control=control)

@@ -1,9 +1,6 @@
-"""Activation addition from one pair of prompts, position by position (Turner et al. 2023)."""
+"""Activation addition from one pair of prompts, word by word (Turner et al. 2023)."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,64 +9,79 @@ from torch import Tensor
 from steercurve.data.items import Pair
 from steercurve.engine.edits import Edit, Site, like
 from steercurve.engine.engine import Engine
-from steercurve.engine.requests import Tokens, shared_length
+from steercurve.engine.requests import Tokens
 from steercurve.engine.text import Encoder
 from steercurve.errors import InputError
-from steercurve.methods.heads import unit_rows
+from steercurve.manifest import VectorInfo
+from steercurve.methods.directions import no_gate, plain_pairs
+from steercurve.methods.method import Axis, Fitted, Method, Recipe, Steering
+from steercurve.spec import Spec
+from steercurve.vectors.construction import Construction
+from steercurve.vectors.extraction import with_provenance
 from steercurve.vectors.placing import Layers
 from steercurve.vectors.reading import read_pairs
-from steercurve.vectors.vector import Float32Array
+from steercurve.vectors.vector import Float32Array, unit_rows
 
 
 @dataclass(frozen=True, eq=False)
 class ShiftByPosition:
     site: Site
-    offsets: Float32Array  # [positions, width]; later positions get nothing
+    offsets: Float32Array  # [positions, width]; other positions get nothing
 
     def __call__(self, hidden: Tensor, positions: Tensor) -> Tensor:
-        shifted = hidden + like(self.offsets, hidden)[positions.clamp(0, len(self.offsets) - 1)]
-        return torch.where((positions < len(self.offsets))[..., None], shifted, hidden)
+        reached = positions.clamp(0, len(self.offsets) - 1)
+        return torch.where((reached == positions)[..., None], hidden + like(self.offsets, hidden)[reached], hidden)
 
 
-@dataclass(frozen=True)
-class PromptPair:
-    differences: dict[int, Float32Array]  # [positions, H]
+class PromptPair(Method):
+    name = "prompt-pair"
+    unit = "raw"
+    alphas = (-8.0, -4.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 4.0, 8.0)
+    has_one_direction = False
+    follows_words = True
 
-    @classmethod
-    def of(cls, pair: Pair, layers: Sequence[int], encoder: Encoder, engine: Engine) -> Self:
-        sides = aligned_tokens(pair, encoder)
-        readings = [(tokens[: end + 1], 1) for end in range(len(sides[0])) for tokens in sides]
-        activations = read_pairs(engine, readings, [Site(layer) for layer in layers])  # [positions, 2, layers, H]
-        return cls({layer: activations[:, 0, at] - activations[:, 1, at] for at, layer in enumerate(layers)})
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
+        lengths = steering.parameter("lengths")[block]
+        return [ShiftByPosition(Site(block), alpha * lengths * steering.directions[block])]
 
-    def edits(self, layers: Layers, alpha: float) -> tuple[Edit, ...]:
-        return tuple(ShiftByPosition(Site(layer), alpha * self.differences[layer]) for layer in layers)
+    def axis(self, spec: Spec, construction: Construction) -> Axis:
+        if spec.positions == "response":
+            raise InputError("positions: a prompt pair is added at the first positions; choose prompt or all")
+        positions = spec.positions if "positions" in spec.model_fields_set else "prompt"
+        return replace(super().axis(spec, construction), positions=positions)
 
-    def push(self, layers: Layers, alpha: float) -> float:
-        return math.nan
+    def check(self, recipe: Recipe) -> None:
+        pairs = plain_pairs(recipe.spec, recipe.construction, self.name)
+        super().check(recipe)
+        if len(pairs.items) > 1 or pairs.items[0].prompt or recipe.spec.vector.read:
+            raise InputError(
+                "the method 'prompt-pair' takes two texts and no 'prompt' or 'read', "
+                "as in vector: {positive: Love, negative: Hate}"
+            )
+        _aligned(pairs.items[0], recipe.checkpoint.encoder)
 
-    def randomised(self, seed: tuple[int, ...]) -> Self:
-        differences = {}
-        for layer, rows in self.differences.items():
-            units = unit_rows(np.random.default_rng([*seed, layer]).standard_normal(rows.shape))
-            differences[layer] = units * np.linalg.norm(rows, axis=-1, keepdims=True)
-        return type(self)(differences)
+    def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
+        pairs, encoder = plain_pairs(recipe.spec, recipe.construction, self.name), recipe.checkpoint.encoder
+        opening, sides = encoder.before_words(encoder.templated), _aligned(pairs.items[0], encoder)
+        readings = [(opening + words[: end + 1], 1) for end in range(len(sides[0])) for words in sides]
+        read = read_pairs(engine, readings, [*map(Site, recipe.blocks)])  # [words, 2, blocks, width]
+        differences = {block: read[:, 0, at] - read[:, 1, at] for at, block in enumerate(recipe.blocks)}
+        means = {block: rows[rows.any(axis=-1)].mean(axis=0) for block, rows in differences.items()}
+        vector = with_provenance(means, pairs, recipe.checkpoint)
+        parameters = {
+            "directions": {block: unit_rows(rows) for block, rows in differences.items()},
+            "lengths": {block: np.linalg.norm(rows, axis=-1, keepdims=True) for block, rows in differences.items()},
+        }
+        info = VectorInfo(source=pairs.source, fingerprint=vector.fingerprint)
+        return Fitted(vector, info, [no_gate("this method uses one pair")], parameters)
 
 
-def aligned_tokens(pair: Pair, encoder: Encoder) -> list[Tokens]:
-    """The two texts at one length: the shorter is padded with spaces, before a chat template's closing."""
-    templated = pair.are_prompts and encoder.templated
-    sides = [encoder.context(text, templated) for text in (pair.positive, pair.negative)]
+def _aligned(pair: Pair, encoder: Encoder) -> list[Tokens]:
+    """The two texts at one length, the shorter padded with spaces."""
+    sides = [encoder.words(text) for text in (pair.positive, pair.negative)]
     if sides[0] == sides[1]:
         raise InputError("the pair's two texts give the same tokens; make them differ")
-    if sides[0][0] != sides[1][0]:
-        # The first position is an attention sink, whose huge norm would swamp the difference.
-        sides = [(encoder.start_token, *tokens) for tokens in sides]
     length = max(map(len, sides))
-    encoder.check_fits(length, "the pair")
-    closing = shared_length([tokens[::-1] for tokens in sides]) if templated else 0
+    encoder.check_fits(len(encoder.before_words(encoder.templated)) + length, "the pair")
     space = encoder.bare_tokens(" ")[-1:] or (encoder.start_token,)
-    return [
-        tokens[: len(tokens) - closing] + space * (length - len(tokens)) + tokens[len(tokens) - closing :]
-        for tokens in sides
-    ]
+    return [words + space * (length - len(words)) for words in sides]

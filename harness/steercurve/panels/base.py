@@ -47,6 +47,7 @@ class Eval(ABC):
     units: Mapping[str, str]  # of each metric, the headline first
     source: str
     cases: list[Case]
+    templated = False
 
     def __init__(self, placement: Placement) -> None:
         self.name, self.spec = placement.located.name, placement.located.spec

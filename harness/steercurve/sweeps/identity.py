@@ -12,16 +12,16 @@ from steercurve.sweeps.study import Study
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
 # These change the results, and are hashed as they are written.
 HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
-    Spec: {"vector", "method", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "seed"},
+    Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "seed"},
     VectorSpec: {"read", "project_out", "direction", "steps"},
-    MethodSpec: {"name", "top", "level"},
     Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
     Budget: {"perplexity", "accuracy"},
 }
 # These are names and places, which change nothing, or they count through the content that they lead to:
 # the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
-    Spec: {"name", "model", "layers", "target", "capability", "probes"},
+    MethodSpec: {"name"},
+    Spec: {"name", "method", "model", "layers", "target", "capability", "probes"},
     VectorSpec: {"pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"},
     ModelSpec: {
         *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
@@ -43,14 +43,15 @@ def versions() -> dict[str, str]:
 
 def response_scope(study: Study) -> str:
     """All that decides a response, apart from the request's tokens and the intervention."""
-    model = study.checkpoint.info
+    model = study.recipe.checkpoint.info
     return content_hash(model.weights, model.tokenizer, model.dtype, model.device, [*map(version, DECIDING_LIBRARIES)])
 
 
 def inputs_hash(study: Study) -> str:
     evals = [(one.name, one.panel, one.info.fingerprint) for one in study.evals]
-    content = study.construction.fingerprint, study.layers, study.axis, study.instruction, evals
-    return content_hash(response_scope(study), content, _as_written(study.spec))
+    content = study.recipe.construction.fingerprint, study.recipe.layers, study.recipe.axis, study.instruction, evals
+    method = study.recipe.method.name, study.recipe.method.model_dump()
+    return content_hash(response_scope(study), content, method, _as_written(study.recipe.spec))
 
 
 def _as_written(value: Any) -> Any:

@@ -18,13 +18,13 @@ from steercurve.engine.engine import Engine
 from steercurve.engine.requests import Response
 from steercurve.hashing import content_hash
 from steercurve.manifest import Confound, Finding, Manifest
-from steercurve.methods.fitting import Fitted, fit
+from steercurve.methods.method import Fitted
 from steercurve.records import Records
 from steercurve.sweeps.cluster import ray_executor
 from steercurve.sweeps.identity import inputs_hash, response_scope, versions
 from steercurve.sweeps.plan import Plan, Task
 from steercurve.sweeps.store import Store
-from steercurve.sweeps.study import Study, blocks_in
+from steercurve.sweeps.study import Study
 from steercurve.sweeps.tabulate import tabulate
 from steercurve.sweeps.workload import Executor, Shard, Workload
 
@@ -42,7 +42,9 @@ class Execution:
 class Runner:
     def __init__(self, study: Study, execution: Execution, store: Store | None, console: Console) -> None:
         self._study, self._execution, self._store, self._console = study, execution, store, console
-        self._engine = Engine(study.checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
+        self._engine = Engine(
+            study.recipe.checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS
+        )
         self._tuning = self._engine.tuning  # as asked for: shards don't follow the engine's retreats from low memory
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
         self._scope = content_hash(response_scope(study), execution.plain)
@@ -56,10 +58,9 @@ class Runner:
 
     def run(self) -> Records:
         started, study = time.monotonic(), self._study
-        blocks = blocks_in(study.layers)
-        confirm_arrival(self._engine.model, blocks)
+        confirm_arrival(self._engine.model, study.recipe.blocks)
         with self._console.status("Building the vector"):
-            fitted = fit(study.spec, study.construction, blocks, study.checkpoint, self._engine)
+            fitted = study.recipe.fit(self._engine)
         plan = Plan(study, fitted)
         manifest = _describe(study, fitted, plan)
         with self._resources, self._progress:
@@ -73,7 +74,7 @@ class Runner:
                     items = pd.concat([items, self._score(tasks, manifest, 0)[0]], ignore_index=True)
             self._progress.update(self._bar, total=1, completed=1)
         manifest.seconds = round(time.monotonic() - started, 1)
-        return Records(manifest, items, samples, fitted.vector)
+        return Records(manifest, items, samples, fitted.vector, fitted.parameters)
 
     def _score(self, tasks: list[Task], manifest: Manifest, later: float) -> tuple[pd.DataFrame, pd.DataFrame]:
         """`later` is the cost of the work that is expected after this."""
@@ -100,7 +101,7 @@ class Runner:
         if workers is None and address is None:
             return self._execute_here
         return self._resources.enter_context(
-            ray_executor(self._study.checkpoint, self._engine.tuning, workers, address)
+            ray_executor(self._study.recipe.checkpoint, self._engine.tuning, workers, address)
         )
 
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
@@ -109,7 +110,8 @@ class Runner:
 
 
 def _describe(study: Study, fitted: Fitted, plan: Plan) -> Manifest:
-    spec, source = study.spec, study.construction.source
+    spec, source = study.recipe.spec, study.recipe.construction.source
+    method, encoder = study.recipe.method, study.recipe.checkpoint.encoder
     audit = fitted.info.audit + study.audit_target()
     return Manifest(
         name=spec.name or source,
@@ -117,15 +119,18 @@ def _describe(study: Study, fitted: Fitted, plan: Plan) -> Manifest:
         inputs=inputs_hash(study),
         spec=spec.model_dump(mode="json", exclude_unset=True),
         versions=versions(),
-        model=study.checkpoint.info,
+        model=study.recipe.checkpoint.info,
         vector=fitted.info.model_copy(update={"source": source, "audit": audit}),
-        method=study.axis.method,
+        method=method.name,
+        method_options=method.model_dump(mode="json", exclude_defaults=True),
+        exportable=method.exportable,
+        before_words=encoder.before_words(encoder.templated) if method.follows_words else None,
         layers=list(plan.labels.values()),
-        alphas=study.axis.alphas,
-        alpha_unit=study.axis.unit,
-        positions=study.axis.positions,
-        want=study.axis.want,
-        effect=study.axis.effect,
+        alphas=study.recipe.axis.alphas,
+        alpha_unit=study.recipe.axis.unit,
+        positions=study.recipe.axis.positions,
+        want=study.recipe.axis.want,
+        effect=study.recipe.axis.effect,
         budget=spec.budget,
         band_draws=study.controls.random,
         rank_draws=plan.rank_draws,

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from steercurve.data.heldout import check_held_out
-from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.requests import Request
 from steercurve.errors import InputError
 from steercurve.manifest import Confound, Finding
-from steercurve.methods.axis import Axis, axis_of
-from steercurve.methods.checking import check_fit
+from steercurve.methods import prepare
+from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
 from steercurve.panels.likelihood import Contrast
@@ -17,7 +16,6 @@ from steercurve.spec import Controls, Spec
 from steercurve.vectors.audit import audit_target_length
 from steercurve.vectors.construction import Construction
 from steercurve.vectors.formats import VectorFile
-from steercurve.vectors.placing import Layers
 
 DEFAULT_RANDOM_DRAWS = 4
 MOST_SETTINGS = 1_000_000
@@ -25,11 +23,7 @@ MOST_SETTINGS = 1_000_000
 
 @dataclass(frozen=True)
 class Study:
-    spec: Spec
-    construction: Construction
-    checkpoint: Checkpoint
-    layers: list[Layers]
-    axis: Axis
+    recipe: Recipe
     controls: Controls
     instruction: str | None
     evals: list[Eval]
@@ -38,21 +32,17 @@ class Study:
 
     @classmethod
     def of(cls, spec: Spec, model: Any = None, tokenizer: Any = None) -> Self:
-        construction = Construction.of(spec)
-        checkpoint = Checkpoint(spec.model, spec.folder, model, tokenizer)
-        layers, axis = construction.layers(spec, checkpoint.depth), axis_of(spec, construction)
+        recipe = prepare(spec, model, tokenizer)
+        construction, checkpoint, axis = recipe.construction, recipe.checkpoint, recipe.axis
         controls = spec.controls or Controls(random=DEFAULT_RANDOM_DRAWS)
-        _check_grid(len(layers), axis.alphas, controls)
-        check_fit(spec, construction, blocks_in(layers), checkpoint)
+        _check_grid(len(recipe.layers), axis.alphas, controls)
 
         panels = assemble(spec, construction.behaviour, construction.held_out, checkpoint.encoder, axis.positions)
         origins, instruction = construction.origins, _instruction(spec, construction, axis)
         for one in panels.evals:
             check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, construction.source)
         requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
-        return cls(
-            spec, construction, checkpoint, layers, axis, controls, instruction, panels.evals, requests, panels.findings
-        )
+        return cls(recipe, controls, instruction, panels.evals, requests, panels.findings)
 
     @property
     def target(self) -> Eval | None:
@@ -61,26 +51,23 @@ class Study:
 
     def outline(self) -> str:
         """What is about to run, for a person who is waiting."""
-        model, material = self.checkpoint.info, self.construction.material
+        recipe = self.recipe
+        model, material = recipe.checkpoint.info, recipe.construction.material
         if isinstance(material, VectorFile):
             origin = material.note
         else:
-            held_out = self.construction.held_out
+            held_out = recipe.construction.held_out
             origin = f"{len(material.items)} pairs" + (f", with {len(held_out.items)} held out" if held_out else "")
         return (
             f"Model: {model.name} ({model.dtype}, {model.device})\n"
-            f"Vector: {self.construction.source}: {origin}; positions: {self.axis.positions}\n"
-            f"Sweep: {len(self.layers)} layer(s) by {len(self.axis.alphas)} alphas, on {len(self.evals)} eval(s)"
+            f"Vector: {recipe.construction.source}: {origin}; positions: {recipe.axis.positions}\n"
+            f"Sweep: {len(recipe.layers)} layer(s) by {len(recipe.axis.alphas)} alphas, on {len(self.evals)} eval(s)"
         )
 
     def audit_target(self) -> list[Confound]:
         if not isinstance(self.target, Contrast):
             return []
-        return [audit_target_length(self.target.items, self.checkpoint.encoder.count)]
-
-
-def blocks_in(layers: list[Layers]) -> list[int]:
-    return sorted({block for group in layers for block in group})
+        return [audit_target_length(self.target.items, self.recipe.checkpoint.encoder.count)]
 
 
 def _instruction(spec: Spec, construction: Construction, axis: Axis) -> str | None:

@@ -6,13 +6,12 @@ from typing import Any
 
 from rich.console import Console
 
-from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.errors import InputError
 from steercurve.files import typed_path
-from steercurve.methods.checking import check_fit
-from steercurve.methods.fitting import Fitted, fit
+from steercurve.methods import prepare
+from steercurve.methods.method import Fitted
 from steercurve.run import Run
 from steercurve.spec_file import SpecLike, load_spec
 from steercurve.sweeps.cluster import require_ray
@@ -20,9 +19,7 @@ from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash
 from steercurve.sweeps.runner import Execution, Runner
 from steercurve.sweeps.store import Store, cache_path
-from steercurve.sweeps.study import Study, blocks_in
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.formats import VectorFile
+from steercurve.sweeps.study import Study
 from steercurve.vectors.native import save_vector
 
 
@@ -79,14 +76,11 @@ def extract(
         raise InputError(f"{path}: a vector is saved as .safetensors; 'steercurve convert' makes other formats from it")
     if path is not None and path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or pass --overwrite")
-    construction = Construction.of(checked, needs_target=False)
-    if isinstance(construction.material, VectorFile):
+    if checked.vector.file:
         raise InputError("the spec names a finished vector; to extract one, give vector.pairs or vector.behaviour")
-    checkpoint = Checkpoint(checked.model, checked.folder, model, tokenizer)
     with evaluating(model):
-        blocks = blocks_in(construction.layers(checked, checkpoint.depth))
-        check_fit(checked, construction, blocks, checkpoint)
-        fitted = fit(checked, construction, blocks, checkpoint, Engine(checkpoint.model))
+        recipe = prepare(checked, model, tokenizer, needs_target=False)
+        fitted = recipe.fit(Engine(recipe.checkpoint.model))
     if path is not None:
         save_vector(fitted.vector, path)
     return fitted

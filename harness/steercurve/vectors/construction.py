@@ -51,6 +51,10 @@ class Construction:
         return cls(pairs.source, pairs)
 
     @property
+    def file(self) -> VectorFile | None:
+        return self.material if isinstance(self.material, VectorFile) else None
+
+    @property
     def origins(self) -> Origins:
         if isinstance(self.material, ItemSet):
             return construction_keys(self.material.items)
@@ -70,8 +74,6 @@ class Construction:
             return layer_groups(spec.layers, depth)
         if isinstance(self.material, VectorFile) and isinstance(self.material.vector, SteeringVector):
             return layer_groups(self.material.vector.layers, depth)
-        if spec.layers is None and spec.method.name == "heads":  # they are picked from the whole model
-            return layer_groups([range(depth)], depth)
         if spec.layers == "all":
             return layer_groups(range(depth), depth)
         if isinstance(self.material, VectorFile):

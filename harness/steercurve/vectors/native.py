@@ -27,6 +27,7 @@ def save_vector(vector: SteeringVector, path: Path) -> None:
         "read": vector.read,
         "text_hashes": sorted(vector.text_hashes),
         "text_count": vector.text_count,
+        "together": vector.together,
     }
     tensors = {f"block.{layer}": np.ascontiguousarray(unit) for layer, unit in vector.directions.items()}
     metadata["checksum"] = content_hash(json.loads(json.dumps(metadata)), tensors)  # as read: JSON's keys are text
@@ -56,6 +57,7 @@ def load_vector(path: Path) -> SteeringVector:
                 read=metadata["read"],
                 text_hashes=frozenset(metadata["text_hashes"]),
                 text_count=metadata.get("text_count"),
+                together=metadata.get("together", False),
             )
     except InputError:
         raise

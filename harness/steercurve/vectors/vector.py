@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
+from steercurve.spec import AlphaUnit, Positions
 
 Float32Array = NDArray[np.float32]
+Parameters = dict[str, dict[int, Float32Array]]  # what a method keeps besides its vector, by name and block
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,10 @@ class SteeringVector:
     read: str | None = None
     text_hashes: frozenset[str] = frozenset()  # several for each text: with and without its prompt
     text_count: int | None = None
+    # How `steer` uses it unless told otherwise.
+    together: bool = True  # whether its blocks were made to be steered at once
+    unit: AlphaUnit = "residual"
+    positions: Positions = "all"
 
     @classmethod
     def from_raw(cls, raw: Mapping[int, ArrayLike], **provenance: Any) -> Self:
@@ -49,6 +55,15 @@ class SteeringVector:
     def width(self) -> int:
         return len(next(iter(self.directions.values())))
 
+    def length(self, block: int, unit: str) -> float:
+        """What alpha 1 adds at a block."""
+        if unit == "residual" and block not in self.residual_norms:
+            raise InputError(
+                "the vector records no residual norm; pass alpha_unit='raw' if alpha multiplies it as it is stored, "
+                "or pass tokenizer= if alpha is a share of the residual stream's length"
+            )
+        return 1.0 if unit == "absolute" else (self.raw_norms if unit == "raw" else self.residual_norms)[block]
+
     @property
     def fingerprint(self) -> str:
         return content_hash(self.directions, self.raw_norms)
@@ -62,3 +77,8 @@ class BareVector:
 
     def at(self, layers: Iterable[int]) -> SteeringVector:
         return SteeringVector.from_raw(dict.fromkeys(layers, self.values))
+
+
+def unit_rows(rows: NDArray[np.floating[Any]]) -> Float32Array:
+    """A row of zeros stays one."""
+    return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(min=1e-30), dtype=np.float32)

@@ -119,7 +119,7 @@ def test_blocks_steered_together_each_get_their_own_push(tmp_path, unit, pushes)
     ("study", "options", "message"),
     [
         ({"effect": synthetic.nothing}, {}, "recommends no setting"),
-        ({"manifest": {"method": "clamp"}}, {}, "method 'clamp'"),
+        ({"manifest": {"method": "clamp", "exportable": False}}, {}, "method 'clamp'"),
         ({"manifest": {"positions": "response"}}, {}, "only the response positions"),
         ({"layers": [0]}, {}, "block 0"),
         ({}, {"alpha": 0.3}, "no such setting"),

@@ -79,7 +79,7 @@ def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alp
 
 def _measured_setting(run: Run, layers: Sequence[int] | None, alpha: float | None) -> VectorFile:
     manifest, name = run.manifest, run.folder or f"the run '{run.manifest.name}'"
-    if manifest.method != "add":
+    if not manifest.exportable:
         raise InputError(f"{name} measured the method '{manifest.method}', and only 'add' is exported; sweep with that")
     if manifest.positions != "all":
         raise InputError(
@@ -102,12 +102,9 @@ def _measured_setting(run: Run, layers: Sequence[int] | None, alpha: float | Non
             f"{name} measured no such setting; give --layers one of {', '.join(map(str, manifest.layers))} "
             f"and --alpha one of {', '.join(str(value) for value in manifest.alphas if value)}"
         )
-    units = {
-        "residual": run.vector.residual_norms,
-        "raw": run.vector.raw_norms,
-        "absolute": dict.fromkeys(blocks, 1.0),
-    }[manifest.alpha_unit]
-    vector = _with_pushes(run.vector, {block: alpha * units[block] for block in blocks})
+    vector = _with_pushes(
+        run.vector, {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
+    )
     model = manifest.model
     vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
     note = f"Took {chosen} of {name}: {name_blocks(blocks)} at {manifest.alpha_unit} alpha {alpha:g}."

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from steercurve.errors import InputError, suggestion
 from steercurve.files import typed_path
+from steercurve.spec import AlphaUnit
 from steercurve.vectors import native
 from steercurve.vectors.formats import readers
 from steercurve.vectors.formats.containers import SAVE_PLAIN_TENSORS, Gguf, NativeFile, unpack
@@ -30,6 +32,8 @@ READERS: dict[str, Callable[[Any, Path], VectorFile]] = {
     **{name: partial(readers.read_svec, format=name) for name in SVEC_FORMATS},
 }
 FORMATS = ("steercurve", *READERS)
+WITH_STRENGTH = ("gguf", "lm-eval")  # their tools apply them as they are stored, so that alpha 1 means that
+ONE_LAYER_AT_A_TIME = ("persona", "blocks", *SVEC_FORMATS)  # they hold every layer, of which their tools steer a few
 
 
 def read_vector(path: Path, format: str | None = None) -> VectorFile:
@@ -60,7 +64,11 @@ def load_vector(path: str | Path, format: str | None = None) -> SteeringVector |
     file = read_vector(typed_path(path), format)
     if file.clamp:
         raise InputError(f"{path} clamps its direction, which adding a vector can't reproduce; sweep the file instead")
-    return file.vector
+    if isinstance(file.vector, BareVector):
+        return file.vector
+    together = file.vector.together and file.format not in ONE_LAYER_AT_A_TIME
+    unit: AlphaUnit = "raw" if file.format in WITH_STRENGTH else "residual"
+    return replace(file.vector, together=together, unit=unit, positions=file.positions)
 
 
 def _fitting_formats(content: Any) -> tuple[str, ...]:

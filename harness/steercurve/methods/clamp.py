@@ -1,0 +1,44 @@
+"""Holding the component along a direction at a level."""
+
+import numpy as np
+
+from steercurve.engine.edits import Site
+from steercurve.errors import InputError
+from steercurve.methods.ablation import Ablation
+from steercurve.methods.method import Recipe, Steering
+from steercurve.spec import Spec
+from steercurve.vectors.construction import Construction
+from steercurve.vectors.extraction import Extraction
+from steercurve.vectors.vector import Parameters
+
+
+class Clamp(Ablation):
+    name = "clamp"
+
+    level: float | None = None  # by default the wanted side's mean, or a file's own
+
+    def bounds(self, steering: Steering, block: int) -> dict[Site, tuple[float, float]]:
+        level = float(steering.parameter("levels")[block])
+        return {Site(block): (level, level)}
+
+    def removes(self, construction: Construction) -> bool:
+        if self.level is None and construction.file:
+            return not any(getattr(construction.file.vector, "raw_norms", {}).values())
+        return self.level == 0
+
+    def unit_of(self, spec: Spec) -> str:
+        return self.unit if spec.alpha_unit == "raw" else super().unit_of(spec)  # raw alpha 1 is a file's own clamp
+
+    def check(self, recipe: Recipe) -> None:
+        super().check(recipe)
+        file = recipe.construction.file
+        if self.level is None and not (file.clamp if file else not recipe.spec.vector.sentence):
+            raise InputError(f"method.level: {recipe.construction.source} gives no level to clamp to; add one")
+
+    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+        levels = found.vector.raw_norms if self.level is None else dict.fromkeys(recipe.blocks, self.level)
+        if self.level is None and found.activations is not None:
+            typical = found.activations[:, 0 if recipe.axis.want == "more" else 1].mean(axis=0)  # [blocks, width]
+            levels = {block: found.vector.directions[block] @ typical[at] for at, block in enumerate(recipe.blocks)}
+        arrays = {block: np.asarray(level, dtype=np.float32) for block, level in levels.items()}
+        return super().parameters(recipe, found) | {"levels": arrays}
