@@ -162,6 +162,23 @@ def test_an_adapter_that_added_tokens_brings_their_embeddings(study, targets):
     torch.testing.assert_close(logits(checkpoint.model.module), logits(model), atol=1e-4, rtol=0)
 
 
+def test_an_adapter_whose_template_needs_a_token_with_no_embedding_is_refused(study, adapted):
+    tokenizer = tiny.tokenizer(tiny.TEMPLATE)
+    tokenizer.add_tokens(["[assistant]"])
+    tokenizer.save_pretrained(study.folder / "adapter")
+    with pytest.raises(InputError, match=r"'\[assistant\]'.* save_embedding_layers"):
+        study.sweep(model=ADAPTED)
+
+
+@pytest.mark.parametrize(
+    "name", ["model/model.safetensors", "model/tokenizer.json", "adapter/adapter_model.safetensors"]
+)
+def test_a_git_lfs_pointer_in_a_models_folder_is_named(study, adapted, name):
+    (study.folder / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 17000\n")
+    with pytest.raises(InputError, match=rf"{name}.*git lfs pull"):
+        study.sweep(model=ADAPTED)
+
+
 def test_a_small_adapter_on_quantised_weights_takes_effect_and_its_scale_is_part_of_the_identity(study):
     peft, _ = pytest.importorskip("peft"), pytest.importorskip("bitsandbytes")
     options = {"quantization_config": transformers.BitsAndBytesConfig(load_in_4bit=True), "device_map": "cpu"}

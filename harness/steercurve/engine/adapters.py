@@ -37,8 +37,8 @@ class Adapter:
             return Path(str(cached_file(self._location, CHAT_TEMPLATE_FILE))).read_text(encoding="utf-8-sig")
         return get_tokenizer_config(self._location).get("chat_template")
 
-    def applied_to(self, model: Any) -> Any:
-        self._fit_vocabulary(model)
+    def applied_to(self, model: Any, tokenizer: Any) -> Any:
+        self._fit_vocabulary(model, tokenizer)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".*missing adapter keys")  # peft would go on without them
             try:
@@ -50,13 +50,20 @@ class Adapter:
         stays_apart = adapted.active_peft_config.is_prompt_learning or getattr(model, "is_quantized", False)
         return adapted if stays_apart else adapted.merge_and_unload()
 
-    def _fit_vocabulary(self, model: Any) -> None:
+    def _fit_vocabulary(self, model: Any, tokenizer: Any) -> None:
         """An adapter that was trained with added tokens holds the whole, longer table of embeddings."""
         table = model.get_input_embeddings()
         path = next(path for path, module in model.named_modules() if module is table)
         for name in (f"base_model.model.{path}.weight", f"base_model.model.{path}.base_layer.weight"):
             if name in self._shapes and self._shapes[name][0] != len(table.weight):
                 model.resize_token_embeddings(self._shapes[name][0], mean_resizing=False)
+        rows = len(model.get_input_embeddings().weight)
+        for token, number in tokenizer.get_added_vocab().items():
+            if number >= rows and token in str(tokenizer.chat_template):
+                raise InputError(
+                    f"the chat template of adapter '{self._name}' uses the token {token!r}, which has no embedding; "
+                    "save the adapter again with save_embedding_layers=True"
+                )
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:

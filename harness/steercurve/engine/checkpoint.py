@@ -1,7 +1,7 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,7 @@ class Checkpoint:
         require_all_weights(f"model '{self.spec.name}'", loading)
         if self._adapter:
             with self._explaining_adapter():
-                model = self._adapter.applied_to(model)
+                model = self._adapter.applied_to(model, self.encoder.tokenizer)
         return model.eval()
 
     def _loader(self) -> Any:
@@ -146,10 +146,10 @@ class Checkpoint:
         return Adapter(self.spec.adapter, locate(self.spec.adapter, self.folder)) if self.spec.adapter else None
 
     def _explaining_adapter(self) -> AbstractContextManager[None]:
-        return explaining_failure(f"adapter '{self.spec.adapter}'")
+        return explaining_failure(f"adapter '{self.spec.adapter}'", self.folder / typed_path(self.spec.adapter or ""))
 
     def _from_pretrained(self, loader: Any, **options: Any) -> Any:
-        with explaining_failure(f"model '{self.spec.name}'"):
+        with explaining_failure(f"model '{self.spec.name}'", self.folder / typed_path(self.spec.name)):
             return loader.from_pretrained(
                 locate(self.spec.name, self.folder),
                 revision=self.revision,
@@ -185,8 +185,14 @@ def pick_device(requested: str | None) -> str:
     return requested or usable[0]
 
 
+def _is_lfs_pointer(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(23) == b"version https://git-lfs"
+    return False
+
+
 @contextmanager
-def explaining_failure(what: str) -> Iterator[None]:
+def explaining_failure(what: str, folder: Path | None = None) -> Iterator[None]:
     """Load quietly, and turn the many ways in which loading fails into one line."""
     verbosity = transformers.logging.get_verbosity()
     had_bars = transformers.logging.is_progress_bar_enabled()
@@ -203,6 +209,8 @@ def explaining_failure(what: str) -> Iterator[None]:
             raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
         if "trust_remote_code" in str(error):
             raise InputError(f"{what} runs its own code; if you trust it, set model.trust_remote_code") from error
+        if folder and (pointer := next(filter(_is_lfs_pointer, sorted(folder.glob("*"))), None)):
+            raise InputError(f"{pointer} is a Git LFS pointer, not the file itself; run 'git lfs pull'") from error
         raise InputError(f"{what} can't be loaded ({first_line(error)}); check the Hub id or folder") from error
     finally:
         transformers.logging.set_verbosity(verbosity)

@@ -69,7 +69,7 @@ class LanguageModel:
         if config is self.config or isinstance(self.module, MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), object)):
             return self.blocks_path
         with torch.device("meta"):
-            causal = AutoModelForCausalLM.from_config(copy.deepcopy(config))  # type: ignore[no-untyped-call]
+            causal = AutoModelForCausalLM.from_config(copy.deepcopy(config))
         paths = (path for path, module in causal.named_modules() if type(module) is type(self.blocks[0]))
         return next((path.rpartition(".")[0] for path in paths), self.blocks_path)
 

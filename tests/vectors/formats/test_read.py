@@ -86,6 +86,12 @@ def test_an_array_of_objects_and_an_archive_of_several_arrays_are_refused(tmp_pa
         read_vector(tmp_path / "v.npz")
 
 
+@pytest.mark.parametrize("layer", ["3.0", '"3"'])
+def test_a_refusal_directions_layer_may_be_spelt_as_a_table_exports_it(tmp_path, layer):
+    (save_all(tmp_path, RAW) / "direction_metadata.json").write_text(f'{{"layer": {layer}}}')
+    assert read_vector(tmp_path / "direction.pt").vector.layers == [2]
+
+
 def test_paths_may_start_at_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(save_all(tmp_path, RAW)))
     monkeypatch.chdir(tmp_path)
@@ -155,6 +161,7 @@ def test_what_is_ambiguous_or_cannot_be_reproduced_is_refused_with_the_cause(tmp
     ("save", "message"),
     [
         (lambda path: save_steering_vector(path, {1: TENSOR}, "mlp"), "layer_type is 'mlp'"),
+        (lambda path: path.write_text('{"directions":\n{"1": [1, 2],}}'), "not valid JSON at line 2"),
         (lambda path: save_svec(path, {"0": RAW}), "only the embeddings"),
         (lambda path: save_svec(path, {"1": RAW, "2": [RAW]}), "svec-input or svec-output"),
         (lambda path: save_svec(path, {"1": [RAW, RAW]}), r"shape \[2, 4\]"),

@@ -53,6 +53,10 @@ def unpack(path: Path) -> Any:
             return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except InputError:
         raise
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"not valid JSON at line {error.lineno} ({error.msg}); correct it, or save it again"
+        ) from error
     except OSError as error:
         raise InputError(f"can't be read ({error.strerror or first_line(error)}); give a readable file") from error
     except Exception as error:  # on damaged bytes these parsers raise almost any type

@@ -36,8 +36,9 @@ def read_caa(tensor: Any, path: Path) -> VectorFile:
 def read_refusal_direction(tensor: Any, path: Path) -> VectorFile:
     try:
         layer = unpack(path.with_name(REFUSAL_METADATA))["layer"]
-        if type(layer) is not int or layer < 0:
+        if not (whole := re.fullmatch(r"([0-9]{1,6})(\.0)?", str(layer))):
             raise ValueError(f"layer is {layer!r}")
+        layer = int(whole[1])
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(
             f"no 'layer' number in {REFUSAL_METADATA} beside it ({first_line(error)}); restore it, or use format tensor"
