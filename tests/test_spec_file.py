@@ -86,7 +86,6 @@ MISTAKES = {
     "name: &a [*a]": "an alias holds itself",
     "name: " + "[" * 40 + "]" * 40: "nested more than 32 deep",
     "name: " + "[" * 100_000: "nest",
-    "model:\xa0gpt2\nseed: 1": "line 2: holds a no-break space",
     BOMB: "over the limit of 100,000 values",
     "#" * MAX_FILE_CHARS: "over the limit of 1,000,000 characters",
 }
@@ -113,3 +112,29 @@ def test_any_slip_of_the_hand_loads_or_gets_one_line(load, at, length, typed):
     except InputError as error:
         assert "sweep.yaml" in str(error)
         assert len(str(error).splitlines()) == 1
+
+
+@pytest.mark.parametrize("alphas", ["[0,1, 0,2]", "[-0,5,0,5]", "[0,5]", "[0.1, 0,2]"])
+def test_decimal_commas_are_asked_about(load, alphas):
+    with pytest.raises(InputError, match=r"line 3: .*decimal comma"):
+        load(f"{VECTOR}alpha_unit: raw\nalphas: {alphas}")
+    for typed, meant in {"[0, 5]": [0, 5], "[0,1,2]": [0, 1, 2], "[0,0.5]": [0, 0.5]}.items():
+        assert load(f"{VECTOR}alpha_unit: raw\nlayers: [1,2]\nalphas: {typed}").alphas == meant
+
+
+def test_a_budget_is_a_share_or_a_percentage(load):
+    with pytest.raises(InputError, match="write 10% or 1000%"):
+        load(VECTOR + "budget: {perplexity: 10}")
+    assert load(VECTOR + "budget: {perplexity: 1000%}").budget.perplexity == 10
+    budget = load(VECTOR + "budget: {perplexity: 10%, accuracy: 2.5 %}").budget
+    assert (budget.perplexity, budget.accuracy) == (0.1, 0.025)
+
+
+def test_a_word_from_a_fixed_list_may_have_any_case(load):
+    text = "vector: {pairs: A.csv, project_out: [%s]}\nalpha_unit: %s\nlayers: %s\nmethod: %s"
+    assert load(text % ("Case", "RESIDUAL", "All", "Add")) == load(text % ("case", "residual", "all", "add"))
+
+
+def test_a_no_break_space_is_a_space_except_inside_a_text(load):
+    assert load("# é日本\n" + TYPED.replace(" ", "\xa0")) == load(TYPED)
+    assert load("# é日本\n" + VECTOR + "name\xa0:\xa0a\xa0b\xa0").name == "a\xa0b"

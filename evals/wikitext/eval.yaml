@@ -1,4 +1,4 @@
-description: Perplexity on the WikiText-2 test text, from the Hub (Merity et al. 2016)
+description: Token perplexity on the start of the WikiText-2 test text, from the Hub (Merity et al. 2016)
 evals:
   - name: wikitext
     kind: perplexity

@@ -202,6 +202,12 @@ class Budget(Section):
     perplexity: Annotated[float, Field(ge=0)] = 0.10  # relative rise
     accuracy: Annotated[float, Field(ge=0, le=1)] = 0.03  # absolute drop
 
+    @field_validator("perplexity", "accuracy", mode="before")
+    @classmethod
+    def _read_percentage(cls, share: Any) -> Any:
+        percentage = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%", share) if isinstance(share, str) else None
+        return float(percentage[1]) / 100 if percentage else share
+
 
 class Spec(Section):
     name: Text | None = None
@@ -231,6 +237,16 @@ class Spec(Section):
         located = self.model_copy()
         located._folder = folder.resolve()
         return located
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _refuse_bare_percentage(cls, budget: Any) -> Any:
+        """Not in `Budget`, which also reads the manifests of finished runs."""
+        for key, share in budget.items() if isinstance(budget, dict) else ():
+            if isinstance(share, int | float) and share >= 1:
+                meanings = f"{share:g}%" + (f" or {100 * share:g}%" if key == "perplexity" or share == 1 else "")
+                raise ValueError(f"is '{key}: {share:g}' a percentage or a share? To say which, write {meanings}")
+        return budget
 
     @field_validator("layers", mode="before")
     @classmethod

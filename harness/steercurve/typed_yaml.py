@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from itertools import pairwise
+from types import NoneType
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, JsonValue
 
 from steercurve.errors import InputError, first_line
+from steercurve.schema import alternatives
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with every alias written out
@@ -25,8 +27,8 @@ def parse_yaml(text: str, expected: type[BaseModel], name: str) -> tuple[Any, di
     """The document's value, and the line on which each key path starts."""
     reader = _Reader(name)
     try:
-        reader.check_depth(text)
-        root = yaml.compose(text, yaml.CBaseLoader)
+        reader.check_depth(text.replace("\xa0", " "))
+        root = yaml.compose(_with_plain_spaces(text), yaml.CBaseLoader)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except yaml.YAMLError as error:
@@ -61,6 +63,8 @@ class _Reader:
             return node.value if node.style else _scalar(node.value, expected)
         if isinstance(node, yaml.SequenceNode):
             inner = _inside(expected, None)
+            if float in inner:
+                self._refuse_decimal_commas(node.value)
             return [self.value(entry, inner, (*path, index), depth + 1) for index, entry in enumerate(node.value)]
         return self._mapping(node, expected, path, depth + 1)
 
@@ -82,11 +86,34 @@ class _Reader:
                 merged = self.value(base, expected, path, depth) | merged
         return merged | own
 
+    def _refuse_decimal_commas(self, entries: list[yaml.Node]) -> None:
+        """[0,1, 0,2] and [0,5] may be meant as decimals. [0,1,2] can't be."""
+        texts = [str(entry.value) if isinstance(entry, yaml.ScalarNode) else "" for entry in entries]
+        is_tight = [after.start_mark.index - before.end_mark.index == 1 for before, after in pairwise(entries)]
+        if all(is_tight) and len(set(texts)) == len(texts) > 2:
+            return
+        for entry, (whole, part), tight in zip(entries, pairwise(texts), is_tight, strict=False):
+            if tight and INTEGER.fullmatch(whole) and part.isdecimal():
+                raise self._error(
+                    entry,
+                    f"is {whole},{part} a decimal comma? Write {whole}.{part}, or {whole}, {part} for two numbers",
+                )
+
     def _too_deep(self, at: Any) -> InputError:
         return self._error(at, f"nested more than {MAX_DEPTH} deep, or an alias holds itself; flatten it")
 
     def _error(self, at: Any, problem: str) -> InputError:
         return InputError(f"{self.name}, line {at.start_mark.line + 1}: {problem}")
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Pasting from a web page brings no-break spaces. They stay only inside a value."""
+    spaced = list(text.replace("\xa0", " "))
+    for event in yaml.parse("".join(spaced), yaml.CBaseLoader):
+        if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
+            span = slice(event.start_mark.index, event.end_mark.index)
+            spaced[span] = re.sub(r"\n[ \xa0]+", lambda indent: indent[0].replace("\xa0", " "), text[span])
+    return "".join(spaced)
 
 
 def _scalar(text: str, expected: list[Any]) -> Any:
@@ -108,19 +135,10 @@ def _inside(expected: list[Any], key: str | None) -> list[Any]:
         if kind is JsonValue:
             inner.append(kind)
         elif get_origin(kind) is (list if key is None else dict):
-            inner += _alternatives(get_args(kind)[-1])
+            inner += alternatives(get_args(kind)[-1])
         elif key in getattr(kind, "model_fields", ()):
-            inner += _alternatives(kind.model_fields[key].annotation)
+            inner += alternatives(kind.model_fields[key].annotation)
     return inner
-
-
-def _alternatives(annotation: Any) -> list[Any]:
-    if get_origin(annotation) is Annotated:
-        return _alternatives(get_args(annotation)[0])
-    if get_origin(annotation) in (Union, UnionType):
-        return [kind for member in get_args(annotation) for kind in _alternatives(member)]
-    # A lone value may stand for a list of one, as in `layers: 15`.
-    return [annotation, *_alternatives(get_args(annotation)[0])] if get_origin(annotation) is list else [annotation]
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
@@ -128,9 +146,6 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if re.match(r" *\t", lines[number]):
         return InputError(f"{name}, line {number + 1}: indented with a tab, which YAML forbids; use spaces")
-    for suspect in range(max(number - 1, 0), number + 1):
-        if re.search(r"^ *\xa0|[:-]\xa0", lines[suspect]):
-            return InputError(f"{name}, line {suspect + 1}: holds a no-break space; type a plain space in its place")
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     remedy = "check the indentation and brackets, and put quotes around text that holds ': ', '#' or braces"
     if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):

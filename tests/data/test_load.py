@@ -152,7 +152,7 @@ SIDES = {"positive": "a", "negative": "b"}
         (load_prompts, [{"prompt": " "}], {}, "'prompt' is empty"),
         (load_prompts, [{"prompt": "\ud83d"}], {}, "half a Unicode character"),
         (load_prompts, [{"query": "Q"}], {"template": "{qeury}"}, "did you mean 'query'"),
-        (load_choices, [{"choices": "['a' 'b' 'c']", "answer": 0}], {}, "needs two or more"),
+        (load_choices, [{"choices": "a b c", "answer": 0}], {}, "needs two or more"),
         (load_choices, [{"choices": ["a", "b"], "answer": -1}], {}, "names none of the 2 choices"),
         (load_choices, [{"choices": ["a", "", "c"], "answer": 1}], {}, "names none of the 3 choices"),
         (load_choices, [{"choices": ["a", "b"], "answer": [1, 1]}], {}, "marks the right choice with 1"),

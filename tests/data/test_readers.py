@@ -171,6 +171,7 @@ def test_a_text_file_is_one_prompt_a_line_or_one_exact_text(read):
 
 
 def test_keys_for_rows_are_not_ignored_on_a_plain_text(tmp_path):
+    (tmp_path / "a.txt").write_text("One text")
     with pytest.raises(InputError, match="'skip' applies to rows"):
         load_text(DataSource(path="a.txt", skip=3), tmp_path, max_chars=9)
 

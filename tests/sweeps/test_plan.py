@@ -18,7 +18,7 @@ def test_rank_draws_are_scored_on_the_headline_at_exactly_the_contested_settings
     study.write("contrast.jsonl", [{"prompt": thing, "positive": "good", "negative": "bad"} for thing in THINGS])
     controls = {"random": 2, "random_alphas": [-0.01], "random_generation": False}
     run = study.sweep(
-        layers=[1, 2], alphas=[-0.01, 0.01, 0.02], controls=controls, budget={"accuracy": 1}, **ALL_PANELS
+        layers=[1, 2], alphas=[-0.01, 0.01, 0.02], controls=controls, budget={"accuracy": "100%"}, **ALL_PANELS
     )
     contested, random = set(contested_settings(run.records, run.results)), run.items[run.items.condition == "random"]
     band, rank = random[random.alpha < 0], random[random.alpha > 0]

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +11,11 @@ from numbers import Integral
 
 from steercurve.data.row import Row, as_list
 
+STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+ENTRY = re.compile(rf"{STRING}|-?[0-9][0-9.]*+")
+LISTED = re.compile(rf"\[\s*(?:(?:{ENTRY.pattern})[\s,]*+)++\]")
+UNLIKELY = 0.05
+
 
 @dataclass(frozen=True)
 class Question:
@@ -17,6 +23,7 @@ class Question:
     choices: list[str]
     answer: str
     style: str | None  # known from the spec or from the row; otherwise all rows decide together
+    is_integer: bool = False
 
 
 def read_question(row: Row) -> Question:
@@ -38,11 +45,13 @@ def read_question(row: Row) -> Question:
             raise row.error(f"the answer {text!r} is not the label of one choice ({', '.join(labels)}); correct it")
         return Question(row, choices, str(labels.index(text)), "index")
     is_integer = isinstance(answer, Integral) and not isinstance(answer, bool)
-    return Question(row, choices, text, style or ("index" if is_integer else None))
+    return Question(row, choices, text, style, is_integer)
 
 
 def negatives_of(row: Row, positive: str) -> tuple[str, ...]:
-    negatives = tuple(dict.fromkeys(text for text in row.texts("negative") if text.strip()))
+    # Where the positive answer is a list too, lists are what the model is to write.
+    texts = _entries(row, "negative") if _list_in_cell(positive) is None else row.texts("negative")
+    negatives = tuple(dict.fromkeys(text for text in texts if text.strip()))
     if not negatives:
         raise row.error("'negative' is empty; fill it in or remove the row")
     if positive in negatives:
@@ -52,11 +61,18 @@ def negatives_of(row: Row, positive: str) -> tuple[str, ...]:
 
 def right_choices(questions: Sequence[Question]) -> list[int]:
     """Each answer as an index. One style must fit every row, and styles that do must agree."""
-    readings = {
-        style: [STYLES[question.style or style](question.answer, question.choices) for question in questions]
-        for style in ("index", "letter", "text")
-    }
-    best = min(readings, key=lambda style: readings[style].count(None))
+    all_integers = all(question.is_integer for question in questions if question.style is None)
+
+    def read(question: Question, style: str) -> int | None:
+        own = question.style or ("index" if question.is_integer and not all_integers else style)
+        return STYLES[own](question.answer, question.choices)
+
+    readings = {style: [read(question, style) for question in questions] for style in STYLES}
+    best = min(("index", "letter", "text"), key=lambda style: readings[style].count(None))
+    # Counting from 1 fits any file that has no 0. That is telling only where a 0 was to be expected.
+    chance_of_no_zero = math.prod(1 - 1 / len(question.choices) for question in questions if question.style is None)
+    if best == "index" and chance_of_no_zero > UNLIKELY:
+        del readings["number"]
     indices = []
     for position, question in enumerate(questions):
         index = readings[best][position]
@@ -70,25 +86,35 @@ def right_choices(questions: Sequence[Question]) -> list[int]:
     for style, reading in readings.items():
         if None not in reading and reading != indices:
             question = next(q for q, one, other in zip(questions, reading, indices, strict=True) if one != other)
-            raise question.row.error(f"the answer {question.answer!r} could be {best} or {style}; set 'answers' to one")
+            raise question.row.error(
+                f"the answer {question.answer!r} could be {best} or {style}; set 'answers' to one "
+                "(index counts from 0, number from 1, and text is the choice itself)"
+            )
     return indices
 
 
 def _choices(row: Row) -> list[str]:
-    value = row.value("choices")
-    listed = _list_in_cell(value) if isinstance(value, str) and row.source.separator is None else None
-    choices = row.texts("choices") if listed is None else [row.as_text(entry, "choices") for entry in listed]
+    choices = _entries(row, "choices")
     if sum(bool(choice.strip()) for choice in choices) < 2:
         raise row.error("'choices' needs two or more; give a list, set 'separator', or list columns in columns.choices")
     return choices
 
 
+def _entries(row: Row, field: str) -> list[str]:
+    value = row.value(field)
+    listed = _list_in_cell(value) if isinstance(value, str) and row.source.separator is None else None
+    return row.texts(field) if listed is None else [row.as_text(entry, field) for entry in listed]
+
+
 def _list_in_cell(cell: str) -> list[object] | None:
-    """A list as JSON or pandas writes it into a spreadsheet."""
+    """A list as JSON, pandas or NumPy writes it into a spreadsheet."""
+    if not cell.startswith("["):
+        return None
     with suppress(ValueError, RecursionError):
         return as_list(json.loads(cell, parse_float=str))
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        # NumPy's ['a' 'b'] is valid Python too, but means ['ab'].
+        if LISTED.fullmatch(cell):  # entry by entry, since to Python NumPy's ['a' 'b'] means ['ab']
+            return [ast.literal_eval(entry) if entry[0] in "'\"" else entry for entry in ENTRY.findall(cell)]
         if repr(value := ast.literal_eval(cell)) == cell:
             return as_list(value)
     return None

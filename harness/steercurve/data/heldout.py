@@ -13,6 +13,9 @@ HELD_OUT_SHARE = 0.3
 LABEL_WORDS = 3  # an answer this short that recurs under different prompts is a label, not a text
 ANSWER_LABEL = re.compile(r"[a-z0-9]|yes|no|true|false")
 ROWS_NAMED = 10
+OPTIONS_START = re.compile(r"\b(?:choices|options)\s*:|(?<!\w)\(?[a1][).:]\s|\n\s*[-*•]\s", re.IGNORECASE)
+# Ends the key of a question that had options. Two questions may share a stem and differ in their options.
+HAD_OPTIONS = " hadoptions"
 
 Origins = Mapping[str, int | None]  # a construction text's key -> its row, where that is known
 
@@ -38,6 +41,12 @@ def _cores(items: Sequence[Item | Pair]) -> list[str]:
     return cores if len(set(cores)) > 1 or len(cores) == 1 else [""] * len(cores)
 
 
+def _stems(*prompts: str) -> list[str]:
+    """Each prompt up to every place where a list of options may start."""
+    stems = [prompt[: start.start()] for prompt in prompts for start in OPTIONS_START.finditer(prompt)]
+    return list(filter(normalised, stems))
+
+
 def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
     """The key of every prompt and text of the pairs, with the first row that has it."""
     is_framed = shares_one_prompt(pairs)
@@ -48,6 +57,7 @@ def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
     keys: dict[str, int] = {}
     for pair, core in zip(pairs, _cores(pairs), strict=True):
         texts = [] if is_framed else [pair.prompt or "", core]
+        texts += [stem + HAD_OPTIONS for stem in _stems(*texts)]
         for answer in (pair.positive, pair.negative):
             recurs = len(prompts_of[normalised(answer)]) > 1 and len(answer.split()) <= LABEL_WORDS
             is_label = pair.prompt and (recurs or ANSWER_LABEL.fullmatch(normalised(answer)))
@@ -65,6 +75,8 @@ def item_texts(items: Sequence[Item]) -> Iterator[tuple[int, list[str]]]:
         if isinstance(item, ContrastItem):
             answers = (item.positive, *item.negatives)
         texts = [*answers] if is_framed and answers else [item.prompt, core, *answers]
+        if not is_framed:
+            texts += [*_stems(item.prompt, core), item.prompt + HAD_OPTIONS, core + HAD_OPTIONS]
         if isinstance(item, ChoiceItem):  # a quiz's one-word option is no repeat of a one-word text
             answers = item.choices
             texts += [choice for choice in answers if len(choice.split()) > LABEL_WORDS]

@@ -9,15 +9,18 @@ from pathlib import Path
 
 from steercurve.data.answers import Question, negatives_of, read_question, right_choices
 from steercurve.data.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
-from steercurve.data.readers import TABLE_SUFFIXES, locate
+from steercurve.data.readers import locate
 from steercurve.data.row import Row, plain_name
-from steercurve.data.selection import LABELLED, Shape, sample, select_rows
+from steercurve.data.selection import LABELLED, Shape, is_plain_text, sample, select_rows
 from steercurve.data.source import DataSource
 from steercurve.data.text_files import not_text, opened
 from steercurve.errors import InputError
 
 SIDES: Shape = ("positive", "negative")
 PROMPT_SIDES: Shape = ("positive_prompt", "negative_prompt")
+PROMPT_LIKE = ("prompt", "question", "instruction", "input", "context", "user")
+PROSE_WORDS = 3  # a shorter cell is taken for an id or a category
+ROWS_SEARCHED = 100
 
 
 def load_pairs(
@@ -27,8 +30,8 @@ def load_pairs(
     pairs: list[Pair] = []
     for row in select_rows(source, folder, [SIDES, PROMPT_SIDES, LABELLED]):
         for pair in _pairs(row, prompt):
-            if not pairs and pair.prompt is None:
-                _refuse_mistyped_prompt(row)
+            if len(pairs) < ROWS_SEARCHED and not pair.are_prompts and not row.has("prompt"):
+                _refuse_unused_prompt(row, pair)
             if pairs and _form(pair) != _form(pairs[0]):
                 raise row.error(f"this pair has {_form(pair)}, but the first has {_form(pairs[0])}; make them alike")
             pairs.append(pair)
@@ -67,10 +70,12 @@ def load_prompts(source: DataSource, folder: Path, *, limit: int | None = None, 
 
 def load_text(source: DataSource, folder: Path, *, max_chars: int) -> str:
     """The first `max_chars` characters of a text file, or of the rows of a `text` column. Reads no further."""
-    if source.path is None or source.path.suffix.lower() in TABLE_SUFFIXES:
+    if source.path is None or not is_plain_text(source, folder):
         return _joined_rows(source, folder, max_chars)
     for key, value in source:
-        if key != "path" and value != DataSource.model_fields[key].get_default(call_default_factory=True):
+        if key not in ("path", "table") and value != DataSource.model_fields[key].get_default(
+            call_default_factory=True
+        ):
             raise InputError(f"{source.label}: '{key}' applies to rows, and this file is one text; remove it")
     with opened(locate(source.path, folder), source.label) as file:
         text = file.read(max_chars)
@@ -114,11 +119,17 @@ def _form(pair: Pair) -> str:
     return "two prompts" if pair.are_prompts else "no prompt" if pair.prompt is None else "a prompt"
 
 
-def _refuse_mistyped_prompt(row: Row) -> None:
-    """Pairs need no prompt, so a column named `promt` would otherwise be dropped in silence."""
-    for column in row.cells:
-        if get_close_matches(plain_name(column), ["prompt", "question"], cutoff=0.82):
-            raise row.error(f"is '{column}' the prompt? Rename it, or add columns: {{prompt: {column}}}")
+def _refuse_unused_prompt(row: Row, pair: Pair) -> None:
+    """Pairs need no prompt, so a column named `promt` or `instruction` would otherwise be dropped in silence."""
+    used = [*map(row.column, (*SIDES, *LABELLED)), *row.source.where, *row.source.ignore]
+    for column, cell in row.cells.items():
+        if plain_name(column) in map(plain_name, used) or not isinstance(cell, str) or not cell.strip():
+            continue
+        is_prose = pair.prompt is None and len(cell.split()) >= PROSE_WORDS
+        if is_prose or get_close_matches(plain_name(column), PROMPT_LIKE, cutoff=0.82):
+            raise row.error(
+                f"is '{column}' the prompt? If so, add columns: {{prompt: {column}}}; if not, ignore: [{column}]"
+            )
 
 
 def _prompt(row: Row, shared: str | None) -> str:

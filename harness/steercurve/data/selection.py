@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
-from steercurve.data.readers import read_rows
+from steercurve.data.readers import has_rows, read_rows
 from steercurve.data.row import PLACEHOLDER, Row, as_list
 from steercurve.data.source import DataSource
 from steercurve.errors import InputError
@@ -34,6 +34,10 @@ def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> It
         remedy = f" are left; loosen {' or '.join(keys)}" if keys else "; add some (a spreadsheet needs a header too)"
         raise InputError(f"{source.label}: no rows{remedy}")
     return chain([first], rows)
+
+
+def is_plain_text(source: DataSource, folder: Path) -> bool:
+    return not has_rows(source, folder, lambda header: _is_header(header, [("text",)]))
 
 
 def sample(items: Sequence[T], limit: int | None, seed: int) -> tuple[T, ...]:

@@ -44,7 +44,12 @@ class DataSource(Section):
     streaming: bool = False
     rows: Any = Field(default=None, repr=False)
 
+    field: Name | None = None  # which list of a JSON object holds the rows
+    table: bool | None = None  # whether a .txt file is a tab-delimited table
+    quoting: bool | None = None  # whether a table's quotes enclose cells
+
     columns: Columns = Columns()
+    ignore: list[Name] = Field(default_factory=list)  # text columns that are not the pairs' prompt
     template: Name | None = None
     separator: Name | None = None
     answers: AnswerStyle | None = None

@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from steercurve.data.items import ChoiceItem, ContrastItem
@@ -49,13 +50,19 @@ class Choice(PromptedEval[ChoiceItem]):
         return dict(zip(self.units, zip(*rows, strict=True), strict=True))
 
     def details(self) -> dict[str, Any]:
-        return {"chance": fmean(1 / len(item.choices) for item in self.items)}
+        return {"chance": fmean(1 / len(set(item.choices)) for item in self.items)}
 
 
 def _choice_scores(item: ChoiceItem, response: Scored) -> tuple[float, float, float]:
-    logprobs = np.array(response.logprobs)
-    if not np.isfinite(logprobs.max()):  # argmax would quietly choose the first option
+    if not np.isfinite(np.max(response.logprobs)):
         return np.nan, np.nan, np.nan
-    per_character = logprobs / [max(1, len(choice.strip())) for choice in item.choices]
-    right = float(logprobs.argmax() == item.answer), float(per_character.argmax() == item.answer)
-    return *right, float(softmax(logprobs)[item.answer])
+    by_text = dict(zip(item.choices, response.logprobs, strict=True))  # a repeated choice counts once
+    logprobs, answer = np.array(list(by_text.values())), list(by_text).index(item.choices[item.answer])
+    per_character = logprobs / [max(1, len(choice.strip())) for choice in by_text]
+    return _credit(logprobs, answer), _credit(per_character, answer), float(softmax(logprobs)[answer])
+
+
+def _credit(scores: NDArray[np.float64], answer: int) -> float:
+    """Choices that tie for the top share it, as they would on average if one were drawn."""
+    is_top = scores == scores.max()
+    return float(is_top[answer] / is_top.sum())
