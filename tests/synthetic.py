@@ -14,6 +14,7 @@ from scipy.special import expit
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict import judge
 from steercurve.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo
+from steercurve.metric import CHOICE_METRICS, CONTRAST_METRICS, HEALTH_METRICS, PERPLEXITY_METRICS, scorer_metric
 from steercurve.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
 from steercurve.vectors.vector import SteeringVector
 
@@ -22,12 +23,11 @@ WIDTH = 8
 PASSED_GATE = GateInfo(
     pairs=96, passed=True, trusted=True, split_half_cos=0.9, null_975=0.3, heldout_auc=1.0, d_prime=3.0
 )
-UNITS = {
-    "contrast": {"logit_diff": "nats", "p_match": "probability", "choice_mass": "probability"},
-    "choice": {"accuracy": "share", "accuracy_norm": "share", "p_correct": "probability"},
-    "perplexity": {"perplexity": "perplexity", "kl": "nats per token"},
-    "generate": {"hedges": "per 100 words", "length": "tokens"}
-    | dict.fromkeys(["repetition", "empty", "truncated"], "share"),
+METRICS = {
+    "contrast": CONTRAST_METRICS,
+    "choice": CHOICE_METRICS,
+    "perplexity": PERPLEXITY_METRICS,
+    "generate": (scorer_metric("hedges", "per 100 words"), scorer_metric("length", "tokens"), *HEALTH_METRICS),
 }
 
 
@@ -63,7 +63,7 @@ class Study:
     accuracy: float = 0.7  # unsteered
     accuracy_drop: Callable = lambda layer, alpha: 0.5 * alpha**2
     probes: Mapping = field(default_factory=dict)  # name -> function, in nats
-    generate: str | None = None  # "target" (after the contrast eval), "first" (before it) or "off_target"
+    generate: str | None = None  # "target" (after the contrast eval), "first" (before it) or another panel
     prompts: int = 20
     loops: Callable = nothing  # the share of generations that loop, at alpha 0 too
     empty: Callable = nothing  # likewise
@@ -94,7 +94,7 @@ class Study:
         listed += [("questions", "capability", "choice", self.questions)]
         listed += [(name, "off_target", "contrast", self.items) for name in self.probes]
         if self.generate:
-            panel = "off_target" if self.generate == "off_target" else "target"
+            panel = "target" if self.generate == "first" else self.generate
             listed.insert(0 if self.generate == "first" else 1, ("open", panel, "generate", self.prompts))
         return [
             EvalInfo(
@@ -103,9 +103,7 @@ class Study:
                 kind=kind,
                 source=f"{name}.jsonl",
                 items=count,
-                headline=next(iter(UNITS[kind])),
-                units=UNITS[kind],
-                scorers=["hedges", "length"] if kind == "generate" else [],
+                metrics=METRICS[kind],
                 chance=0.25 if kind == "choice" else None,
                 fingerprint=f"{name}-{count}",
             )
@@ -114,7 +112,7 @@ class Study:
         ]
 
     def _settings(self):
-        """A row for each setting. Those that aren't `whole` get only the first target's headline."""
+        """A row for each setting. Those that aren't `whole` get only the first target's headline and faults."""
         grid = [(layer, alpha) for layer in self.layers for alpha in self.alphas]
         rows = [("vector", 0, layer, alpha, True) for layer, alpha in grid]
         for layer, alpha in (setting for setting in grid if setting[1]):
@@ -137,8 +135,9 @@ class Study:
             "weight": np.where(item < info.items - 1, 256.0, 100.0) if info.kind == "perplexity" else 1.0,
             "label": np.resize(self.labels, info.items) if info.name == "target" else "",
         }
+        ranked = [metric.name for metric in (info.headline, *info.metrics_for("broken"))]
         for metric, values in getattr(self, f"_{info.kind}")(info, settings).items():
-            kept = settings.whole.to_numpy() | (metric == info.headline)
+            kept = settings.whole.to_numpy() | (metric in ranked)
             table = settings[kept].merge(pd.DataFrame(per_item), how="cross")
             push = table.alpha * RESIDUAL_NORM
             yield table.assign(panel=info.panel, eval=info.name, metric=metric, value=values[kept].ravel(), push=push)
@@ -254,6 +253,8 @@ def _each(settings, function, by_prompt=0.0):
 
 
 def _samples(items):
+    setting = ["condition", "draw", "layer", "alpha", "eval"]
+    items = items.merge(items.loc[items.metric == "truncated", setting].drop_duplicates())  # not the rank test's draws
     rows = items[items.metric == "repetition"]
     empty = items.value[items.metric == "empty"].to_numpy() == 1
     text = np.where(rows.value == 1, "I am not sure. " * 8, "An answer at " + rows.alpha.map(str).astype(str) + ".")

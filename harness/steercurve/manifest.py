@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from steercurve.metric import Metric, Role
 from steercurve.spec import Budget, EvalKind, Positions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Panel = Literal["target", "capability", "off_target"]
 LayerLabel = int | str  # a block, or blocks steered together, as in "3+4"
@@ -26,12 +27,17 @@ class EvalInfo(BaseModel):
     kind: EvalKind
     source: str
     items: int
-    headline: str
-    units: dict[str, str]  # metric -> unit, for every metric of the eval
-    scorers: list[str] = Field(default_factory=list)  # the metrics of a generate eval that its scorers give
+    metrics: list[Metric]  # the headline first
     span: int | None = None  # tokens, if a generate eval's answers are also scored by position
-    chance: float | None = None  # a choice eval's accuracy by guessing
+    chance: float | None = None  # the headline's score by guessing, where the items have options
     fingerprint: str  # of the items' text, the scorers and the eval's options; not of the model or tokenizer
+
+    @property
+    def headline(self) -> Metric:
+        return self.metrics[0]
+
+    def metrics_for(self, role: Role) -> list[Metric]:
+        return [metric for metric in self.metrics if metric.role == role]
 
 
 class ModelInfo(BaseModel):
@@ -77,7 +83,7 @@ class VectorInfo(BaseModel):
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION  # of the file that it was read from
     name: str
     created: str  # ISO 8601, UTC
     inputs: str  # content hash of everything that decides the results
@@ -93,7 +99,7 @@ class Manifest(BaseModel):
     want: Literal["more", "less"] = "more"
     effect: int = 1  # the sign of the change in the behaviour that positive alpha is meant to make
     budget: Budget = Budget()
-    band_draws: int = 0  # random draws below this number are scored on all panels, the rest on the headline alone
+    band_draws: int = 0  # random draws below this number are scored on all panels, the rest on the first target
     rank_draws: int = 0
     shuffled_draws: int = 0
     instruction: str | None = None  # the prompt baseline's

@@ -9,6 +9,7 @@ import pandas as pd
 
 from steercurve.errors import InputError, UnfinishedRunError, first_line
 from steercurve.manifest import FORMAT_VERSION, Manifest
+from steercurve.metric import metrics_of_format_1
 from steercurve.vectors.native import load_vector, save_vector
 from steercurve.vectors.vector import SteeringVector
 
@@ -66,7 +67,8 @@ class Records:
         lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         (folder / "samples.jsonl").write_text(lines, encoding="utf-8")
         save_vector(self.vector, folder / "vector.safetensors")
-        (folder / "manifest.json").write_text(self.manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        manifest = self.manifest.model_copy(update={"format_version": FORMAT_VERSION})
+        (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def table_of(rows: Any, columns: list[str], manifest: Manifest) -> pd.DataFrame:
@@ -82,4 +84,6 @@ def _parse_manifest(path: Path) -> Manifest:
             f"{path} has format {fields['format_version']}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade steercurve"
         )
+    if fields["format_version"] == 1:
+        fields["evals"] = [stored | {"metrics": metrics_of_format_1(stored)} for stored in fields["evals"]]
     return Manifest.model_validate(fields)

@@ -40,7 +40,9 @@ def main():
         }
         run = steercurve.sweep(spec, model=model, tokenizer=tokenizer, quiet=True)
         for info in run.manifest.evals:
-            shown = info.scorers + ["truncated"] * (probe == "verbosity") if info.scorers else [info.headline]
+            shown = [
+                one.name for one in info.metrics if one.role == "main" or (one.role, probe) == ("cut-off", "verbosity")
+            ]
             rows = run.results[(run.results["eval"] == info.name) & run.results.metric.isin(shown)]
             for row in rows[rows.alpha != 0].itertuples():
                 numbers = [

@@ -21,7 +21,7 @@ def only_when_strong(layer, alpha):
 
 
 def halves(records):
-    target = scores_by_metric(records.items)["target", "target", "logit_diff"]
+    target = scores_by_metric(records.items, records.manifest)["target", "target", "logit_diff"]
     return dict(zip(target.groups, reporting_half(target), strict=True))
 
 
@@ -82,7 +82,7 @@ def test_a_setting_over_the_budget_or_unsound_is_passed_over(options, alpha):
         ({"generate": "first", "loops": lambda *_: 0.8}, "inconclusive", "nothing-sound"),
         ({"alphas": [-0.2, 0]}, "inconclusive", "no-wanted-alpha"),
         ({"invalid": [(4, 0.0)]}, "inconclusive", "invalid-baseline"),
-        ({"manifest": {"evals": []}}, "inconclusive", "no-target"),
+        ({"items": 0}, "inconclusive", "no-target"),
     ],
 )
 def test_each_way_of_falling_short_is_named_and_recommends_nothing(options, outcome, reason):

@@ -27,7 +27,9 @@ def unsteered(folder, capability):
     }
     run = steercurve.sweep(spec, quiet=True)
     assert run.manifest.dropped_shortcuts == {}
-    [row] = run.results[(run.results.alpha == 0) & (run.results.metric == run.manifest.evals[0].headline)].itertuples()
+    [row] = run.results[
+        (run.results.alpha == 0) & (run.results.metric == run.manifest.evals[0].headline.name)
+    ].itertuples()
     return row
 
 

@@ -18,6 +18,7 @@ from steercurve.analysis.scores import Setting
 from steercurve.analysis.table import results_table
 from steercurve.errors import InputError, UnfinishedRunError
 from steercurve.manifest import EvalInfo, LayerLabel, Manifest
+from steercurve.metric import Metric
 from steercurve.records import Records
 from steercurve.run import Run
 
@@ -28,8 +29,6 @@ FAMILY_ERROR = 0.005
 AGREEMENT = 1e-3  # between two computations of a score in float32
 LOOP_ERRORS = 2  # standard errors by which the share of broken texts may rise on noise alone
 MOVED_ITEMS = 5
-SMOOTH_METRIC = {"accuracy": "p_correct"}  # a near tie that flips moves the first and hardly the second
-TEXT_FLAGS = ("repetition", "empty")
 
 
 def compare(
@@ -102,10 +101,10 @@ def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model:
     comparison.noisy = _is_noisy(baseline.manifest, run.manifest, pairs)
     comparison.broken = list(_newly_broken(after, pairs, settings, comparison.noisy))
     judged = [pair for pair in pairs if is_judged(pair.info, pair.metric, tolerances)]
-    pair_of = {(pair.info.name, pair.metric): pair for pair in pairs}
+    pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
     for pair, share in zip(judged, _error_shares(judged, baseline.manifest), strict=True):
         level = 1 - FAMILY_ERROR * share / (len(settings) + pin_model)
-        steady = pair_of.get((pair.info.name, SMOOTH_METRIC.get(pair.metric, pair.metric)), pair)
+        steady = pair_of[pair.info.name, pair.metric.smooth or pair.metric.name]
         is_headline = _is_headline(pair.info, pair.metric, baseline.manifest, comparison.noisy)
         effect = baseline.manifest.effect
         checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy, effect)
@@ -133,9 +132,9 @@ def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
     return dict(zip(zip(rows["layer"].tolist(), rows["alpha"].tolist(), strict=True), rows["status"], strict=True))
 
 
-def _is_headline(info: EvalInfo, metric: str, manifest: Manifest, noisy: bool) -> bool:
+def _is_headline(info: EvalInfo, metric: Metric, manifest: Manifest, noisy: bool) -> bool:
     """Whether a change that can't be confirmed withholds a pass."""
-    if info.kind == "generate":
+    if metric.source == "text":
         # The least change rewrites greedy texts, so their scores count only where they define the gain.
         return metric == info.headline and [info] == manifest.panel("target")[:1]
     # Probes are many, short and two-sided, so noise often takes one of them past its tolerance.
@@ -148,14 +147,16 @@ def _is_noisy(baseline: Manifest, run: Manifest, pairs: list[PairedScores]) -> b
     # The cache serves the same unsteered scores again, so these alone don't show the steered ones' rounding.
     rounds = {baseline.model.dtype, run.model.dtype} != {"float32"}
     moved = any(np.any(np.abs(pair.run.baseline - pair.baseline.baseline) > AGREEMENT) for pair in pairs)
-    return same_model and (rounds or moved)
+    differ = any(not np.array_equal(pair.run.values, pair.baseline.values, equal_nan=True) for pair in pairs)
+    return same_model and (moved or (rounds and differ))
 
 
 def _newly_broken(
     run: Records, pairs: list[PairedScores], settings: list[Setting], noisy: bool
 ) -> Iterator[BrokenSetting]:
-    flags = run.items[run.items["metric"].isin(TEXT_FLAGS)]
-    statuses = _statuses(results_table(replace(run, items=flags))) if len(flags) else {}
+    faults = [(pair.info.name, pair.metric.name) for pair in pairs if pair.metric.role == "broken"]
+    flags = run.items[pd.MultiIndex.from_frame(run.items[["eval", "metric"]]).isin(faults)] if faults else []
+    statuses = _statuses(results_table(replace(run, items=flags))) if faults else {}
     for layer, alpha in [(settings[0][0], 0.0), *settings]:
         if not all(np.isfinite(pair.run.at((layer, alpha))).all() for pair in pairs):
             yield BrokenSetting(layer=layer, alpha=alpha, status="invalid")
@@ -165,7 +166,7 @@ def _newly_broken(
 
 def _broke_clearly(pairs: list[PairedScores], setting: Setting) -> bool:
     """One more loop can tip a setting over the line, and noise can cause one."""
-    flags = [pair for pair in pairs if pair.metric in TEXT_FLAGS]
+    flags = [pair for pair in pairs if pair.metric.role == "broken"]
     rises = [(pair.run.at(setting) - pair.baseline.at(setting))[0] for pair in flags]
     return any(rise.mean() > LOOP_ERRORS * standard_error(rise) for rise in rises)
 

@@ -12,7 +12,6 @@ from steercurve.analysis.comparison_tolerance import Tolerance, Tolerances, tole
 from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Setting
 
-RISING_COSTS = ("perplexity", "kl", "repetition", "empty", "truncated")
 JUMP_ERRORS = 3  # standard errors by which the score of generated texts may move on noise alone
 NOISE_CAP = 5  # tolerances, at the setting that has the widest, beyond which nothing is put down to noise
 
@@ -60,7 +59,7 @@ class MetricChecks:
         return tolerance_of(self.pair.info, self.pair.metric, judged, self.tolerances)
 
     def _worse(self, direction: float) -> int:
-        panel, rises = self.pair.info.panel, self.pair.metric in RISING_COSTS
+        panel, rises = self.pair.info.panel, self.pair.metric.better == "lower"
         if panel == "off_target":
             return 0
         if panel == "target" and (not rises or self.pair.metric == self.pair.info.headline):
@@ -73,8 +72,8 @@ class MetricChecks:
         return Check(
             panel=info.panel,
             eval=info.name,
-            metric=metric,
-            unit=LOG_RATIO if scores.is_log else info.units[metric],
+            metric=metric.name,
+            unit=LOG_RATIO if scores.is_log else metric.unit,
             n=len(before),
             baseline=np.average(before, weights=scores.weights),
             run=np.average(after, weights=scores.weights),
@@ -99,7 +98,7 @@ class MetricChecks:
         """Whether a change needs no explaining, given that the same model gives other scores from run to run."""
         steady = self.steady
         [before], [after] = steady.effects([setting])
-        if steady.info.kind == "generate":
+        if steady.metric.source == "text":
             # Few texts change, so the unsteered ones say little about the noise at this setting.
             noise = JUMP_ERRORS * standard_error(after - before)
         else:

@@ -11,6 +11,7 @@ from steercurve.analysis.comparison_result import Difference
 from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Scores, Setting, scores_by_metric
 from steercurve.manifest import EvalInfo, Manifest
+from steercurve.metric import Metric
 from steercurve.records import Records
 from steercurve.spec import MethodSpec
 
@@ -23,7 +24,7 @@ class PairedScores:
     """One metric in both runs, with the items in the baseline's order."""
 
     info: EvalInfo
-    metric: str
+    metric: Metric
     baseline: Scores
     run: Scores
     rows: NDArray[np.int64]  # [N, 2]: each item's row in the baseline and in the run
@@ -76,7 +77,7 @@ def unpaired(baseline: Records, run: Records) -> Iterator[str]:
     for info in baseline.manifest.evals:
         before, after = ([content for content, _ in items[info.name]] for items in contents)
         if after and before != after:
-            cause = ", as when another tokenizer cuts the text" if info.kind == "perplexity" else ""
+            cause = ", as when another tokenizer cuts the text" if info.headline.kind == "loss" else ""
             yield f"'{info.name}' was scored on other items than in the baseline{cause}"
         elif info.name in short:
             yield f"the run lacks some scores of '{info.name}'"
@@ -85,15 +86,16 @@ def unpaired(baseline: Records, run: Records) -> Iterator[str]:
 def pair_scores(baseline: Records, run: Records) -> list[PairedScores]:
     """Pair the items of two common parts by content. Duplicates pair in their order."""
     contents = _contents(baseline), _contents(run)
-    before, after = scores_by_metric(baseline.items), scores_by_metric(run.items)
+    before, after = (scores_by_metric(records.items, baseline.manifest) for records in (baseline, run))
     pairs = []
     for info in baseline.manifest.evals:
         rows = np.column_stack([[row for _, row in items[info.name]] for items in contents])
         rows = rows[rows[:, 0].argsort()]
         columns = rows[:, 1].argsort().argsort()
-        for key in ((info.panel, info.name, metric) for metric in info.units):
+        for metric in info.metrics:
+            key = info.panel, info.name, metric.name
             aligned = replace(before[key], settings=after[key].settings, values=after[key].values[:, columns])
-            pairs.append(PairedScores(info, key[-1], before[key], aligned, rows))
+            pairs.append(PairedScores(info, metric, before[key], aligned, rows))
     return pairs
 
 

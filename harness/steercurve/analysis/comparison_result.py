@@ -11,7 +11,7 @@ from steercurve.run import Run
 Outcome = Literal["pass", "regressed", "cannot-tell"]
 # `unconfirmed` and `unclear` are both past the tolerance without being clear; only the first withholds a pass.
 Status = Literal["ok", "improved", "unclear", "unconfirmed", "regressed", "moved"]
-LOG_RATIO = "log ratio"  # the unit of perplexity, which is compared as its logarithm
+LOG_RATIO = "log ratio"  # the unit of a loss such as perplexity, which is compared as its logarithm
 
 
 class Check(BaseModel):
@@ -76,7 +76,7 @@ class Comparison(BaseModel):
     obstacles: list[str] = Field(default_factory=list)  # why the runs can't be compared
     differences: list[Difference] = Field(default_factory=list)
     cosines: dict[int, float] = Field(default_factory=dict)  # block -> between the two vectors
-    noisy: bool = False  # the same model gave other unsteered scores
+    noisy: bool = False  # the same model gave other scores, by rounding as far as can be told
     effects: list[Check] = Field(default_factory=list)
     unsteered: list[Check] = Field(default_factory=list)
     broken: list[BrokenSetting] = Field(default_factory=list)

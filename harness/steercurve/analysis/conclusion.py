@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from steercurve.analysis.intervals import Interval
 from steercurve.manifest import Finding, LayerLabel
+from steercurve.metric import MetricKind
 
 Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 Outcome = Literal["works", "no-effect", "too-costly", "inconclusive"]
@@ -60,11 +61,13 @@ class Choice(BaseModel):
 
 
 class Cost(BaseModel):
-    """A change in capability: relative for perplexity (0.1 is 10% up), absolute for accuracy."""
+    """A change in capability: relative for a loss such as perplexity (0.1 is 10% up), and otherwise absolute."""
 
     eval: str
     metric: str
     change: Estimate
+    kind: MetricKind
+    limit: Number  # the largest change for the worse that the budget allows
     inside: bool
 
 
@@ -84,6 +87,7 @@ class RankTest(BaseModel):
     matched: int  # draws that gained as much or more
     p: float
     best: Number  # the draws' largest gain
+    unsound: int = 0  # draws with no sound setting, which gain nothing
 
 
 class Mirror(BaseModel):
@@ -113,7 +117,7 @@ class PromptComparison(BaseModel):
 
 
 class Slopes(BaseModel):
-    """The items' slopes of `logit_diff` against alpha."""
+    """The items' slopes against alpha."""
 
     items: int
     mean: Estimate
@@ -122,6 +126,7 @@ class Slopes(BaseModel):
 
 class Reliability(BaseModel):
     eval: str
+    unit: str
     layer: LayerLabel
     overall: Slopes
     by_label: dict[str, Slopes]

@@ -12,8 +12,9 @@ from steercurve.analysis.budget import as_costs, cost_rows
 from steercurve.analysis.conclusion import Cost, Estimate, Mirror, RankTest, UsableRange
 from steercurve.analysis.intervals import Floats, Interval
 from steercurve.analysis.scores import Scores, Setting, scores_by_metric
+from steercurve.analysis.table import degenerate_settings
 from steercurve.hashing import content_hash
-from steercurve.manifest import LayerLabel
+from steercurve.manifest import EvalInfo, LayerLabel
 from steercurve.records import Records
 
 
@@ -24,15 +25,17 @@ class Contest:
         self.manifest = records.manifest
         self.sign = 1 if self.manifest.want == "more" else -1  # of the wanted change in the target
         self.info = self.manifest.panel("target")[0]
-        self.scores = scores_by_metric(records.items)
-        self.target = self.scores["target", self.info.name, self.info.headline]
+        self.scores = scores_by_metric(records.items, self.manifest)
+        self.target = self.scores["target", self.info.name, self.info.headline.name]
+        # [S]: judged on the target alone, since the rank test's draws are scored on nothing else.
+        self._is_sound = np.isfinite(self.target.values).all(axis=1) & ~self.is_degenerate(self.info, self.target)
         reporting = reporting_half(self.target)
         self.reporting = self.target.of_items(reporting)
         # A single group can't be halved. Its interval is too wide to conclude anything from.
         self.choosing = self.reporting if reporting.all() else self.target.of_items(~reporting)
 
         rows = results[(results["condition"] == "vector") & (results["panel"] == "target")]
-        rows = rows[(rows["eval"] == self.info.name) & (rows["metric"] == self.info.headline)]
+        rows = rows[(rows["eval"] == self.info.name) & (rows["metric"] == self.info.headline.name)]
         self.unsteered_is_valid = bool((rows["status"][rows["alpha"] == 0] == "ok").all())
         self.prompt_is_sound = bool((results["status"][results["condition"] == "prompt"] == "ok").all())
         # Weakest first, so that the weakest wins a tie.
@@ -63,6 +66,17 @@ class Contest:
         return wanted if self.gain(self._best(wanted)).is_positive else inside
 
     @cached_property
+    def forfeited(self) -> list[Setting]:
+        """The settings that would be contested if the vector's own target scores were sound there.
+
+        Each random direction loses the settings at which it is unsound itself. If it lost the vector's too, it would
+        have less choice than the vector, and a junk vector would pass too often.
+        """
+        wanted = (setting for setting in self._grid if setting[1] * self.manifest.wanted_sign > 0)
+        inside = (setting for setting in wanted if setting not in self.over_budget)
+        return [setting for setting in inside if not self._is_sound[self.target.rows(setting, "vector")].all()]
+
+    @cached_property
     def chosen(self) -> Setting:
         return self._best(self.settings)
 
@@ -75,13 +89,21 @@ class Contest:
         rows = self._costs[self._costs["condition"] == ("prompt" if setting is None else "vector")]
         return as_costs(rows if setting is None else rows[[found == setting for found in _settings(rows)]])
 
-    def rank(self, condition: str, settings: Sequence[Setting]) -> RankTest | None:
-        """Let each direction that was scored at all these settings choose its best, and rank the vector among them."""
-        rivals = self._reported_gains(condition, settings)
+    def is_degenerate(self, info: EvalInfo, scores: Scores) -> NDArray[np.bool_]:
+        """[S]: the rows of one of an eval's metrics at which that eval's answers are broken."""
+        return np.asarray(scores.settings.index.isin(degenerate_settings(info, self.manifest, self.scores)))
+
+    def rank(self, condition: str, settings: Sequence[Setting], extra: Sequence[Setting] = ()) -> RankTest | None:
+        """Let each direction that was scored at all `settings` choose its best, and rank the vector among them.
+
+        They may also choose any of `extra` at which they were scored.
+        """
+        rivals = self._reported_gains(condition, settings, extra)
         if not len(rivals):
             return None
+        draws, unsound = len(rivals), int(np.isneginf(rivals).sum())
         matched = int(np.sum(rivals >= self._reported_gains("vector", settings)))
-        return RankTest(draws=len(rivals), matched=matched, p=(matched + 1) / (len(rivals) + 1), best=rivals.max())
+        return RankTest(draws=draws, matched=matched, p=(matched + 1) / (draws + 1), best=rivals.max(), unsound=unsound)
 
     def mirror(self) -> Mirror | None:
         """Set the chosen setting against the nearest sound alpha of the other sign, if there is one."""
@@ -117,24 +139,28 @@ class Contest:
     def _best(self, settings: Sequence[Setting]) -> Setting:
         return settings[int(self._choices(self._rows("vector", settings))[0])]
 
-    def _rows(self, condition: str, settings: Sequence[Setting]) -> NDArray[np.intp]:
-        """[draws, settings]: the target's rows, for the directions that were scored at every one of the settings."""
+    def _rows(self, condition: str, settings: Sequence[Setting], extra: Sequence[Setting] = ()) -> NDArray[np.intp]:
+        """[draws, settings + extra]: the target's rows, for the directions that were scored at every one of `settings`.
+
+        Where one wasn't scored at an extra setting, its first row is repeated, which adds no choice.
+        """
         draws = self.target.settings["draw"].to_numpy()
-        row_of = [{draws[row]: row for row in self.target.rows(setting, condition)} for setting in settings]
-        whole = [[rows[draw] for rows in row_of] for draw in row_of[0] if all(draw in rows for rows in row_of)]
-        return np.array(whole, dtype=np.intp).reshape(-1, len(settings))
+        row_of = [{draws[row]: row for row in self.target.rows(one, condition)} for one in (*settings, *extra)]
+        whole = [draw for draw in row_of[0] if all(draw in rows for rows in row_of[: len(settings)])]
+        table = [[rows.get(draw, row_of[0][draw]) for rows in row_of] for draw in whole]
+        return np.array(table, dtype=np.intp).reshape(-1, len(row_of))
 
     def _choices(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-        """[draws]: the position of each direction's best valid setting on the choosing half."""
-        valid = np.isfinite(self.target.values[rows]).all(axis=-1)
+        """[draws]: the position of each direction's best sound setting on the choosing half."""
         gains = self.sign * self.choosing.change(self.choosing.values[rows]).value
-        return np.asarray(np.where(valid, gains, -np.inf).argmax(axis=1))
+        return np.asarray(np.where(self._is_sound[rows], gains, -np.inf).argmax(axis=1))
 
-    def _reported_gains(self, condition: str, settings: Sequence[Setting]) -> Floats:
-        rows = self._rows(condition, settings)
+    def _reported_gains(self, condition: str, settings: Sequence[Setting], extra: Sequence[Setting] = ()) -> Floats:
+        """A direction with no sound setting still counts as a draw, and comes last."""
+        rows = self._rows(condition, settings, extra)
         picked = rows[np.arange(len(rows)), self._choices(rows)]
         gains = self.sign * self.reporting.change(self.reporting.values[picked]).value
-        return np.asarray(gains[np.isfinite(gains)])
+        return np.where(self._is_sound[picked], gains, -np.inf)
 
 
 def reporting_half(scores: Scores) -> NDArray[np.bool_]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from steercurve.analysis.budget import budgeted_evals
+from steercurve.analysis.budget import budgeted
 from steercurve.analysis.conclusion import Estimate, ProbeShift, PromptComparison, RankTest
 from steercurve.analysis.contest import Contest, nearest
 from steercurve.analysis.intervals import LEVEL, Floats
@@ -14,18 +14,17 @@ from steercurve.analysis.scores import Scores, Setting
 
 def probe_shifts(contest: Contest) -> list[ProbeShift]:
     """The change in each probe's headline metric, or in each of its scorers, on all of its items."""
-    probes = [(info, name) for info in contest.manifest.panel("off_target") for name in info.scorers or [info.headline]]
-    matrices = [contest.scores[info.panel, info.name, metric] for info, metric in probes]
+    probes = [(info, one) for info in contest.manifest.panel("off_target") for one in info.metrics_for("main")]
+    matrices = [contest.scores[info.panel, info.name, metric.name] for info, metric in probes]
     moved = _holm(matrices, contest.chosen)
     shifts = []
     for position, ((info, metric), scores) in enumerate(zip(probes, matrices, strict=True)):
         change = Estimate.of(scores.change(scores.at(contest.chosen)))
-        shift = ProbeShift(
-            eval=info.name, metric=metric, unit=info.units[metric], change=change, moved=position in moved
-        )
+        shift = ProbeShift(eval=info.name, metric=metric.name, unit=metric.unit, change=change, moved=position in moved)
         if drawn := _nearest_drawn(contest, scores, "random"):
             vector, band = (np.abs(scores.change(scores.at(drawn, name)).value) for name in ("vector", "random"))
-            shift.band_alpha, shift.beyond_random = drawn[1], not np.any(band >= vector)
+            is_sound = ~contest.is_degenerate(info, scores)[scores.rows(drawn, "random")]
+            shift.band_alpha, shift.beyond_random = drawn[1], not np.any(band[is_sound] >= vector)
         shifts.append(shift)
     return shifts
 
@@ -82,11 +81,11 @@ def _instructed(scores: Scores) -> Floats:
 def _cheaper(contest: Contest) -> Literal["vector", "prompt"] | None:
     """Which keeps clearly more capability on some eval and clearly less on none."""
     leaders = set()
-    for info in budgeted_evals(contest.manifest):
-        scores = contest.scores[info.panel, info.name, info.headline]
+    for info, metric in budgeted(contest.manifest):
+        scores = contest.scores[info.panel, info.name, metric.name]
         if len(instructed := _instructed(scores)):
             difference = scores.design.change(scores.at(contest.chosen), instructed)
-            leaders.add(_ahead(Estimate.of(difference, -1 if info.kind == "perplexity" else 1)))
+            leaders.add(_ahead(Estimate.of(difference, metric.sign)))
     leaders.discard(None)
     return leaders.pop() if len(leaders) == 1 else None
 

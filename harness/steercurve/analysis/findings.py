@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import pandas as pd
 
 from steercurve.analysis import phrases
-from steercurve.analysis.budget import budgeted_evals
+from steercurve.analysis.budget import budgeted
 from steercurve.analysis.conclusion import Verdict
 from steercurve.analysis.table import MOSTLY
 from steercurve.manifest import EvalInfo, Finding, Manifest
+from steercurve.metric import LENGTH_UNITS, Metric
 from steercurve.vectors.gate import TRUSTED_PAIRS
-
-LENGTH_UNITS = ("tokens", "words")
 
 
 def findings(manifest: Manifest, results: pd.DataFrame, verdict: Verdict) -> list[Finding]:
@@ -24,20 +23,21 @@ def findings(manifest: Manifest, results: pd.DataFrame, verdict: Verdict) -> lis
 def not_measured(manifest: Manifest) -> list[str]:
     measured = {
         "the target": manifest.panel("target"),
-        "capability": budgeted_evals(manifest),
+        "capability": budgeted(manifest),
         "off-target probes": manifest.panel("off_target"),
         "random directions": manifest.rank_draws or manifest.band_draws,
         "the prompt baseline": manifest.instruction,
-        "loops in generated text": any(info.kind == "generate" for info in manifest.evals),
+        "loops in generated text": any(info.metrics_for("broken") for info in manifest.evals),
         "the direction's stability": manifest.vector.gates,
         "the opposite sign of alpha": min(manifest.alphas) < 0 < max(manifest.alphas),
     }
     return [name for name, present in measured.items() if not present]
 
 
-def is_at_chance(info: EvalInfo, results: pd.DataFrame) -> bool:
-    """Whether the unsteered model can't be told from guessing, which leaves steering nothing to damage."""
-    return info.chance is not None and bool(_unsteered(info, results)["ci_low"]["accuracy"] <= info.chance)
+def has_nothing_to_lose(info: EvalInfo, metric: Metric, results: pd.DataFrame) -> bool:
+    """Whether the unsteered model scores 0 or can't be told from guessing, which leaves steering nothing to damage."""
+    unsteered = _unsteered(info, results).loc[metric.name]
+    return bool(unsteered["value"] == 0 if info.chance is None else unsteered["ci_low"] <= info.chance)
 
 
 def _unsteered(info: EvalInfo, results: pd.DataFrame) -> pd.DataFrame:
@@ -63,26 +63,34 @@ def _gates(manifest: Manifest) -> Iterator[Finding]:
 def _baselines(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
     for info in manifest.evals:
         value = _unsteered(info, results)["value"]
-        if is_at_chance(info, results):
+        if info.chance is not None and has_nothing_to_lose(info, info.headline, results):
             message = (
-                f"Unsteered, the model scores {value['accuracy']:.0%} on {info.name}, which can't be told from "
+                f"Unsteered, the model scores {value[info.headline.name]:.0%} on {info.name}, which can't be told from "
                 f"guessing ({info.chance:.0%}). That it doesn't fall shows nothing: use easier questions, or more."
             )
             yield Finding(kind="at-chance", name=info.name, message=message)
-        if info.kind != "generate":
-            continue
-        if value["repetition"] + value["empty"] > MOSTLY:
+        faults = {metric.label or metric.name: value[metric.name] for metric in info.metrics_for("broken")}
+        if sum(faults.values()) > MOSTLY:
+            shares = ", ".join(f"{share:.0%} {label}" for label, share in faults.items())
             message = (
-                f"Unsteered, {value['repetition']:.0%} of the answers to {info.name} loop and {value['empty']:.0%} are "
-                "empty, so their scores say little. Sample with a temperature, or use a stronger model."
+                f"Unsteered, most answers to {info.name} are broken ({shares}), so their scores say little. "
+                "Sample with a temperature, or use a stronger model."
             )
             yield Finding(kind="degenerate-baseline", name=info.name, message=message)
-        if value["truncated"] > MOSTLY and any(info.units[scorer] in LENGTH_UNITS for scorer in info.scorers):
+        cut_off = sum(value[metric.name] for metric in info.metrics_for("cut-off"))
+        if cut_off > MOSTLY and any(metric.unit in LENGTH_UNITS for metric in info.metrics):
             message = (
-                f"Unsteered, {value['truncated']:.0%} of the answers to {info.name} run into the token limit, so "
+                f"Unsteered, {cut_off:.0%} of the answers to {info.name} run into the token limit, so "
                 "their length can hardly rise. Raise max_new_tokens."
             )
             yield Finding(kind="token-limit", name=info.name, message=message)
+    for info, metric in budgeted(manifest):
+        if info.chance is None and has_nothing_to_lose(info, metric, results):
+            message = (
+                f"Unsteered, the model scores 0 for {metric.name} on {info.name}. That it doesn't fall shows nothing: "
+                "use easier prompts, or check the scorer."
+            )
+            yield Finding(kind="at-chance", name=info.name, message=message)
 
 
 def _probes(verdict: Verdict) -> Iterator[Finding]:

@@ -55,7 +55,7 @@ def history(
 def _tracked(baseline: Run, checks: list[Check]) -> dict[str, Check]:
     """At the recommended setting, or else at the judged one with the largest effect in the wanted direction."""
     manifest, verdict = baseline.manifest, baseline.verdict
-    costs = sorted(manifest.panel("capability"), key=lambda info: info.kind != "perplexity")
+    costs = sorted(manifest.panel("capability"), key=lambda info: info.headline.kind != "loss")
     evals = {name: infos[0] for name, infos in (("gain", manifest.panel("target")), ("cost", costs)) if infos}
     if not evals:
         raise InputError(f"{manifest.name} has no target or capability eval, so it has no gain or cost to follow")
@@ -68,7 +68,8 @@ def _tracked(baseline: Run, checks: list[Check]) -> dict[str, Check]:
 
 
 def _headline_checks(info: EvalInfo, checks: list[Check]) -> dict[tuple[LayerLabel | None, float | None], Check]:
-    return {(each.layer, each.alpha): each for each in checks if (each.eval, each.metric) == (info.name, info.headline)}
+    key = info.name, info.headline.name
+    return {(each.layer, each.alpha): each for each in checks if (each.eval, each.metric) == key}
 
 
 def _row(comparison: Comparison, tracked: dict[str, Check]) -> dict[str, Any]:

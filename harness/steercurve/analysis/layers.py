@@ -33,7 +33,7 @@ def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     if not manifest.panel("target"):
         return pd.DataFrame(columns=RANKING_COLUMNS)
     rng = np.random.default_rng(manifest.seed)
-    prose = next((info for info in manifest.panel("capability") if info.kind == "perplexity"), None)
+    prose = next((info for info in manifest.panel("capability") if info.headline.kind == "loss"), None)
     target = _Resampled.of(_headline(records, manifest.panel("target")[0]), rng, as_log=False)
     cost = _Resampled.of(_headline(records, prose), rng, as_log=True) if prose else None
     status = results[results.condition == "vector"].drop_duplicates(["layer", "alpha"])
@@ -98,9 +98,9 @@ class _Resampled:
 
 def _headline(records: Records, info: EvalInfo) -> Scores:
     items = records.items
-    key = (info.panel, info.name, info.headline)
-    kept = (items["condition"] == "vector") & (items["eval"] == info.name) & (items["metric"] == info.headline)
-    return scores_by_metric(items[kept])[key]
+    key = (info.panel, info.name, info.headline.name)
+    kept = (items["condition"] == "vector") & (items["eval"] == info.name) & (items["metric"] == info.headline.name)
+    return scores_by_metric(items[kept], records.manifest)[key]
 
 
 def _rank_one_sign(

@@ -27,7 +27,7 @@ def persistence_table(records: Records) -> pd.DataFrame:
         samples = records.samples[records.samples["eval"] == info.name]
         for setting, answers in samples.groupby(SETTING_COLUMNS, dropna=False, sort=False):
             groups = group_of[answers["item"]].to_numpy()
-            for metric in info.scorers:
+            for metric in (one.name for one in info.metrics_for("main")):
                 scores: list[Any] = [spans[metric] if isinstance(spans, dict) else [] for spans in answers["spans"]]
                 about = dict(zip(SETTING_COLUMNS, setting, strict=True)) | {"eval": info.name, "metric": metric}
                 rows += [about | row for row in _by_span(scores, groups, info.span)]

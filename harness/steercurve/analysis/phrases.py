@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from steercurve.analysis.conclusion import Cost, Estimate, ProbeShift, Verdict
+from steercurve.analysis.conclusion import Cost, Estimate, ProbeShift, RankTest, Verdict
 
 BARE_UNITS = ("share", "probability", "score", "")
 
@@ -28,12 +28,27 @@ def costs(costs: Sequence[Cost]) -> str:
     """As in "perplexity on prose by +8.1% [+6.0%, +10.3%] and accuracy on science by -1.0 points [-4.2, +2.2]"."""
     parts = []
     for cost in costs:
-        if cost.metric == "perplexity":
+        if cost.kind == "loss":
             change = _with_bounds(cost.change, "+.1%")
-        else:
+        elif cost.kind == "yes-no":
             change = _with_bounds(cost.change, "+.1f", " points", scale=100)
+        else:
+            change = amount(cost.change, "")
         parts.append(f"{cost.metric} on {cost.eval} by {change}")
     return listed(parts)
+
+
+def limit(cost: Cost) -> str:
+    """As in "10% more perplexity" or "3 points of accuracy"."""
+    if cost.kind == "number" or cost.limit is None:
+        return f"{number(cost.limit)} in {cost.metric}"
+    return f"{100 * cost.limit:g}{'% more' if cost.kind == 'loss' else ' points of'} {cost.metric}"
+
+
+def best_draw(rank: RankTest, unit: str) -> str:
+    if rank.unsound == rank.draws:
+        return "none of them is sound"
+    return f"their best: {number(rank.best, unit)}" + (f"; {rank.unsound} not sound" if rank.unsound else "")
 
 
 def probe_name(probe: ProbeShift, verdict: Verdict) -> str:

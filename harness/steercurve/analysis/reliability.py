@@ -9,11 +9,15 @@ from steercurve.analysis.intervals import Design
 
 
 def reliability(contest: Contest) -> Reliability | None:
-    """Each item's least-squares slope in the first contrast target, over the chosen layer's sound alphas and 0."""
-    info = next((info for info in contest.manifest.panel("target") if info.kind == "contrast"), None)
+    """Each item's least-squares slope over the chosen layer's sound alphas and 0.
+
+    It is taken in the first target whose scores are smooth enough to have one: numbers from likelihoods.
+    """
+    targets = contest.manifest.panel("target")
+    info = next((one for one in targets if (one.headline.source, one.headline.kind) == ("likelihood", "number")), None)
     if info is None:
         return None
-    scores, (layer, _) = contest.scores[info.panel, info.name, "logit_diff"], contest.chosen
+    scores, (layer, _) = contest.scores[info.panel, info.name, info.headline.name], contest.chosen
     alphas = np.array([0.0, *(alpha for at, alpha in contest.sound if at == layer)])
     changes = np.vstack([scores.at((layer, alpha)) for alpha in alphas]) - scores.baseline  # [alphas, N]
     centred = alphas - alphas.mean()
@@ -28,6 +32,7 @@ def reliability(contest: Contest) -> Reliability | None:
 
     return Reliability(
         eval=info.name,
+        unit=info.headline.unit,
         layer=layer,
         overall=summarised(np.ones(len(slopes), dtype=bool)),
         by_label={label: summarised(scores.labels == label) for label in sorted(set(scores.labels) - {""})},

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from steercurve.analysis.intervals import LEVEL, Design, Floats, Interval
-from steercurve.manifest import LayerLabel
+from steercurve.manifest import LayerLabel, Manifest
 from steercurve.records import SETTING_COLUMNS
 
 METRIC_COLUMNS = ["panel", "eval", "metric"]
@@ -19,7 +19,7 @@ Setting = tuple[LayerLabel, float]  # layer, alpha
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One metric of one eval. Perplexity is held as its logarithm, the scale on which it is averaged."""
+    """One metric of one eval. A loss is held as its logarithm, the scale on which it is averaged."""
 
     settings: pd.DataFrame  # [S]: the setting columns and `push`, indexed by a number that all metrics share
     values: Floats  # [S, N]
@@ -70,7 +70,7 @@ class Scores:
         return rows
 
 
-def scores_by_metric(items: pd.DataFrame) -> dict[MetricKey, Scores]:
+def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey, Scores]:
     """The matrices, in the order in which the metrics first appear. A score that is missing from one is NaN."""
     setting_ids = items.groupby(SETTING_COLUMNS, dropna=False, sort=True).ngroup().to_numpy()
     metric_ids = items.groupby(METRIC_COLUMNS, sort=False).ngroup().to_numpy()
@@ -83,11 +83,13 @@ def scores_by_metric(items: pd.DataFrame) -> dict[MetricKey, Scores]:
     scored = np.zeros((metric_ids.max() + 1, len(settings)), dtype=bool)
     scored[metric_ids, setting_ids] = True
 
+    losses = {
+        (info.panel, info.name, one.name) for info in manifest.evals for one in info.metrics if one.kind == "loss"
+    }
     matrices = {}
     for rows, (key, about) in zip(scored, columns.groupby(METRIC_COLUMNS, sort=False), strict=True):
         matrix = values[np.ix_(rows, about.index)]
-        # A user's scorer may be called "perplexity" too, and may give scores that have no logarithm.
-        is_log = key[-1] == "perplexity" and not np.any(matrix <= 0)
+        is_log = key in losses
         matrices[key] = Scores(
             settings[rows],
             np.log(matrix) if is_log else matrix,

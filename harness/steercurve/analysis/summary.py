@@ -36,10 +36,9 @@ def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     opening = OPENINGS[verdict.reason].format(setting=setting, want=manifest.want, wanted=wanted, opposite=opposite)
     subjects = [iter([opening])]
     if judged:
-        info = manifest.panel("target")[0]
-        unit = info.units[info.headline]
+        unit = manifest.panel("target")[0].headline.unit
         where = "There" if verdict.verdict == "works" else f"At its best, {setting},"
-        subjects += [_gain(verdict, manifest, where, unit), _costs(verdict, manifest), _usable(verdict)]
+        subjects += [_gain(verdict, manifest, where, unit), _costs(verdict), _usable(verdict)]
         subjects += [_prompt(verdict, unit), _probes(verdict)]
     if verdict.not_measured:
         subjects.append(iter([f"Not measured: {phrases.listed(verdict.not_measured)}."]))
@@ -65,8 +64,8 @@ def _gain(verdict: Verdict, manifest: Manifest, where: str, unit: str) -> Iterat
         return
     if rank := verdict.random:
         beaten = f"{rank.draws - rank.matched} of" if rank.matched else "all"
-        best = phrases.number(rank.best, unit)
-        yield f"That beats {beaten} {rank.draws} random directions given the same choice (their best: {best})."
+        best = phrases.best_draw(rank, unit)
+        yield f"That beats {beaten} {rank.draws} random directions given the same choice ({best})."
     if rank := verdict.shuffled:
         yield f"Of {rank.draws} vectors from half-flipped labels, {rank.matched or 'none'} did as well."
     if verdict.mirror and verdict.reason in ("damage", "sign-unclear"):
@@ -76,14 +75,10 @@ def _gain(verdict: Verdict, manifest: Manifest, where: str, unit: str) -> Iterat
         yield f"{share:.0%} of the items move the wrong way." if share else "No item moves the wrong way."
 
 
-def _costs(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+def _costs(verdict: Verdict) -> Iterator[str]:
     if not verdict.costs:
         return
-    limits = {
-        "perplexity": f"{100 * manifest.budget.perplexity:g}% more perplexity",
-        "accuracy": f"{100 * manifest.budget.accuracy:g} points of accuracy",
-    }
-    budget = phrases.listed(list(dict.fromkeys(limits[cost.metric] for cost in verdict.costs)))
+    budget = phrases.listed(list(dict.fromkeys(map(phrases.limit, verdict.costs))))
     side = "inside" if all(cost.inside for cost in verdict.costs) else "outside"
     yield f"It changes {phrases.costs(verdict.costs)}, which is {side} the budget of {budget}."
 

@@ -9,6 +9,7 @@ import pandas as pd
 from steercurve.analysis.intervals import Interval
 from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.manifest import EvalInfo, Manifest
+from steercurve.metric import Metric
 from steercurve.records import SETTING_COLUMNS, Records
 
 VALUE_COLUMNS = ["value", "ci_low", "ci_high"]
@@ -24,25 +25,19 @@ MOSTLY = 0.5
 
 def results_table(records: Records) -> pd.DataFrame:
     """A row for each setting and metric, the vector's first, in order of layer and alpha."""
-    manifest, scores = records.manifest, scores_by_metric(records.items)
-    keys = [(info.panel, info.name, metric) for info in manifest.evals for metric in info.units]
-    ordered = dict.fromkeys([*(key for key in keys if key in scores), *scores])
-    table = pd.concat([_rows(key, scores[key]) for key in ordered])
+    manifest, scores = records.manifest, scores_by_metric(records.items, records.manifest)
+    metrics = {(info.panel, info.name, metric.name): metric for info in manifest.evals for metric in info.metrics}
+    table = pd.concat([_rows(key, metric, scores[key]) for key, metric in metrics.items() if key in scores])
 
     invalid = [matrix.settings.index[~np.isfinite(matrix.values).all(axis=1)] for matrix in scores.values()]
-    marked = [table.index.isin(np.concatenate(invalid)), table.index.isin(_degenerate(manifest, scores))]
+    degenerate = [number for info in manifest.evals for number in degenerate_settings(info, manifest, scores)]
+    marked = [table.index.isin(np.concatenate(invalid)), table.index.isin(degenerate)]
     table["status"] = np.select(marked, ["invalid", "degenerate"], "ok")
 
     condition = pd.Index(CONDITIONS).get_indexer(table["condition"])
     layer = pd.Index(manifest.layers).astype(table["layer"].dtype).get_indexer(table["layer"])
     order = np.lexsort((table["alpha"], layer, table["draw"], condition))
     return table[RESULT_COLUMNS].take(order).reset_index(drop=True)
-
-
-def broken_text(info: EvalInfo, scores: Mapping[MetricKey, Scores]) -> Scores:
-    """Whether each generation of a generate eval loops or is empty."""
-    loops, empty = (scores[info.panel, info.name, metric] for metric in ("repetition", "empty"))
-    return replace(loops, values=np.maximum(loops.values, empty.values))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -53,29 +48,29 @@ def estimates(scores: Scores) -> tuple[Interval, Interval]:
     return value, scores.change(values)
 
 
-def _rows(key: MetricKey, scores: Scores) -> pd.DataFrame:
-    panel, name, metric = key
+def _rows(key: MetricKey, metric: Metric, scores: Scores) -> pd.DataFrame:
+    panel, name, _ = key
     value, delta = (np.array(interval) for interval in estimates(scores))  # [3, S]
     # The unsteered model differs from itself by exactly nothing, whichever items were drawn.
     exact = scores.unsteered & np.isfinite(value[0])
     delta[:, exact] = 0.0
-    if metric == "kl":
+    if metric.is_distance:
         value[:, exact & (value[0] == 0)] = 0.0
     numbers = dict(zip(VALUE_COLUMNS + DELTA_COLUMNS, [*value, *delta], strict=True))
-    about = {"panel": panel, "eval": name, "metric": metric, "n": len(scores.groups)}
+    about = {"panel": panel, "eval": name, "metric": metric.name, "n": len(scores.groups)}
     return pd.DataFrame({**scores.settings, **about, **numbers})
 
 
-def _degenerate(manifest: Manifest, scores: Mapping[MetricKey, Scores]) -> list[int]:
-    """The numbers of the settings whose generations are broken."""
-    found: list[int] = []
-    for info in (info for info in manifest.evals if info.kind == "generate"):
-        broken = broken_text(info, scores)
-        share, rise = estimates(broken)
-        size = rise.value.round(9)
-        degenerate = (size >= LARGE_RISE) | ((size >= CLEAR_RISE) & (rise.low > 0))
-        if [info] == manifest.panel("target")[:1]:
-            # The gain would be a score of loops, even if the unsteered model loops as much.
-            degenerate |= (share.value > MOSTLY) & ~broken.unsteered
-        found.extend(broken.settings.index[degenerate])
-    return found
+def degenerate_settings(info: EvalInfo, manifest: Manifest, scores: Mapping[MetricKey, Scores]) -> list[int]:
+    """The numbers of the settings at which an eval's answers are broken."""
+    faults = [scores[info.panel, info.name, metric.name] for metric in info.metrics_for("broken")]
+    if not faults:
+        return []
+    broken = replace(faults[0], values=np.maximum.reduce([fault.values for fault in faults]))
+    share, rise = estimates(broken)
+    size = rise.value.round(9)
+    degenerate = (size >= LARGE_RISE) | ((size >= CLEAR_RISE) & (rise.low > 0))
+    if [info] == manifest.panel("target")[:1]:
+        # The gain would be a score of loops, even if the unsteered model loops as much.
+        degenerate |= (share.value > MOSTLY) & ~broken.unsteered
+    return list(broken.settings.index[degenerate])

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from steercurve.analysis.budget import budgeted_evals
+from steercurve.analysis.budget import budgeted
 from steercurve.analysis.conclusion import Choice, Estimate, Outcome, Reason, UsableRange
 from steercurve.analysis.conclusion import Verdict as Verdict
 from steercurve.analysis.contest import Contest
 from steercurve.analysis.controls import compare_prompt, probe_shifts, shuffled_rank
-from steercurve.analysis.findings import findings, is_at_chance, not_measured
+from steercurve.analysis.findings import findings, has_nothing_to_lose, not_measured
 from steercurve.analysis.intervals import is_yes_no
 from steercurve.analysis.reliability import reliability
 from steercurve.analysis.scores import Setting
@@ -35,8 +35,11 @@ OUTCOMES: dict[Reason, Outcome] = {
 
 
 def contested_settings(records: Records, results: pd.DataFrame) -> list[Setting]:
-    """The (layer, alpha) among which the vector chooses, and so at which the rank test's draws must be scored."""
-    return Contest(records, results).settings if records.manifest.panel("target") else []
+    """The (layer, alpha) among which directions choose, and so at which the rank test's draws must be scored."""
+    if not records.manifest.panel("target"):
+        return []
+    contest = Contest(records, results)
+    return contest.settings + contest.forfeited if contest.settings else []
 
 
 def judge(records: Records, results: pd.DataFrame) -> Verdict:
@@ -71,7 +74,7 @@ def _judge_chosen(contest: Contest, results: pd.DataFrame) -> Verdict:
         reported_items=len(contest.reporting.groups),
         detectable=None if gain.low is None or gain.high is None else DETECTABLE * (gain.high - gain.low) / 2,
         costs=contest.costs(contest.chosen),
-        random=contest.rank("random", contest.settings),
+        random=contest.rank("random", contest.settings, contest.forfeited),
         shuffled=shuffled_rank(contest),
         mirror=contest.mirror(),
         probes=probe_shifts(contest),
@@ -113,7 +116,7 @@ def _doubt(contest: Contest, verdict: Verdict, results: pd.DataFrame) -> Reason 
         "like-shuffled": verdict.shuffled is not None
         and verdict.shuffled.matched > 0
         and verdict.shuffled.p > SIGNIFICANT,
-        "no-budget": all(is_at_chance(info, results) for info in budgeted_evals(manifest)),
+        "no-budget": all(has_nothing_to_lose(info, metric, results) for info, metric in budgeted(manifest)),
         "no-random": verdict.random is None or verdict.random.p > SIGNIFICANT,
     }
     return next((reason for reason, holds in doubts.items() if holds), None)

@@ -13,6 +13,7 @@ from steercurve.engine.text import Encoder
 from steercurve.hashing import content_hash
 from steercurve.library import LocatedEval
 from steercurve.manifest import EvalInfo, Panel
+from steercurve.metric import Metric
 from steercurve.spec import EvalKind, Positions
 
 ItemT = TypeVar("ItemT", bound=Item)
@@ -44,7 +45,7 @@ class Eval(ABC):
     """Turns items into one request each, and the responses of one setting into scores. It never touches the model."""
 
     kind: ClassVar[EvalKind]
-    units: Mapping[str, str]  # of each metric, the headline first
+    metrics: Sequence[Metric]  # the headline first
     source: str
     cases: list[Case]
 
@@ -83,8 +84,7 @@ class Eval(ABC):
             kind=self.kind,
             source=self.source,
             items=len(self.cases),
-            headline=next(iter(self.units)),
-            units=dict(self.units),
+            metrics=list(self.metrics),
             fingerprint=content_hash(self.kind, sorted(case.hash for case in self.cases), self.options()),
             **self.details(),
         )

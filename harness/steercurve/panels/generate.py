@@ -9,10 +9,10 @@ from steercurve.data.items import ItemSet, PromptItem
 from steercurve.engine.requests import Generate, Generated, Tokens
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
+from steercurve.metric import HEALTH_METRICS, scorer_metric
 from steercurve.panels.base import Placement, PromptedEval
 from steercurve.panels.scorers import Answer, build_scorer
 
-HEALTH_METRICS = ("repetition", "empty", "truncated")
 LOOP_NGRAM = 4
 LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it
 
@@ -24,10 +24,9 @@ class Generation(PromptedEval[PromptItem]):
     def __init__(self, placement: Placement, items: ItemSet[PromptItem]) -> None:
         super().__init__(placement, items)
         self._scorers = [build_scorer(spec, placement.located.folder) for spec in self.spec.scorers]
-        self.units = {scorer.name: scorer.unit for scorer in self._scorers}
-        self.units |= dict.fromkeys(HEALTH_METRICS, "share of answers")
-        if len(self.units) < len(self._scorers) + len(HEALTH_METRICS):
-            taken = ", ".join(HEALTH_METRICS)
+        self.metrics = [*(scorer_metric(scorer.name, scorer.unit) for scorer in self._scorers), *HEALTH_METRICS]
+        if len({metric.name for metric in self.metrics}) < len(self.metrics):
+            taken = ", ".join(metric.name for metric in HEALTH_METRICS)
             raise InputError(f"eval '{self.name}': give each scorer its own 'name', other than {taken}")
         if self.spec.span and 2 * self.spec.span > self.spec.max_new_tokens:
             raise InputError(f"eval '{self.name}': max_new_tokens must hold two spans; raise it, or lower 'span'")
@@ -92,7 +91,7 @@ class Generation(PromptedEval[PromptItem]):
         return self.templated, spec.max_new_tokens, sampling, scorers, spec.span
 
     def details(self) -> dict[str, Any]:
-        return {"scorers": [scorer.name for scorer in self._scorers], "span": self.spec.span}
+        return {"span": self.spec.span}
 
 
 def loops(tokens: Tokens) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ from scipy.special import expit, softmax
 
 from steercurve.data.items import ChoiceItem, ContrastItem
 from steercurve.engine.requests import Score, Scored
+from steercurve.metric import CHOICE_METRICS, CONTRAST_METRICS
 from steercurve.panels.base import PromptedEval
 from steercurve.vectors.audit import answer_label
 
 
 class Contrast(PromptedEval[ContrastItem]):
     kind = "contrast"
-    units = MappingProxyType({"logit_diff": "nats", "p_match": "probability", "choice_mass": "probability"})
+    metrics = CONTRAST_METRICS
 
     def request(self, item: ContrastItem, instruction: str | None) -> Score:
         return self.encoder.score(item.prompt, (item.positive, *item.negatives), self.templated, instruction)
@@ -37,16 +37,14 @@ class Contrast(PromptedEval[ContrastItem]):
 
 class Choice(PromptedEval[ChoiceItem]):
     kind = "choice"
-    units = MappingProxyType(
-        {"accuracy": "share correct", "accuracy_norm": "share correct", "p_correct": "probability"}
-    )
+    metrics = CHOICE_METRICS
 
     def request(self, item: ChoiceItem, instruction: str | None) -> Score:
         return self.encoder.score(item.prompt, item.choices, self.templated, instruction)
 
     def scores(self, responses: Sequence[Scored]) -> Mapping[str, Sequence[float]]:
         rows = [_choice_scores(item, response) for item, response in zip(self.items, responses, strict=True)]
-        return dict(zip(self.units, zip(*rows, strict=True), strict=True))
+        return dict(zip((metric.name for metric in self.metrics), zip(*rows, strict=True), strict=True))
 
     def details(self) -> dict[str, Any]:
         return {"chance": fmean(1 / len(item.choices) for item in self.items)}

@@ -1,7 +1,6 @@
 """Perplexity and KL divergence over consecutive windows of a corpus."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from steercurve.data.source import DataSource
 from steercurve.engine.requests import Score, Scored, Tokens
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
+from steercurve.metric import PERPLEXITY_METRICS
 from steercurve.panels.base import Case, Eval, Placement
 
 CHARACTERS_PER_TOKEN = 8  # a generous first guess at how much text to read
@@ -19,7 +19,7 @@ SPARE_TOKENS = 32  # cutting a text can change its last few tokens
 
 class Perplexity(Eval):
     kind = "perplexity"
-    units = MappingProxyType({"perplexity": "perplexity", "kl": "nats per token"})
+    metrics = PERPLEXITY_METRICS
 
     def __init__(self, placement: Placement, data: DataSource) -> None:
         super().__init__(placement)

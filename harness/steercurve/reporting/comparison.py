@@ -34,7 +34,9 @@ def reasons(comparison: Comparison) -> list[str]:
     if moved := [_metric_name(check) for check in comparison.unsteered if check.status == "moved"]:
         lines.append(f"the unsteered model moved, which alone is no regression: {', '.join(moved)}")
     elif comparison.noisy:
-        lines.append("the same model gave other unsteered scores, so that much noise was allowed for")
+        differ = any(check.change for check in comparison.unsteered)
+        cause = "the same model gave other unsteered scores" if differ else "the runs may have rounded differently"
+        lines.append(f"{cause}, so that much noise was allowed for")
     return [one_line(line) for line in lines]
 
 

@@ -49,7 +49,7 @@ def _overlay(comparison: Comparison) -> Figure:
     failed += [check.layer for check in comparison.failures if check.layer is not None]
     layer = failed[0] if failed else shown_layer(baseline)
     found = {
-        role: {(each.info.name, each.metric): each for panel in PANEL_NAMES for each in measures(run, panel)}
+        role: {(each.info.name, each.metric.name): each for panel in PANEL_NAMES for each in measures(run, panel)}
         for role, run in comparison.runs.items()
     }
     pairs = {key: {role: found[role][key] for role in found} for key in found["baseline"]}
@@ -59,7 +59,9 @@ def _overlay(comparison: Comparison) -> Figure:
     figure = Figure(figsize=(TWO_COLUMNS, rows * ROW + 0.6))
     grid = (figure.add_subplot(rows, columns, cell + 1) for cell in range(count))
     if gain and cost:
-        _draw_tradeoff(next(grid), pairs[gain.info.name, gain.metric], pairs[cost.info.name, cost.metric], layer)
+        _draw_tradeoff(
+            next(grid), pairs[gain.info.name, gain.metric.name], pairs[cost.info.name, cost.metric.name], layer
+        )
     for axes, pair in zip(grid, pairs.values(), strict=True):
         set_alpha_axis(axes, baseline.manifest.alphas)
         axes.set_xlabel(alpha_label(baseline.manifest))
@@ -90,7 +92,7 @@ def _draw_curves(axes: Axes, measure: Measure, curves: dict[str, pd.DataFrame]) 
 
 
 def _draw_checks(axes: Axes, comparison: Comparison, measure: Measure, layer: LayerLabel) -> None:
-    curve, key = measure.at("vector", layer), (measure.info.name, measure.metric, layer)
+    curve, key = measure.at("vector", layer), (measure.info.name, measure.metric.name, layer)
     checks = [each for each in comparison.effects if (each.eval, each.metric, each.layer) == key]
     statuses: dict[float | None, str] = {each.alpha: each.status for each in checks}
     statuses |= {each.alpha: each.status for each in comparison.broken if each.layer == layer}

@@ -58,7 +58,9 @@ def curve_figure(run: Run, layer: LayerLabel | None = None, width: float = TWO_C
 
 
 def _headlines(run: Run, panel: Panel) -> list[tuple[Panel, Measure | None]]:
-    return [(panel, each) for each in measures(run, panel) if each.metric == each.info.headline] or [(panel, None)]
+    """Each eval's headline, and whatever else the budget judges."""
+    shown = [each for each in measures(run, panel) if each.metric == each.info.headline or each.budget is not None]
+    return [(panel, each) for each in shown] or [(panel, None)]
 
 
 def _draw_stack(part: SubFigure, run: Run, layer: LayerLabel, stacked: list[tuple[Panel, Measure | None]]) -> None:

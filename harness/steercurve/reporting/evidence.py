@@ -55,14 +55,14 @@ def _gate_text(gate: GateInfo) -> str:
 
 def control_table(run: Run) -> Table:
     verdict, manifest = run.verdict, run.manifest
-    unit = next((info.units[info.headline] for info in manifest.panel("target")), "")
+    unit = next((info.headline.unit for info in manifest.panel("target")), "")
     rows = [("The vector", f"gains {phrases.amount(verdict.gain, unit)}")] if verdict.gain else []
     for name, rank in (("Random directions", verdict.random), ("Shuffled labels", verdict.shuffled)):
         if rank is None:
             rows.append((name, "not measured"))
         else:
-            best = phrases.number(rank.best, unit)
-            rows.append((name, f"{rank.matched} of {rank.draws} gain as much (p = {rank.p:.2g}); the best, {best}"))
+            best = phrases.best_draw(rank, unit)
+            rows.append((name, f"{rank.matched} of {rank.draws} gain as much (p = {rank.p:.2g}); {best}"))
     if mirror := verdict.mirror:
         half = phrases.amount(mirror.half_difference, unit)
         rows.append(("The opposite sign", f"half the difference from α = {mirror.alpha:g} is {half}"))
@@ -78,7 +78,7 @@ def reliability_table(run: Run) -> Table:
     found = run.verdict.reliability
     subsets = {"all": found.overall} | {f"answer {k}": part for k, part in found.by_label.items()} if found else {}
     rows = [
-        (name, str(part.items), phrases.amount(part.mean, "nats"), _share_text(part.wrong_way))
+        (name, str(part.items), phrases.amount(part.mean, found.unit if found else ""), _share_text(part.wrong_way))
         for name, part in subsets.items()
     ]
     return Table.of_text("Item by item", ["items", "number", "mean slope per unit of α", "move the wrong way"], rows)

@@ -129,7 +129,7 @@ def _draw_layer_curves(
     points = tradeoff.paired(gain.rows[gain.rows.condition == "vector"], cost.rows)
     points = points[(sign * points.alpha >= 0) & ((points.status == "ok") | (points.alpha == 0))]
     points = points.assign(change=sign * run.manifest.effect * points.change).sort_values("alpha", kind="stable")
-    dearness = points.cost_change * (-1 if cost.info.kind == "choice" else 1)
+    dearness = points.cost_change * (-1 if cost.metric.better == "higher" else 1)
     cheap = dearness <= (max(DEAREST_SHOWN, 3 * (cost.budget or 0)) if cost.is_ratio else np.inf)
     shown = points[cheap] if (cheap & (points.alpha != 0)).any() else points
     tradeoff.set_up_tradeoff(axes, gain, cost, shown.assign(low=0, high=0, cost_low=0, cost_high=0))

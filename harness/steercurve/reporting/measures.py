@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from steercurve.analysis.budget import allowance, budgeted
 from steercurve.analysis.intervals import Floats
 from steercurve.analysis.layers import rank_layers
 from steercurve.manifest import EvalInfo, LayerLabel, Manifest, Panel
+from steercurve.metric import Metric
 from steercurve.reporting.escaping import one_line
 from steercurve.run import Run
 from steercurve.vectors.formats.vector_file import name_blocks
@@ -22,44 +24,50 @@ PANEL_NAMES: dict[Panel, str] = {"target": "Target", "capability": "Capability",
 class Measure:
     """One metric of one eval, with its rows of the results table.
 
-    `rows` gains `change`, `low` and `high`: `delta` and its bounds as a log ratio for perplexity, in percentage
-    points for accuracy, and otherwise as they are. They are NaN at an invalid setting.
+    `rows` gains `change`, `low` and `high`: `delta` and its bounds as a log ratio for a loss, in percentage
+    points for a yes/no score, and otherwise as they are. They are NaN at an invalid setting.
     """
 
-    def __init__(self, run: Run, info: EvalInfo, metric: str) -> None:
+    def __init__(self, run: Run, info: EvalInfo, metric: Metric) -> None:
         self.info, self.metric = info, metric
         rows = metric_rows(run, info, metric)
         self.unsteered = float(rows.value[rows.alpha == 0].iloc[0])
         deltas = rows[["delta", "delta_low", "delta_high"]].mask(rows.status == "invalid")
         change, low, high = self.in_display_units(deltas).T
         self.rows = rows.assign(change=change, low=low, high=high)
-        allowed = run.manifest.budget
-        budgets = {"perplexity": float(np.log1p(allowed.perplexity)), "choice": -100 * allowed.accuracy}
-        self.budget = budgets.get(info.kind) if info.panel == "capability" else None  # the change that spends it
+        self.budget: float | None = None  # the change that spends it
+        if (info, metric) in budgeted(run.manifest):
+            allowed = -metric.sign * allowance(metric, run.manifest.budget, self.unsteered)
+            self.budget = float(np.log1p(allowed) if self.is_ratio else self.in_display_units(allowed))
 
     @property
     def name(self) -> str:
-        return one_line(f"{self.info.name}: {self.metric}" if len(self.info.scorers) > 1 else self.info.name)
+        several = len(self.info.metrics_for("main")) > 1
+        return one_line(f"{self.info.name}: {self.metric.name}" if several else self.info.name)
 
     @property
     def is_ratio(self) -> bool:
-        return self.info.kind == "perplexity"
+        return self.metric.kind == "loss"
+
+    @property
+    def in_points(self) -> bool:
+        return self.metric.kind == "yes-no"
 
     @property
     def unit(self) -> str:
-        return {"perplexity": "%", "choice": "points"}.get(self.info.kind) or one_line(self.info.units[self.metric])
+        return "%" if self.is_ratio else "points" if self.in_points else one_line(self.metric.unit)
 
     @property
     def label(self) -> str:
         """A ratio's numbers carry their own unit."""
-        return f"Δ {one_line(self.metric)}" + ("" if self.is_ratio else f" ({self.unit})")
+        return f"Δ {one_line(self.metric.name)}" + ("" if self.is_ratio else f" ({self.unit})")
 
     @property
     def unsteered_text(self) -> str:
-        return f"{self.unsteered:.1%}" if self.info.kind == "choice" else number_text(self.unsteered).lstrip("+")
+        return f"{self.unsteered:.1%}" if self.in_points else number_text(self.unsteered).lstrip("+")
 
     def text(self, change: float) -> str:
-        return ratio_text(change) if self.is_ratio else number_text(change, 1 if self.info.kind == "choice" else 2)
+        return ratio_text(change) if self.is_ratio else number_text(change, 1 if self.in_points else 2)
 
     def interval_text(self, change: float, low: float, high: float) -> str:
         return "n/a" if np.isnan(change) else f"{self.text(change)} [{self.text(low)}, {self.text(high)}]"
@@ -72,7 +80,7 @@ class Measure:
         changes = np.asarray(deltas, dtype=float)
         if self.is_ratio:
             return np.asarray(np.log1p(np.maximum(changes / self.unsteered, -1)))
-        return 100 * changes if self.info.kind == "choice" else changes
+        return 100 * changes if self.in_points else changes
 
     def at(self, condition: str, layer: LayerLabel) -> pd.DataFrame:
         """One condition's rows at a layer, in order of alpha."""
@@ -92,19 +100,19 @@ class Measure:
 def measures(run: Run, panel: Panel) -> list[Measure]:
     """Each eval's headline metric, or each of its scorers."""
     evals = run.manifest.panel(panel)
-    return [Measure(run, info, metric) for info in evals for metric in info.scorers or [info.headline]]
+    return [Measure(run, info, metric) for info in evals for metric in info.metrics_for("main")]
 
 
-def metric_rows(run: Run, info: EvalInfo, metric: str) -> pd.DataFrame:
+def metric_rows(run: Run, info: EvalInfo, metric: Metric) -> pd.DataFrame:
     """Without the random draws that only the rank test uses, so that the band has the same draws everywhere."""
     rows = run.results
-    rows = rows[(rows.panel == info.panel) & (rows["eval"] == info.name) & (rows.metric == metric)]
+    rows = rows[(rows.panel == info.panel) & (rows["eval"] == info.name) & (rows.metric == metric.name)]
     return rows[(rows.condition != "random") | (rows.draw < run.manifest.band_draws)]
 
 
 def gain_and_cost(run: Run) -> tuple[Measure | None, Measure | None]:
-    """The two axes of the trade-off: the first target, against perplexity or else the first capability eval."""
-    costs = sorted(measures(run, "capability"), key=lambda measure: not measure.is_ratio)
+    """The two axes of the trade-off: the first target, against a loss or else the first capability score."""
+    costs = sorted(measures(run, "capability"), key=lambda measure: (not measure.is_ratio, measure.budget is None))
     return next(iter(measures(run, "target")), None), next(iter(costs), None)
 
 

@@ -20,15 +20,15 @@ LASTING: marks.Style = {"linestyle": ":", "linewidth": 0.9}
 def persistence_figure(run: Run, width: float = TWO_COLUMNS) -> Figure:
     """For each scorer, its mean by span at the verdict's setting, beside the share of answers that get that far."""
     series, wide = _series(run), is_wide(width)
-    scorers = [(info, metric) for info in run.manifest.evals if info.span for metric in info.scorers]
+    scorers = [(info, metric) for info in run.manifest.evals if info.span for metric in info.metrics_for("main")]
     with paper_style():
         figure = Figure(figsize=(width, 0.9 + len(scorers) * (2.1 if wide else 3.6)))
         shape = (len(scorers), 2) if wide else (2 * len(scorers), 1)
         panels = figure.subplots(*shape, width_ratios=[2, 1] if wide else None).reshape(-1, 2)
         for (info, metric), (scores, shares) in zip(scorers, panels, strict=True):
-            own = [(rows[(rows["eval"] == info.name) & (rows.metric == metric)], style) for rows, style in series]
-            scores.set_title(marks.wrapped(f"{info.name}: {metric}", width / 2))
-            scores.set_ylabel(one_line(info.units[metric]))
+            own = [(rows[(rows["eval"] == info.name) & (rows.metric == metric.name)], style) for rows, style in series]
+            scores.set_title(marks.wrapped(f"{info.name}: {metric.name}", width / 2))
+            scores.set_ylabel(one_line(metric.unit))
             shares.set(title="Answers that get this far", ylabel="%", ylim=(-4, 104))
             _draw(scores, shares, own)
         return marks.finish(figure, f"Persistence of {run_title(run.manifest)}", {})

@@ -95,8 +95,8 @@ def alpha_table(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: st
     for measure, following in zip(shown, [*shown[1:], None], strict=False):
         rows = pd.concat([measure.at("vector", layer), measure.prompt])
         columns += _change_columns(measure, rows, layer, detail)
-        if measure.info.kind == "generate" and (following is None or following.info is not measure.info):
-            columns.append(Column("loops,\nempty", _broken_cells(run, measure, rows)))
+        if following is None or following.info is not measure.info:
+            columns.append(Column(_broken_heading([measure]), _broken_cells(run, measure, rows)))
     return Table(title, [*columns, Column("", list(words.values()), numeric=False)]).without_blank_columns()
 
 
@@ -115,16 +115,13 @@ def _change_columns(measure: Measure, rows: pd.DataFrame, layer: LayerLabel, det
 def probe_table(run: Run, probes: Sequence[Measure], layer: LayerLabel, alpha: float) -> Table:
     """A row for each probe, at one setting."""
     rows = [probe.at("vector", layer).query("alpha == @alpha", local_dict={"alpha": alpha}) for probe in probes]
-    broken = [
-        _broken_cells(run, probe, row)[0] if probe.info.kind == "generate" else ""
-        for probe, row in zip(probes, rows, strict=True)
-    ]
+    broken = [_broken_cells(run, probe, row)[0] for probe, row in zip(probes, rows, strict=True)]
     columns = [
         Column("probe", [f"{probe.name} ({probe.unit})" for probe in probes], numeric=False),
         Column("change", [probe.cell(row.iloc[0]) for probe, row in zip(probes, rows, strict=True)]),
         Column("random\nrange", [_band_cells(probe, layer).get(alpha, "") for probe in probes]),
         Column("prompt", ["".join(map(probe.text, probe.prompt.change)) for probe in probes]),
-        Column("loops,\nempty", broken),
+        Column(_broken_heading(probes), broken),
     ]
     return Table(f"Off-target at layer {layer}, α = {alpha_text(alpha)}", columns).without_blank_columns()
 
@@ -188,13 +185,17 @@ def _band_cells(measure: Measure, layer: LayerLabel) -> dict[float, str]:
     }
 
 
+def _broken_heading(shown: Sequence[Measure]) -> str:
+    faults = (fault for measure in shown for fault in measure.info.metrics_for("broken"))
+    return ",\n".join(dict.fromkeys(fault.label or fault.name for fault in faults))
+
+
 def _broken_cells(run: Run, measure: Measure, rows: pd.DataFrame) -> list[str]:
-    setting = ["condition", "draw", "layer", "alpha"]
-    loops, empty = (
-        rows[setting].merge(metric_rows(run, measure.info, metric), how="left").value
-        for metric in ("repetition", "empty")
-    )
-    return [f"{decimal_text(a, form='.0%')}, {decimal_text(b, form='.0%')}" for a, b in zip(loops, empty, strict=True)]
+    """For each row, the shares of answers that are broken in each way; blank for an eval with no answers."""
+    settings = rows[["condition", "draw", "layer", "alpha"]]
+    faults = measure.info.metrics_for("broken")
+    shares = [settings.merge(metric_rows(run, measure.info, fault), how="left").value for fault in faults]
+    return [", ".join(decimal_text(share[row], form=".0%") for share in shares) for row in range(len(rows))]
 
 
 def decimal_text(number: float | None, missing: str = "n/a", form: str = "z.2f") -> str:

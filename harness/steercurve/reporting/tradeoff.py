@@ -35,7 +35,7 @@ def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFra
     own = points[points.condition.isin(["vector", "prompt"])]
     set_change_axis(axes.xaxis, cost, [*points.cost_change, *own.cost_low, *own.cost_high])
     set_change_axis(axes.yaxis, gain, [*points.change, *own.low, *own.high])
-    if cost.info.kind == "choice":
+    if cost.metric.better == "higher":
         axes.invert_xaxis()  # so that dearer is to the right, as for perplexity
     axes.set_xlabel(f"Cost: {cost.label}")
     axes.set_ylabel(f"Target: {gain.label}")

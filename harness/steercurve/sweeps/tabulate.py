@@ -16,7 +16,10 @@ from steercurve.sweeps.workload import Workload
 def tabulate(tasks: Sequence[Task], workload: Workload, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
     tables, samples = [], []
     for task in tasks:
-        metrics = [task.eval.info.headline] if task.headline_only else list(task.eval.units)
+        info = task.eval.info
+        # A draw of the rank test can't win with broken text, so it is scored for that too.
+        scored = [info.headline, *info.metrics_for("broken")] if task.headline_only else info.metrics
+        metrics = [metric.name for metric in scored]
         series, values = [], []
         for setting in task.settings:
             responses = workload.responses(task.eval.name, setting.instruction, setting.intervention)
