@@ -13,7 +13,7 @@ from steercurve.commands.history import history
 from steercurve.commands.inspect import inspect
 from steercurve.commands.library import init, list_library
 from steercurve.commands.report import report
-from steercurve.commands.sweep import demo, extract, sweep
+from steercurve.commands.sweep import demo, extract, mark_mistyped_sweep, sweep
 from steercurve.errors import EXIT_BAD_INPUT, EXIT_REGRESSED, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -43,9 +43,13 @@ def main() -> None:
         # typer and rich exit 1 on a closed pipe or an EOFError. Only a command's own Exit may say "regressed".
         if ending.code == EXIT_REGRESSED and not isinstance(ending.__context__, typer.Exit):
             sys.exit(EXIT_RUN_FAILED)
+        if ending.code == EXIT_BAD_INPUT:
+            mark_mistyped_sweep(sys.argv[1:])
         raise
     except InputError as error:
         _fail(str(error), EXIT_BAD_INPUT)
+    except PermissionError as error:
+        _fail(f"{first_line(error)}; change its permissions, or name another place", EXIT_BAD_INPUT)
     except (RunError, OSError, MemoryError) as error:
         _fail(first_line(error), EXIT_RUN_FAILED)
     except Exception:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from steercurve.attempts import UNFINISHED
 from steercurve.errors import InputError, UnfinishedRunError, first_line
 from steercurve.manifest import FORMAT_VERSION, Manifest
 from steercurve.metric import metrics_of_format_1
@@ -17,7 +18,9 @@ SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
 ITEM_COLUMNS += ["hash", "group", "weight", "label", "push"]
 SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "tokens", "finished", "spans"]
-UNFINISHED = ".unfinished"  # a folder inside the run folder, there while a sweep computes
+# A new run that is whole and on the disk. Its files are being moved into place, and meanwhile are read from here.
+READY = Path(UNFINISHED, "ready")
+RECORD_FILES = ("items.parquet", "samples.jsonl", "vector.safetensors", "manifest.json")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,23 +46,23 @@ class Records:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if (folder / UNFINISHED).exists():
+        path = record_path(folder, "manifest.json")
+        if not path.is_file() and (folder / UNFINISHED).exists():
             raise UnfinishedRunError(f"{folder} holds an unfinished run; repeat its sweep command to finish it")
-        if not (folder / "manifest.json").is_file():
+        if not path.is_file():
             raise InputError(f"{folder} is not a run folder: it has no manifest.json")
-        path = folder / "manifest.json"
         try:
-            manifest = _parse_manifest(path)
-            path = folder / "items.parquet"
+            manifest = read_manifest(path)
+            path = record_path(folder, "items.parquet")
             items = pd.read_parquet(path, columns=ITEM_COLUMNS)
-            path = folder / "samples.jsonl"
+            path = record_path(folder, "samples.jsonl")
             with path.open(encoding="utf-8") as lines:
                 samples = table_of([json.loads(line) for line in lines], SAMPLE_COLUMNS, manifest)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is missing or damaged ({first_line(error)}); repeat the sweep") from error
-        return cls(manifest, items, samples, load_vector(folder / "vector.safetensors"))
+        return cls(manifest, items, samples, load_vector(record_path(folder, "vector.safetensors")))
 
     def save(self, folder: Path) -> None:
         self.items.to_parquet(folder / "items.parquet", index=False)
@@ -71,13 +74,17 @@ class Records:
         (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
+def record_path(folder: Path, name: str) -> Path:
+    return folder / READY / name if (folder / READY / name).exists() else folder / name
+
+
 def table_of(rows: Any, columns: list[str], manifest: Manifest) -> pd.DataFrame:
     """Rows as a table whose setting columns have their documented types."""
     layer_type = "string" if any(isinstance(layer, str) for layer in manifest.layers) else "Int64"
     return pd.DataFrame(rows, columns=columns).astype({"draw": "int64", "layer": layer_type, "alpha": "float64"})
 
 
-def _parse_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest:
     fields = json.loads(path.read_bytes())
     if fields["format_version"] > FORMAT_VERSION:
         raise InputError(

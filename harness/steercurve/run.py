@@ -9,6 +9,7 @@ import pandas as pd
 
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict import Verdict, judge
+from steercurve.files import typed_path
 from steercurve.manifest import Manifest
 from steercurve.records import Records
 from steercurve.vectors.vector import SteeringVector
@@ -26,7 +27,7 @@ class Run:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        return cls(Records.load(Path(folder)), Path(folder))
+        return cls(Records.load(typed_path(folder)), typed_path(folder))
 
     @property
     def manifest(self) -> Manifest:

@@ -8,6 +8,7 @@ from scipy import stats
 import synthetic
 from steercurve.analysis.layers import at_budget, pareto_front, rank_layers
 from steercurve.analysis.table import results_table
+from steercurve.metric import Metric
 from steercurve.records import ITEM_COLUMNS, table_of
 
 BUDGET = np.log(1.1)
@@ -121,7 +122,7 @@ def caa_records(shared_data, behaviour, query):
     blank = synthetic.records(
         **LEAN, windows=0, items=50, layers=rows.layer.unique().tolist(), alphas=sorted(set(rows.multiplier))
     )
-    target = blank.manifest.evals[0].model_copy(update={"headline": "p_match"})
+    target = blank.manifest.evals[0].model_copy(update={"metrics": [Metric(name="p_match", unit="probability")]})
     manifest = blank.manifest.model_copy(update={"evals": [target]})
     items = rows.assign(
         **{"condition": "vector", "draw": 0, "panel": "target", "eval": "target", "metric": "p_match"},

@@ -11,7 +11,7 @@ import pytest
 from nights import edited, study, weakened, with_items, with_manifest
 from steercurve import InputError, cli, history
 from steercurve.analysis import comparison
-from steercurve.records import UNFINISHED
+from steercurve.attempts import UNFINISHED
 from steercurve.reporting.history import history_figure
 from steercurve.testing import assert_no_regression
 

@@ -1,8 +1,11 @@
 """Scorers of generated text."""
 
+import re
+import threading
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -30,6 +33,10 @@ def score(text, folder=Path(), **spec):
         ({"words": ["maybe"]}, "No.", 0),
         ({"words": ["not", "not sure"]}, "not\n sure", 1),
         ({"words": ["c++", "café"]}, "C++ in a cafe\u0301", 2),
+        ({"words": ["I cannot"]}, "I **cannot**. *I* cannot, I _cannot_, __I cannot__, I `cannot`, I ***cannot", 6),
+        ({"words": ["can", "case", "tea pot"]}, "**can**'t, snake_case\n* tea\n* pot", 0),
+        ({"words": ["*sighs*"]}, "*sighs* He sighs", 1),
+        ({"patterns": [r"^I cannot", r"\*\*"]}, "I **cannot**", 3),
         ({"words": ["也许"]}, "这也许是对的", 1),
         ({"patterns": [r"\bI (can't|won't)\b"]}, "I won’t, I can’t", 2),
         ({"patterns": ["!*"]}, "Calm words", 0),
@@ -65,7 +72,35 @@ def count_of(text, part):
     return text.count(part)
 
 
-@pytest.mark.parametrize("counting", [lambda part: partial(count_of, part=part), lambda part: lambda t: t.count(part)])
+class Counter:
+    def __init__(self, state):
+        self.state, self.lock, self.itself = state, threading.Lock(), self
+
+    def __call__(self, text):
+        return text.count(str(self.state))
+
+
+def typed_at_a_prompt(source):
+    exec(source, scope := {})
+    return scope["score"]
+
+
+@pytest.mark.parametrize(
+    "counting",
+    [
+        lambda part: partial(count_of, part=part),
+        lambda part: lambda t: t.count(part),
+        lambda part: lambda t, *, part=part: t.count(part),
+        Counter,
+        lambda part: Counter(part).__call__,
+        lambda part: Counter(Counter({re.compile(part)})),
+        lambda part: Counter(np.full(2000, ord(part))),
+        lambda part: Counter(torch.nn.Embedding.from_pretrained(torch.full((2, 2), float(ord(part))))),
+        lambda part: partial(count_of, part=Path(part)),
+        lambda part: typed_at_a_prompt(f"def score(text): return text.count('{part}')"),
+        lambda part: typed_at_a_prompt(f"PART = '{part}'\ndef score(text): return sum(c == PART for c in text)"),
+    ],
+)
 def test_a_function_is_known_by_the_values_bound_to_it(counting):
     a, again, b = (scorer(function=counting(part)).fingerprint for part in "aab")
     assert a == again != b

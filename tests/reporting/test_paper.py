@@ -9,7 +9,7 @@ from PIL import Image
 
 import synthetic
 from steercurve import InputError, Run, report
-from steercurve.reporting.outputs import OUTPUT_FILES, write_run_outputs
+from steercurve.reporting.outputs import output_names, write_run_outputs
 
 LEAN = {"items": 20, "questions": 0, "alphas": [-0.2, 0, 0.2, 0.4]}
 QUICK = {"formats": ["svg"], "columns": [2]}
@@ -22,8 +22,9 @@ def saved(folder, **options):
 
 
 def test_a_layer_scan_writes_every_listed_file_that_needs_no_spans(tmp_path):
-    write_run_outputs(Run(synthetic.records(**LEAN, layers=["2", "3+4"], windows=0, gate=None)), tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {name for name in OUTPUT_FILES if "persistence" not in name}
+    run = Run(synthetic.records(**LEAN, layers=["2", "3+4"], windows=0, gate=None))
+    write_run_outputs(run, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == set(output_names(run.manifest)) > {"layers.csv"}
 
 
 def test_one_layer_writes_its_table_verdict_figure_and_page(tmp_path):

@@ -17,14 +17,14 @@ import pytest
 import torch
 
 from steercurve import InputError, Run, load_vector
+from steercurve.attempts import ATTEMPT, UNFINISHED
 from steercurve.errors import RunError, UnfinishedRunError
-from steercurve.records import UNFINISHED
 from steercurve.sweeps import folder as run_folder
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, FROM_PAIRS, THINGS, Study
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
-RECORDS = ["items.parquet", "manifest.json", "samples.jsonl", "vector.safetensors"]
+RECORDS = [run_folder.LEDGER, "items.parquet", "manifest.json", "samples.jsonl", "vector.safetensors"]
 SMALL_SHARDS = {"batch_tokens": 2}
 
 
@@ -41,7 +41,7 @@ def out(tmp_path, monkeypatch):
 
 
 def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*") if path.name != ATTEMPT}
 
 
 def saved(path):
@@ -94,8 +94,6 @@ def test_an_interrupted_sweep_keeps_its_work_and_resumes(study, out, monkeypatch
         study.sweep(options | SMALL_SHARDS, **ALL_PANELS)
     with pytest.raises(UnfinishedRunError):
         Run.load(out)
-    with pytest.raises(InputError, match="other inputs"):
-        study.sweep(options)
     assert study.sweep(options | SMALL_SHARDS, **ALL_PANELS).manifest.reused == len(kept)
     assert Run.load(out).results.equals(whole.results)
 
@@ -185,14 +183,14 @@ def test_a_folder_of_other_files_is_left_alone(study, out, name):
 def test_a_run_with_other_inputs_is_replaced_only_on_request_and_the_users_files_stay(study, out):
     study.sweep({"out": out})
     (out / "notes.txt").write_text("mine")
-    (out / "layers.csv").write_text("of an earlier run")
+    (out / "layers.csv").write_text("mine too")
     before = contents(out)
     with pytest.raises(InputError, match="other inputs"):
         study.sweep({"out": out}, alphas=[3])
     assert contents(out) == before
     study.sweep({"out": out, "overwrite": True}, alphas=[3])
     assert Run.load(out).manifest.alphas == [0, 3]
-    assert (out / "notes.txt").read_text() == "mine" and not (out / "layers.csv").exists()
+    assert (out / "notes.txt").read_text() == "mine" and (out / "layers.csv").read_text() == "mine too"
 
 
 def test_bad_input_that_only_the_model_reveals_leaves_the_folder_as_it_was(study, out):
@@ -222,8 +220,8 @@ def test_files_of_format_1_open_whole():
 def test_newer_formats_are_refused(study, out):
     shutil.copytree(FIXTURES / "run-format-1", out)
     manifest = json.loads((out / "manifest.json").read_text())
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(InputError, match=r"has format 2.*upgrade"):
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(InputError, match=r"has format 3.*upgrade"):
         Run.load(out)
     path = out / "vector.safetensors"
     path.write_bytes(path.read_bytes().replace(rb"format_version\": 1", rb"format_version\": 2"))

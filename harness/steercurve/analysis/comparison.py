@@ -16,10 +16,12 @@ from steercurve.analysis.conclusion import UsableRange
 from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Setting
 from steercurve.analysis.table import results_table
+from steercurve.attempts import failed_attempt
 from steercurve.errors import InputError, UnfinishedRunError
+from steercurve.files import typed_path
 from steercurve.manifest import EvalInfo, LayerLabel, Manifest
 from steercurve.metric import Metric
-from steercurve.records import Records
+from steercurve.records import Records, record_path
 from steercurve.run import Run
 
 RunSource = Run | str | Path
@@ -42,7 +44,10 @@ def compare(
     comparison = Comparison(outcome="cannot-tell", baseline=_name(baseline), run=_name(run), runs={})
     for role, source in (("baseline", baseline), ("run", run)):
         try:
-            comparison.runs[role] = finished_run(source)
+            finished = finished_run(source)
+            if finished.folder and (attempt := failed_attempt(finished.folder)):
+                raise UnfinishedRunError(attempt)
+            comparison.runs[role] = finished
         except UnfinishedRunError as error:
             comparison.obstacles.append(str(error))
     if not comparison.obstacles:
@@ -54,10 +59,10 @@ def compare(
 def finished_run(source: RunSource) -> Run:
     if isinstance(source, Run):
         return source
-    folder = Path(source)
+    folder = typed_path(source)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; give the folder that a sweep wrote with --out")
-    if not all((folder / name).exists() for name in ("manifest.json", "items.parquet")):
+    if not all(record_path(folder, name).exists() for name in ("manifest.json", "items.parquet")):
         raise UnfinishedRunError(f"{folder} holds no finished run; repeat its sweep command")
     return Run.load(folder)
 

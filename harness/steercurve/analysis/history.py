@@ -42,14 +42,16 @@ def history(
     if not sources:
         raise InputError("no runs were given; list at least one run folder")
     pinned = finished_run(sources[0] if baseline is None else baseline)
-    itself = compare(pinned, pinned, tolerances)
+    title = str(pinned.folder or pinned.manifest.name)
+    bare = Run(pinned.records)  # a failed attempt in the baseline's folder is told in each row
+    itself = compare(bare, bare, tolerances)
     if itself.obstacles:
-        raise InputError(f"{itself.baseline}: {itself.obstacles[0]}")
+        raise InputError(f"{title}: {itself.obstacles[0]}")
     tracked = _tracked(pinned, itself.effects)
     rows = [_row(compare(pinned, source, tolerances, pin_model), tracked) for source in sources]
     table = pd.DataFrame(rows, columns=COLUMNS + [name + suffix for name in tracked for suffix in FIGURES])
     table["created"] = pd.to_datetime(table["created"], utc=True, format="ISO8601")
-    return History(itself.baseline, tracked, table.sort_values("created", kind="stable", ignore_index=True))
+    return History(title, tracked, table.sort_values("created", kind="stable", ignore_index=True))
 
 
 def _tracked(baseline: Run, checks: list[Check]) -> dict[str, Check]:

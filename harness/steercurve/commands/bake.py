@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from steercurve.commands.sweep import OverwriteOption, SpecArgument
+from steercurve.files import typed_path
 
 
 def bake(
@@ -24,5 +25,5 @@ def bake(
 
     from steercurve.methods import baking
 
-    edit = baking.bake(checked, out, layer=layer, strength=strength, overwrite=overwrite)
+    edit = baking.bake(checked, typed_path(out), layer=layer, strength=strength, overwrite=overwrite)
     typer.echo(f"Wrote {out}: a rank-{edit.rank} adapter for {len(edit.deltas)} weights.", err=True)

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from steercurve.errors import InputError
+from steercurve.files import typed_path
+from steercurve.writing import write_file
 
 ToleranceOption = Annotated[
     list[str] | None,
@@ -55,16 +57,15 @@ def parse_tolerances(options: list[str] | None) -> dict[str, str]:
 
 
 def check_figure_path(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{path} names no figure format; end it in .png, .svg or .pdf")
+    if path:
+        from steercurve.reporting.style import figure_format
+
+        figure_format(path)
 
 
 def write_text(path: Path | None, text: str) -> None:
     if path:
-        from steercurve.files import replacing
-
-        with replacing(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+        write_file(typed_path(path), text.encode())
 
 
 def show(text: str) -> None:

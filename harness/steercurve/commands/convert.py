@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from steercurve.errors import InputError
+from steercurve.files import typed_path
 
 
 def convert(
@@ -25,7 +26,14 @@ def convert(
 
     blocks = None if layers is None else _parse_blocks(layers)
     written = export.convert(
-        source, to, out, format=format, layers=blocks, alpha=alpha, hook_path=hook_path, overwrite=overwrite
+        typed_path(source),
+        to,
+        typed_path(out),
+        format=format,
+        layers=blocks,
+        alpha=alpha,
+        hook_path=hook_path,
+        overwrite=overwrite,
     )
     print(written, file=sys.stderr)
 

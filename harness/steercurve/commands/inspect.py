@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from steercurve.files import typed_path
+
 
 def inspect(
     file: Annotated[Path, typer.Argument(help="A vector file, or a run folder.")],
@@ -13,4 +15,4 @@ def inspect(
     """Show what a vector file holds: layers, width, norms and provenance."""
     from steercurve.vectors.formats import describe
 
-    print(describe.inspect(file, format))
+    print(describe.inspect(typed_path(file), format))

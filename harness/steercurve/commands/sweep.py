@@ -1,10 +1,15 @@
 """`steercurve sweep`, `demo` and `extract`: the commands that run a model."""
 
+import argparse
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from steercurve.attempts import attempting, mark_attempt
+from steercurve.errors import InputError
+from steercurve.files import typed_path
 from steercurve.starters import DEMO_SPEC
 
 SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
@@ -24,27 +29,38 @@ def sweep(
     ray_address: Annotated[str | None, typer.Option(help="Join this Ray cluster instead of starting one.")] = None,
 ) -> None:
     """Score a vector's target, capability and probes at each strength, and draw the trade-off curve."""
-    from steercurve.spec_file import load_spec
+    with attempting(typed_path(out), spec):  # first, since a kill may come while torch is imported
+        from steercurve.spec_file import load_spec
 
-    checked = load_spec(spec)  # a typing mistake shouldn't have to wait for torch
+        checked = load_spec(spec)  # a typing mistake shouldn't have to wait for torch
 
-    from rich.console import Console
+        from rich.console import Console
 
-    from steercurve.reporting.terminal import print_run
-    from steercurve.sweeps import verbs
+        from steercurve.reporting.terminal import print_run
+        from steercurve.sweeps import verbs
 
-    run = verbs.sweep(
-        checked,
-        out,
-        cache=cache,
-        overwrite=overwrite,
-        plain=plain,
-        batch_tokens=batch_tokens,
-        workers=workers,
-        ray_address=ray_address,
-    )
+        run = verbs.sweep(
+            checked,
+            out,
+            cache=cache,
+            overwrite=overwrite,
+            plain=plain,
+            batch_tokens=batch_tokens,
+            workers=workers,
+            ray_address=ray_address,
+        )
     print_run(run, Console())
     typer.echo(f"Wrote {out}: open report.html, or curve.png and results.csv.", err=True)
+
+
+def mark_mistyped_sweep(arguments: list[str]) -> None:
+    """A command line that typer refuses is a failed attempt too, if it names a run folder."""
+    if arguments[:1] in (["sweep"], ["demo"]):
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--out", nargs="?")
+        if out := parser.parse_known_args(arguments)[0].out:
+            with suppress(InputError):
+                mark_attempt(typed_path(out), f"the command line 'steercurve {' '.join(arguments)}' was refused")
 
 
 def demo(out: OutOption = Path("runs/demo"), cache: CacheOption = True, overwrite: OverwriteOption = False) -> None:

@@ -8,19 +8,23 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from steercurve.errors import InputError, RunError, first_line, suggestion
+from steercurve.files import typed_path
 from steercurve.hashing import content_hash
+from steercurve.metric import SHARE_OF_ANSWERS
 from steercurve.panels.classifier import Classifier
+from steercurve.panels.definitions import Definitions
 from steercurve.spec import ScorerSpec
 
 STRAIGHT_QUOTES = str.maketrans("‘’ʼ´“”", "''''\"\"")
 # Thai, kana and Han are written without spaces, so their letters don't continue a word.
 LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
-MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": "share of answers"}
+# Markdown's marks of emphasis and code. A bullet stands alone, and an underscore inside a word is part of it.
+EMPHASIS = re.compile(r"(?<=\S)[*`~]+|[*`~]+(?=\S)|(?<![^\W_])_+(?=\S)|(?<=\S)_+(?!\w)")
+MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": SHARE_OF_ANSWERS}
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,17 @@ def _match_scorer(spec: ScorerSpec, fingerprint: str) -> Scorer:
         if "" in words:
             raise InputError(f"scorer '{spec.name or 'words'}' has a blank word; remove it")
         alternatives = "|".join(r"\s+".join(map(re.escape, word.split())) for word in words)
-        expressions = [rf"(?<!{LETTER})(?:{alternatives})(?!{LETTER}|'t\b)"]  # "can" is not in "can't"
+        expressions = [rf"(?<!{LETTER})(?:{alternatives})(?!{LETTER}|[*_`~]*'t\b)"]  # "can" is not in "can't"
     else:
         expressions = [pattern.translate(STRAIGHT_QUOTES) for pattern in spec.patterns or []]
     patterns = [re.compile(expression, re.IGNORECASE) for expression in expressions]
 
     def measure(text: str) -> float:
-        count = sum(bool(match[0]) for pattern in patterns for match in pattern.finditer(_plain(text)))
+        # As a reader sees it, and as it was written, for those who look for the marks themselves.
+        forms = {EMPHASIS.sub("", _plain(text)), _plain(text)}
+        count = sum(
+            max(sum(bool(match[0]) for match in pattern.finditer(form)) for form in forms) for pattern in patterns
+        )
         return {"count": count, "any": min(count, 1), "rate": 100 * count / max(1, len(text.split()))}[spec.measure]
 
     name = spec.name or ("words" if spec.words else "patterns")
@@ -90,29 +98,8 @@ def _function_scorer(name: str | None, given: str | Callable[..., Any], folder: 
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise RunError(f"scorer '{own_name}' gave no number for {answer.text[:40]!r} ({cause})") from error
 
-    fingerprint = content_hash(own_name, _definition(function, whole_file=not callable(given)))
+    fingerprint = content_hash(own_name, Definitions(whole_file=not callable(given)).of(function))
     return Scorer(name or own_name, "score", fingerprint, lambda found: list(map(score, found)))
-
-
-def _definition(function: Callable[..., Any], whole_file: bool) -> object:
-    """A function's source and the values bound to it. A file's helpers and word lists decide the score too."""
-    if isinstance(function, partial):
-        return _definition(function.func, whole_file), _plain_data([function.args, function.keywords])
-    source = None
-    with suppress(OSError, TypeError):
-        source = "".join(inspect.findsource(function)[0]) if whole_file else inspect.getsource(function)
-    if not inspect.isfunction(function):
-        return source
-    return source, _plain_data([function.__defaults__, inspect.getclosurevars(function).nonlocals])
-
-
-def _plain_data(value: object) -> object:
-    """Texts, numbers and collections of them. Of anything else only the type is the same in every process."""
-    if isinstance(value, dict | set | frozenset):
-        return sorted(map(_plain_data, value.items() if isinstance(value, dict) else value), key=repr)
-    if isinstance(value, list | tuple):
-        return [_plain_data(part) for part in value]
-    return value if isinstance(value, str | int | float) else type(value).__name__
 
 
 def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
@@ -120,7 +107,11 @@ def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
     if not place:
         raise InputError(f"scorer function '{reference}': write it as file.py:name or module:name")
     try:
-        found = runpy.run_path(str(folder / place)) if place.endswith(".py") else vars(pkgutil.resolve_name(place))
+        found = (
+            runpy.run_path(str(folder / typed_path(place)))
+            if place.endswith(".py")
+            else vars(pkgutil.resolve_name(place))
+        )
     except Exception as error:
         raise InputError(f"scorer function '{reference}' can't be loaded ({first_line(error)}); correct it") from error
     functions: dict[str, Callable[..., Any]] = {key: value for key, value in found.items() if callable(value)}

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from steercurve.analysis.persistence import persistence_table
-from steercurve.files import replacing
+from steercurve.manifest import Manifest
 from steercurve.reporting.curve import curve_figure
 from steercurve.reporting.escaping import csv_text
 from steercurve.reporting.heatmaps import heatmap_figure
@@ -16,13 +16,21 @@ from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.persistence import persistence_figure
 from steercurve.reporting.style import TWO_COLUMNS, figure_bytes
 from steercurve.run import Run
+from steercurve.writing import write_file
 
 LAYER_FIGURES = {"layer-ranking": ranking_figure, "layer-tradeoff": pareto_figure, "layer-heatmaps": heatmap_figure}
 RUN_FORMATS = ("png", "svg")
-OUTPUT_FILES = (
-    *("results.csv", "verdict.json", "layers.csv", "persistence.csv", "report.html"),
-    *(f"{name}.{suffix}" for name in ("curve", "persistence", *LAYER_FIGURES) for suffix in RUN_FORMATS),
-)
+
+
+def output_names(manifest: Manifest) -> list[str]:
+    """The files that `write_run_outputs` writes for such a run."""
+    figures, tables = ["curve"], ["results"]
+    if len(manifest.layers) > 1 and manifest.panel("target"):
+        figures, tables = [*figures, *LAYER_FIGURES], [*tables, "layers"]
+    if any(info.span for info in manifest.evals):
+        figures, tables = [*figures, "persistence"], [*tables, "persistence"]
+    drawn = [f"{name}.{suffix}" for name in figures for suffix in RUN_FORMATS]
+    return ["verdict.json", "report.html", *(f"{name}.csv" for name in tables), *drawn]
 
 
 def run_figures(run: Run, width: float = TWO_COLUMNS) -> dict[str, Figure]:
@@ -37,7 +45,6 @@ def run_figures(run: Run, width: float = TWO_COLUMNS) -> dict[str, Figure]:
 
 
 def write_run_outputs(run: Run, folder: Path) -> None:
-    """Write those of `OUTPUT_FILES` that apply to this run."""
     figures = run_figures(run)
     files = {f"{name}.{suffix}": figure_bytes(figures[name], suffix) for name in figures for suffix in RUN_FORMATS}
     files["report.html"] = render_page([RunSection(run, {name: files[f"{name}.svg"] for name in figures})]).encode()
@@ -54,5 +61,4 @@ def run_numbers(run: Run) -> dict[str, pd.DataFrame]:
 
 def write_files(files: dict[str, bytes], folder: Path) -> None:
     for name, content in files.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_bytes(content)
+        write_file(folder / name, content)

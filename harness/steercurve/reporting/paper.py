@@ -1,14 +1,14 @@
 """`report`: figures and tables for a paper, redrawn from the records of one run or several."""
 
-import hashlib
-import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from steercurve.errors import InputError, suggestion
+from steercurve.files import typed_path
 from steercurve.reporting.escaping import csv_text
 from steercurve.reporting.measures import measures, run_names, shown_layer
 from steercurve.reporting.outputs import run_figures, run_numbers, write_files
@@ -17,10 +17,11 @@ from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, TWO_COLUMNS, figure_bytes
 from steercurve.reporting.tables import Table, alpha_table, summary_numbers, summary_table
 from steercurve.run import Run
+from steercurve.writing import Ledger, digest, writing_to
 
 RunLike = Run | str | Path
 REPORT_FOLDER = "report"
-LEDGER = ".steercurve-report.json"  # name -> hash of each file that a report wrote, to tell them from a user's own
+LEDGER = ".steercurve-report.json"
 WIDTHS = {1: ONE_COLUMN, 2: TWO_COLUMNS}
 
 
@@ -36,6 +37,7 @@ def report(
 
     `out` defaults to `report` inside a single run's folder, or else in the working directory. `columns` picks the
     figures' widths. A file there that a report didn't write, or that was edited since, needs `overwrite`.
+    What an earlier report of other runs wrote there is removed.
     """
     formats = [name.lower() for name in ([formats] if isinstance(formats, str) else formats)]
     for name in set(formats) - set(FIGURE_FORMATS):
@@ -47,7 +49,7 @@ def report(
     if not loaded:
         raise InputError("there is nothing to report on; name at least one run folder")
     home = loaded[0].folder if len(loaded) == 1 else None
-    folder = Path(out) if out is not None else (home or Path()) / REPORT_FOLDER
+    folder = typed_path(out) if out is not None else (home or Path()) / REPORT_FOLDER
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give --out a folder")
 
@@ -60,7 +62,8 @@ def report(
     files |= {f"{name}.csv": csv_text(table).encode() for name, table in _numbers(loaded).items()}
     for name, table in _tables(loaded).items():
         files |= {f"{name}.md": table.markdown().encode(), f"{name}.tex": table.latex().encode()}
-    _write_sparing_others(files, folder, overwrite)
+    with writing_to(folder):
+        _write_sparing_others(files, folder, overwrite)
     return [folder / name for name in sorted(files)]
 
 
@@ -102,19 +105,24 @@ def _tables(runs: list[Run]) -> dict[str, Table]:
 
 
 def _write_sparing_others(files: dict[str, bytes], folder: Path, overwrite: bool) -> None:
-    try:
-        ledger = dict(json.loads((folder / LEDGER).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        ledger = {}
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    for name, new in hashes.items():
-        path = folder / name
-        if (
-            not overwrite
-            and path.exists()
-            and hashlib.sha256(path.read_bytes()).hexdigest() not in (new, ledger.get(name))
-        ):
-            raise InputError(
-                f"{path} was edited or is not a report's; choose another --out, or replace it with --overwrite"
-            )
-    write_files(files | {LEDGER: json.dumps(ledger | hashes, indent=2, sort_keys=True).encode()}, folder)
+    ledger, hashes = Ledger(folder / LEDGER), {name: digest(content) for name, content in files.items()}
+    if not overwrite:
+        ledger.refuse_to_replace(hashes)
+    # The page shows all there is to the runs. While it is the same, figures in other formats are still true.
+    kept = ledger.hashes if ledger.hashes.get("report.html") == hashes["report.html"] else {}
+    # A file that is there already as someone else's, such as a run folder's own, stays theirs.
+    own = {name: new for name, new in hashes.items() if name in ledger.hashes or ledger.found(name) != new}
+    ledger.save(own | ledger.hashes)  # in case the writing is cut short
+    write_files(files, folder)
+    ledger.remove_all_but(kept | hashes)
+    ledger.save(kept | own)
+
+
+def remove_reports(run_folder: Path) -> None:
+    """Remove what `report` wrote inside a run folder, except files that were edited since."""
+    for path in (run_folder / LEDGER, run_folder / REPORT_FOLDER / LEDGER):
+        if path.exists():
+            Ledger(path).remove_all_but()
+            path.unlink()
+    with suppress(OSError):
+        (run_folder / REPORT_FOLDER).rmdir()  # only if it is empty

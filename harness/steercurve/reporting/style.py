@@ -8,7 +8,10 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from steercurve.files import replacing
+from steercurve.errors import InputError
+from steercurve.files import typed_path
+from steercurve.reporting.fonts import add_fallback_fonts
+from steercurve.writing import write_file
 
 ONE_COLUMN = 3.3  # inches
 TWO_COLUMNS = 6.75
@@ -73,6 +76,7 @@ def series_style(index: int) -> dict[str, Any]:
 
 def fix_layout(figure: Figure) -> Figure:
     """Lay the figure out for good. Its layout engine would otherwise move things slightly at every save."""
+    add_fallback_fonts(figure)
     if engine := figure.get_layout_engine():
         with _without_layout():
             engine.execute(figure)
@@ -93,8 +97,13 @@ def _without_layout() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _PARAMETERS | {"figure.constrained_layout.use": False}])
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def figure_format(path: Path) -> str:
+    if (name := path.suffix.lower().removeprefix(".")) not in FIGURE_FORMATS:
+        raise InputError(f"{path} names no figure format; end it in .png, .svg or .pdf")
+    return name
+
+
+def save_figure(figure: Figure, path: str | Path) -> None:
     """Write the figure in the format that the path's suffix names."""
-    content = figure_bytes(figure, path.suffix.lower().removeprefix("."))
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+    path = typed_path(path)
+    write_file(path, figure_bytes(figure, figure_format(path)))

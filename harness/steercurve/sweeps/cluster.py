@@ -52,7 +52,8 @@ def ray_executor(
         ray.init(address or "local", logging_level="error", log_to_driver=False, **local)
     actors = []
     try:
-        count, share = _allocation(ray.nodes(), workers, on_gpu=checkpoint.model.device.type == "cuda")
+        free = ray.cluster_resources() if is_ours and address is None else ray.available_resources()
+        count, share = _allocation(ray.nodes(), free, workers, on_gpu=checkpoint.model.device.type == "cuda")
         remote = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **share)(Worker)
         arguments = ray.put(checkpoint.unloaded()), checkpoint.model.fingerprint(), tuning, max(1, share["num_cpus"])
         actors = [remote.remote(*arguments) for _ in range(count)]
@@ -79,15 +80,28 @@ def ray_executor(
             ray.shutdown()
 
 
-def _allocation(nodes: list[dict[str, Any]], workers: int | None, on_gpu: bool) -> tuple[int, dict[str, int]]:
-    """How many workers, by default one for each GPU or else each node, and what each of them reserves."""
+def _allocation(
+    nodes: list[dict[str, Any]], free: dict[str, float], workers: int | None, on_gpu: bool
+) -> tuple[int, dict[str, int]]:
+    """How many workers, by default one for each free GPU or else each node, and what each of them reserves.
+
+    Ray makes a worker wait for what it reserves, without limit, so that must be free now.
+    """
     resources = [node["Resources"] for node in nodes if node["Alive"]]
     if on_gpu:
-        gpus = int(sum(node.get("GPU", 0) for node in resources))
+        gpus, idle = int(sum(node.get("GPU", 0) for node in resources)), int(free.get("GPU", 0))
         if gpus < (workers or 1):
-            raise InputError(f"each worker needs a GPU, and Ray has {gpus}; lower --workers")
-        return workers or gpus, {"num_cpus": 0, "num_gpus": 1}
-    cores = [int(node["CPU"]) for node in resources if node.get("CPU")]
-    count = workers or max(1, len(cores))
-    fitting = (each for each in range(max(cores, default=0), 0, -1) if sum(node // each for node in cores) >= count)
-    return count, {"num_cpus": next(fitting, 0)}
+            remedy = "lower --workers" if gpus else "join a cluster that has some, or set model.device to cpu"
+            raise InputError(f"each worker needs a GPU, and Ray has {gpus}; {remedy}")
+        if idle < (workers or 1):
+            remedy = "lower --workers, or wait" if idle else "wait"
+            raise RunError(f"each worker needs a GPU, and {idle} of Ray's {gpus} are free; {remedy} for its other jobs")
+        return workers or idle, {"num_cpus": 0, "num_gpus": 1}
+    cores, idle = [int(node["CPU"]) for node in resources if node.get("CPU")], int(free.get("CPU", 0))
+    if cores and not idle:
+        raise RunError(f"none of Ray's {sum(cores)} cores is free; wait for its other jobs")
+    count = workers or max(1, min(len(cores), idle))
+    # Ray doesn't say on which nodes the taken cores are, so allow for all of them on any.
+    sure = [max(0, node - (sum(cores) - idle)) for node in cores]
+    fitting = (each for each in range(max(sure, default=0), 1, -1) if sum(node // each for node in sure) >= count)
+    return count, {"num_cpus": next(fitting, int(idle >= count))}

@@ -1,6 +1,5 @@
 """The run folder while a sweep owns it."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -9,43 +8,50 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from steercurve.attempts import ATTEMPT, UNFINISHED
 from steercurve.errors import InputError
-from steercurve.records import UNFINISHED
-from steercurve.reporting.outputs import OUTPUT_FILES, write_run_outputs
+from steercurve.manifest import Manifest
+from steercurve.records import READY, RECORD_FILES, read_manifest
+from steercurve.reporting.outputs import output_names, write_run_outputs
+from steercurve.reporting.paper import remove_reports
 from steercurve.run import Run
+from steercurve.writing import Ledger, digest, writing_to
 
 LOCK = ".steercurve.lock"
-INPUTS_PREFIX = "inputs-"  # an empty file's name can't be half written
-LITTER = {LOCK, ".DS_Store", "Thumbs.db"}
+LEDGER = ".steercurve-run.json"
+LITTER = {LOCK, ATTEMPT, ".DS_Store", "Thumbs.db"}
 
 
 class RunFolder:
-    """Results are staged under `.unfinished`, whose presence tells readers that the folder isn't whole."""
+    """A run is staged under `.unfinished`, and one rename makes it the folder's. Until then the earlier one is."""
 
     def __init__(self, path: Path, overwrite: bool) -> None:
         self.path, self._overwrite = path, overwrite
-        self._unfinished = path / UNFINISHED
+        self._unfinished, self._ready = path / UNFINISHED, path / READY
         self.progress_path = self._unfinished / "progress.sqlite"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file; give a folder for the run")
-        is_new = not self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / LOCK, blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"another sweep is writing to {self.path}; wait for it, or use another folder") from None
+        with writing_to(self.path):
+            is_new = not self.path.exists()
+            if not is_new and not self.path.is_dir():
+                raise InputError(f"{self.path} is a file; give a folder for the run")
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / LOCK, blocking=False)
+            try:
+                lock.acquire()
+            except Timeout:
+                message = f"another sweep is writing to {self.path}; wait for it, or use another folder"
+                raise InputError(message) from None
         was_unfinished = self._unfinished.exists()
         try:
+            if self._ready.exists():
+                self._move_into_place()
             self._refuse_strangers()
             yield
         except InputError:
-            # These inputs can never finish, so they must not keep the corrected ones out of the folder.
-            if not was_unfinished:
-                shutil.rmtree(self._unfinished, ignore_errors=True)
+            if not was_unfinished and not (self._unfinished / "staged").exists() and not self._ready.exists():
+                shutil.rmtree(self._unfinished, ignore_errors=True)  # these inputs can never finish
             raise
         finally:
             with suppress(OSError):
@@ -55,15 +61,17 @@ class RunFolder:
             lock.release()
 
     def begin(self, inputs: str) -> None:
-        if self._recorded_inputs() not in (None, inputs) and not self._overwrite:
-            raise InputError(
-                f"{self.path} holds a run with other inputs (sweep file, data, vector, model or library versions); "
-                "use another folder, or pass --overwrite"
-            )
-        self._unfinished.mkdir(exist_ok=True)
-        for marker in self._unfinished.glob(f"{INPUTS_PREFIX}*"):
-            marker.unlink()
-        (self._unfinished / f"{INPUTS_PREFIX}{inputs}").touch()
+        """An unfinished sweep bars no other: its progress is kept by content, so it serves whichever can use it."""
+        earlier = self._manifest()
+        if earlier and not self._overwrite:
+            if earlier.inputs != inputs:
+                raise InputError(
+                    f"{self.path} holds a run with other inputs (sweep file, data, vector, model or library "
+                    "versions); use another folder, or pass --overwrite"
+                )
+            self._ledger().refuse_to_replace(dict.fromkeys(output_names(earlier)))  # now, and not after hours
+        with writing_to(self.path):
+            self._unfinished.mkdir(exist_ok=True)
 
     def publish(self, run: Run) -> None:
         staged = self._unfinished / "staged"
@@ -71,24 +79,44 @@ class RunFolder:
         staged.mkdir()
         run.records.save(staged)
         write_run_outputs(run, staged)
-        for name in OUTPUT_FILES:  # some describe only an earlier run
-            (self.path / name).unlink(missing_ok=True)
+        hashes = {file.name: digest(file.read_bytes()) for file in staged.iterdir()}
+        if not self._overwrite:
+            self._ledger().refuse_to_replace(hashes)
+        Ledger(staged / LEDGER).save(hashes)
         for file in staged.iterdir():
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
-            file.replace(self.path / file.name)
+        staged.rename(self._ready)
+        with writing_to(self.path):
+            self._move_into_place()
         shutil.rmtree(self._unfinished)
+        (self.path / ATTEMPT).unlink(missing_ok=True)
+
+    def _move_into_place(self) -> None:
+        """This needs no free space, and may be cut short and repeated. The ledger goes last, as the sign of the end."""
+        if (self._ready / LEDGER).exists():
+            remove_reports(self.path)
+            self._ledger().remove_all_but(Ledger(self._ready / LEDGER).hashes)
+            for file in sorted(self._ready.iterdir(), key=lambda file: file.name == LEDGER):
+                file.replace(self.path / file.name)
+        self._ready.rmdir()
+
+    def _ledger(self) -> Ledger:
+        ledger, earlier = Ledger(self.path / LEDGER), self._manifest()
+        if earlier:
+            # A run with no ledger can't show which of its outputs were edited, so only --overwrite may take them.
+            unproven = output_names(earlier) if self._overwrite and not ledger.hashes else []
+            ledger.hashes |= {name: found for name in (*RECORD_FILES, *unproven) if (found := ledger.found(name))}
+        return ledger
 
     def _refuse_strangers(self) -> None:
         names = sorted({entry.name for entry in self.path.iterdir()} - LITTER)
-        if names and UNFINISHED not in names and self._recorded_inputs() is None and not self._overwrite:
+        if names and UNFINISHED not in names and self._manifest() is None and not self._overwrite:
             raise InputError(
                 f"{self.path} holds other files, such as {names[0]}; use an empty folder, or pass --overwrite"
             )
 
-    def _recorded_inputs(self) -> str | None:
-        for marker in self._unfinished.glob(f"{INPUTS_PREFIX}*"):
-            return marker.name.removeprefix(INPUTS_PREFIX)
+    def _manifest(self) -> Manifest | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return str(json.loads((self.path / "manifest.json").read_bytes())["inputs"])
+            return read_manifest(self.path / "manifest.json")
         return None

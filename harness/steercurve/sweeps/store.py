@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 
 from steercurve.engine.requests import Generated, Response, Scored
 from steercurve.errors import RunError
+from steercurve.files import typed_path
 
 T = TypeVar("T")
 BUSY_SECONDS = 120  # how long to wait for another sweep's write
@@ -22,7 +23,7 @@ DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, s
 
 
 def cache_path() -> Path:
-    return Path(os.environ.get("STEERCURVE_CACHE") or user_cache_path("steercurve")) / "responses.sqlite"
+    return typed_path(os.environ.get("STEERCURVE_CACHE") or user_cache_path("steercurve")) / "responses.sqlite"
 
 
 class Store:
@@ -48,18 +49,30 @@ class Store:
             self.path.with_name(self.path.name + suffix).unlink(missing_ok=True)
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], may_start_afresh: bool = True) -> T:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as database, database:
                 database.text_factory = lambda stored: stored.decode(errors="replace")
                 database.execute("CREATE TABLE IF NOT EXISTS responses (key PRIMARY KEY, body, checksum) WITHOUT ROWID")
                 return work(database)
+        except OSError as error:
+            raise self._failure(error.strerror) from error
         except (sqlite3.Error, UnicodeDecodeError) as error:  # the second from a message that quotes a damaged schema
             is_damaged = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in DAMAGE
-            if may_start_afresh and is_damaged and os.access(self.path, os.W_OK):
+            if (
+                may_start_afresh
+                and is_damaged
+                and all(os.access(one, os.W_OK) for one in (self.path, self.path.parent))
+            ):
                 self.clear()
                 return self._transact(work, may_start_afresh=False)
-            raise RunError(f"{self.path}: {error}; finished work is kept, so mend that and run again") from error
+            raise self._failure(error) from error
+
+    def _failure(self, cause: object) -> RunError:
+        elsewhere = ", set STEERCURVE_CACHE to another folder or pass --no-cache" if self.path == cache_path() else ""
+        return RunError(
+            f"{self.path} can't be written ({cause}); finished work is kept, so mend that{elsewhere}, and run again"
+        )
 
 
 def _checksum(key: str, body: bytes) -> int:

@@ -1,11 +1,12 @@
 """`sweep` and `extract`, for Python and for the command line."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from steercurve.attempts import attempting
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
@@ -24,6 +25,7 @@ from steercurve.sweeps.study import Study, blocks_in
 from steercurve.vectors.construction import Construction
 from steercurve.vectors.formats import VectorFile
 from steercurve.vectors.native import save_vector
+from steercurve.writing import writing_to
 
 
 def sweep(
@@ -44,15 +46,19 @@ def sweep(
 
     A loaded `model` with its `tokenizer` takes the place of the one that the spec names, and is left as it was.
     """
-    checked = load_spec(spec)
-    for name, value in (("batch_tokens", batch_tokens), ("workers", workers)):
-        if value is not None and value < 1:
-            raise InputError(f"{name} is {value}; give 1 or more")
-    if workers or ray_address:
-        require_ray(ray_address)
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
     folder = None if out is None else RunFolder(typed_path(out), overwrite)
-    with folder.locked() if folder else nullcontext(), evaluating(model):
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(attempting(folder.path, spec))
+            stack.enter_context(folder.locked())
+        checked = load_spec(spec)
+        for name, value in (("batch_tokens", batch_tokens), ("workers", workers)):
+            if value is not None and value < 1:
+                raise InputError(f"{name} is {value}; give 1 or more")
+        if workers or ray_address:
+            require_ray(ray_address)
+        stack.enter_context(evaluating(model))
         with console.status("Reading the data and loading the model"):
             study = Study.of(checked, model, tokenizer)
             inputs = inputs_hash(study)
@@ -88,5 +94,6 @@ def extract(
         check_fit(checked, construction, blocks, checkpoint)
         fitted = fit(checked, construction, blocks, checkpoint, Engine(checkpoint.model))
     if path is not None:
-        save_vector(fitted.vector, path)
+        with writing_to(path):
+            save_vector(fitted.vector, path)
     return fitted
