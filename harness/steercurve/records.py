@@ -9,8 +9,10 @@ import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from steercurve.attempts import UNFINISHED
 from steercurve.errors import InputError, UnfinishedRunError, first_line
 from steercurve.manifest import FORMAT_VERSION, Manifest
+from steercurve.metric import metrics_of_format_1
 from steercurve.vectors.native import load_vector, save_vector
 from steercurve.vectors.vector import Parameters, SteeringVector
 
@@ -18,7 +20,9 @@ SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
 ITEM_COLUMNS += ["hash", "group", "weight", "label", "push"]
 SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "tokens", "finished", "spans"]
-UNFINISHED = ".unfinished"  # a folder inside the run folder, there while a sweep computes
+# A new run that is whole and on the disk. Its files are being moved into place, and meanwhile are read from here.
+READY = Path(UNFINISHED, "ready")
+RECORD_FILES = ("items.parquet", "samples.jsonl", "vector.safetensors", "method.safetensors", "manifest.json")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,19 +49,19 @@ class Records:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if (folder / UNFINISHED).exists():
+        path = record_path(folder, "manifest.json")
+        if not path.is_file() and (folder / UNFINISHED).exists():
             raise UnfinishedRunError(f"{folder} holds an unfinished run; repeat its sweep command to finish it")
-        if not (folder / "manifest.json").is_file():
+        if not path.is_file():
             raise InputError(f"{folder} is not a run folder: it has no manifest.json")
-        path = folder / "manifest.json"
         try:
-            manifest = _parse_manifest(path)
-            path = folder / "items.parquet"
+            manifest = read_manifest(path)
+            path = record_path(folder, "items.parquet")
             items = pd.read_parquet(path, columns=ITEM_COLUMNS)
-            path = folder / "samples.jsonl"
+            path = record_path(folder, "samples.jsonl")
             with path.open(encoding="utf-8") as lines:
                 samples = table_of([json.loads(line) for line in lines], SAMPLE_COLUMNS, manifest)
-            path = folder / "method.safetensors"
+            path = record_path(folder, "method.safetensors")
             parameters: Parameters = {}
             for key, values in (load_file(path) if path.exists() else {}).items():
                 name, _, block = key.partition(".")
@@ -66,7 +70,7 @@ class Records:
             raise
         except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
             raise InputError(f"{path} is missing or damaged ({first_line(error)}); repeat the sweep") from error
-        return cls(manifest, items, samples, load_vector(folder / "vector.safetensors"), parameters)
+        return cls(manifest, items, samples, load_vector(record_path(folder, "vector.safetensors")), parameters)
 
     def save(self, folder: Path) -> None:
         self.items.to_parquet(folder / "items.parquet", index=False)
@@ -77,7 +81,12 @@ class Records:
         arrays = {f"{name}.{block}": array for name, found in self.parameters.items() for block, array in found.items()}
         if arrays:
             (folder / "method.safetensors").write_bytes(save(arrays))
-        (folder / "manifest.json").write_text(self.manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        manifest = self.manifest.model_copy(update={"format_version": FORMAT_VERSION})
+        (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def record_path(folder: Path, name: str) -> Path:
+    return folder / READY / name if (folder / READY / name).exists() else folder / name
 
 
 def table_of(rows: Any, columns: list[str], manifest: Manifest) -> pd.DataFrame:
@@ -86,11 +95,13 @@ def table_of(rows: Any, columns: list[str], manifest: Manifest) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"draw": "int64", "layer": layer_type, "alpha": "float64"})
 
 
-def _parse_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest:
     fields = json.loads(path.read_bytes())
     if fields["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"{path} has format {fields['format_version']}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade steercurve"
         )
+    if fields["format_version"] == 1:
+        fields["evals"] = [stored | {"metrics": metrics_of_format_1(stored)} for stored in fields["evals"]]
     return Manifest.model_validate(fields)

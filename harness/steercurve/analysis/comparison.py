@@ -16,9 +16,12 @@ from steercurve.analysis.conclusion import UsableRange
 from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Setting
 from steercurve.analysis.table import results_table
+from steercurve.attempts import failed_attempt
 from steercurve.errors import InputError, UnfinishedRunError
+from steercurve.files import typed_path
 from steercurve.manifest import EvalInfo, LayerLabel, Manifest
-from steercurve.records import Records
+from steercurve.metric import Metric
+from steercurve.records import Records, record_path
 from steercurve.run import Run
 
 RunSource = Run | str | Path
@@ -28,8 +31,6 @@ FAMILY_ERROR = 0.005
 AGREEMENT = 1e-3  # between two computations of a score in float32
 LOOP_ERRORS = 2  # standard errors by which the share of broken texts may rise on noise alone
 MOVED_ITEMS = 5
-SMOOTH_METRIC = {"accuracy": "p_correct"}  # a near tie that flips moves the first and hardly the second
-TEXT_FLAGS = ("repetition", "empty")
 
 
 def compare(
@@ -43,7 +44,10 @@ def compare(
     comparison = Comparison(outcome="cannot-tell", baseline=_name(baseline), run=_name(run), runs={})
     for role, source in (("baseline", baseline), ("run", run)):
         try:
-            comparison.runs[role] = finished_run(source)
+            finished = finished_run(source)
+            if finished.folder and (attempt := failed_attempt(finished.folder)):
+                raise UnfinishedRunError(attempt)
+            comparison.runs[role] = finished
         except UnfinishedRunError as error:
             comparison.obstacles.append(str(error))
     if not comparison.obstacles:
@@ -55,10 +59,10 @@ def compare(
 def finished_run(source: RunSource) -> Run:
     if isinstance(source, Run):
         return source
-    folder = Path(source)
+    folder = typed_path(source)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; give the folder that a sweep wrote with --out")
-    if not all((folder / name).exists() for name in ("manifest.json", "items.parquet")):
+    if not all(record_path(folder, name).exists() for name in ("manifest.json", "items.parquet")):
         raise UnfinishedRunError(f"{folder} holds no finished run; repeat its sweep command")
     return Run.load(folder)
 
@@ -102,10 +106,10 @@ def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model:
     comparison.noisy = _is_noisy(baseline.manifest, run.manifest, pairs)
     comparison.broken = list(_newly_broken(after, pairs, settings, comparison.noisy))
     judged = [pair for pair in pairs if is_judged(pair.info, pair.metric, tolerances)]
-    pair_of = {(pair.info.name, pair.metric): pair for pair in pairs}
+    pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
     for pair, share in zip(judged, _error_shares(judged, baseline.manifest), strict=True):
         level = 1 - FAMILY_ERROR * share / (len(settings) + pin_model)
-        steady = pair_of.get((pair.info.name, SMOOTH_METRIC.get(pair.metric, pair.metric)), pair)
+        steady = pair_of[pair.info.name, pair.metric.smooth or pair.metric.name]
         is_headline = _is_headline(pair.info, pair.metric, baseline.manifest, comparison.noisy)
         effect = baseline.manifest.effect
         checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy, effect)
@@ -133,9 +137,9 @@ def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
     return dict(zip(zip(rows["layer"].tolist(), rows["alpha"].tolist(), strict=True), rows["status"], strict=True))
 
 
-def _is_headline(info: EvalInfo, metric: str, manifest: Manifest, noisy: bool) -> bool:
+def _is_headline(info: EvalInfo, metric: Metric, manifest: Manifest, noisy: bool) -> bool:
     """Whether a change that can't be confirmed withholds a pass."""
-    if info.kind == "generate":
+    if metric.source == "text":
         # The least change rewrites greedy texts, so their scores count only where they define the gain.
         return metric == info.headline and [info] == manifest.panel("target")[:1]
     # Probes are many, short and two-sided, so noise often takes one of them past its tolerance.
@@ -148,14 +152,16 @@ def _is_noisy(baseline: Manifest, run: Manifest, pairs: list[PairedScores]) -> b
     # The cache serves the same unsteered scores again, so these alone don't show the steered ones' rounding.
     rounds = {baseline.model.dtype, run.model.dtype} != {"float32"}
     moved = any(np.any(np.abs(pair.run.baseline - pair.baseline.baseline) > AGREEMENT) for pair in pairs)
-    return same_model and (rounds or moved)
+    differ = any(not np.array_equal(pair.run.values, pair.baseline.values, equal_nan=True) for pair in pairs)
+    return same_model and (moved or (rounds and differ))
 
 
 def _newly_broken(
     run: Records, pairs: list[PairedScores], settings: list[Setting], noisy: bool
 ) -> Iterator[BrokenSetting]:
-    flags = run.items[run.items["metric"].isin(TEXT_FLAGS)]
-    statuses = _statuses(results_table(replace(run, items=flags))) if len(flags) else {}
+    faults = [(pair.info.name, pair.metric.name) for pair in pairs if pair.metric.role == "broken"]
+    flags = run.items[pd.MultiIndex.from_frame(run.items[["eval", "metric"]]).isin(faults)] if faults else []
+    statuses = _statuses(results_table(replace(run, items=flags))) if faults else {}
     for layer, alpha in [(settings[0][0], 0.0), *settings]:
         if not all(np.isfinite(pair.run.at((layer, alpha))).all() for pair in pairs):
             yield BrokenSetting(layer=layer, alpha=alpha, status="invalid")
@@ -165,7 +171,7 @@ def _newly_broken(
 
 def _broke_clearly(pairs: list[PairedScores], setting: Setting) -> bool:
     """One more loop can tip a setting over the line, and noise can cause one."""
-    flags = [pair for pair in pairs if pair.metric in TEXT_FLAGS]
+    flags = [pair for pair in pairs if pair.metric.role == "broken"]
     rises = [(pair.run.at(setting) - pair.baseline.at(setting))[0] for pair in flags]
     return any(rise.mean() > LOOP_ERRORS * standard_error(rise) for rise in rises)
 

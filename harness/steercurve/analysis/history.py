@@ -42,20 +42,22 @@ def history(
     if not sources:
         raise InputError("no runs were given; list at least one run folder")
     pinned = finished_run(sources[0] if baseline is None else baseline)
-    itself = compare(pinned, pinned, tolerances)
+    title = str(pinned.folder or pinned.manifest.name)
+    bare = Run(pinned.records)  # a failed attempt in the baseline's folder is told in each row
+    itself = compare(bare, bare, tolerances)
     if itself.obstacles:
-        raise InputError(f"{itself.baseline}: {itself.obstacles[0]}")
+        raise InputError(f"{title}: {itself.obstacles[0]}")
     tracked = _tracked(pinned, itself.effects)
     rows = [_row(compare(pinned, source, tolerances, pin_model), tracked) for source in sources]
     table = pd.DataFrame(rows, columns=COLUMNS + [name + suffix for name in tracked for suffix in FIGURES])
     table["created"] = pd.to_datetime(table["created"], utc=True, format="ISO8601")
-    return History(itself.baseline, tracked, table.sort_values("created", kind="stable", ignore_index=True))
+    return History(title, tracked, table.sort_values("created", kind="stable", ignore_index=True))
 
 
 def _tracked(baseline: Run, checks: list[Check]) -> dict[str, Check]:
     """At the recommended setting, or else at the judged one with the largest effect in the wanted direction."""
     manifest, verdict = baseline.manifest, baseline.verdict
-    costs = sorted(manifest.panel("capability"), key=lambda info: info.kind != "perplexity")
+    costs = sorted(manifest.panel("capability"), key=lambda info: info.headline.kind != "loss")
     evals = {name: infos[0] for name, infos in (("gain", manifest.panel("target")), ("cost", costs)) if infos}
     if not evals:
         raise InputError(f"{manifest.name} has no target or capability eval, so it has no gain or cost to follow")
@@ -68,7 +70,8 @@ def _tracked(baseline: Run, checks: list[Check]) -> dict[str, Check]:
 
 
 def _headline_checks(info: EvalInfo, checks: list[Check]) -> dict[tuple[LayerLabel | None, float | None], Check]:
-    return {(each.layer, each.alpha): each for each in checks if (each.eval, each.metric) == (info.name, info.headline)}
+    key = info.name, info.headline.name
+    return {(each.layer, each.alpha): each for each in checks if (each.eval, each.metric) == key}
 
 
 def _row(comparison: Comparison, tracked: dict[str, Check]) -> dict[str, Any]:
