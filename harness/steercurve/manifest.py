@@ -109,6 +109,7 @@ class Manifest(BaseModel):
     seed: int = 0
     evals: list[EvalInfo]
     findings: list[Finding] = Field(default_factory=list)  # from preparing the sweep; the verdict adds its own
+    changed_rules: list[str] = Field(default_factory=list)  # since format 1, where they bear on these numbers
     shortcuts: list[str] = Field(default_factory=list)
     dropped_shortcuts: dict[str, str] = Field(default_factory=dict)  # name -> why
     computed: int = 0  # scores, counted as one per item and setting

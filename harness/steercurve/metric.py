@@ -28,6 +28,7 @@ class Metric(BaseModel):
     role: Role = "main"
     label: str | None = None  # a plainer word than the name, for tables and sentences
     smooth: str | None = None  # a metric of the same eval that hardly moves when a near tie flips this one
+    remedy: str | None = None  # for a fault that is worth a finding wherever it occurs
     is_distance: bool = False  # from the unsteered model, whose own score is therefore exactly 0
 
     @property
@@ -63,6 +64,11 @@ PERPLEXITY_METRICS = (
     Metric(name="kl", unit="nats per token", better="lower", tolerance=0.01, role="detail", is_distance=True),
 )
 HEALTH_METRICS = (_fault("repetition", "broken", "loops"), _fault("empty", "broken"), _fault("truncated", "cut-off"))
+STILL_REASONING = _fault("still_reasoning", "broken", "cut off while reasoning").model_copy(
+    update={
+        "remedy": "Raise max_new_tokens, or turn thinking off with model.template_options: {enable_thinking: false}."
+    }
+)
 
 
 def metrics_of_format_1(stored: dict[str, Any]) -> list[Metric]:

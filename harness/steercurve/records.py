@@ -104,4 +104,8 @@ def read_manifest(path: Path) -> Manifest:
         )
     if fields["format_version"] == 1:
         fields["evals"] = [stored | {"metrics": metrics_of_format_1(stored)} for stored in fields["evals"]]
+        written = fields["spec"].get("method", {})
+        options = {key: value for key, value in written.items() if (key, value) not in (("top", 16), ("level", None))}
+        options.pop("name", None)
+        fields |= {"method_options": options, "exportable": fields.get("method", "add") == "add"}
     return Manifest.model_validate(fields)

@@ -9,6 +9,7 @@ import tiny
 from steercurve import InputError
 from steercurve.engine.text import Encoder
 from steercurve.spec import ModelSpec
+from tiny_study import CHAT, Study, scores
 
 CHATML = "<|im_end|>\n<|im_start|>assistant\n"
 CLOSED = CHATML + "<think>\n\n</think>\n\n"
@@ -119,6 +120,18 @@ def test_a_tokenizers_own_parser_of_replies_is_used():
     fields = {"thinking": {"open": "((", "close": "))"}, "content": {}}
     tokenizer.response_template = {"start_anchor": "[assistant]\n", "fields": fields}
     assert (shown(tokenizer, "((Hm.))Yes."), shown(tokenizer, "((Hm")) == ("Yes.", None)
+
+
+def test_reasoning_that_is_cut_off_is_said_to_be_that_and_the_remedy_works(source, tmp_path):
+    study = Study(tmp_path, template=source("glm4_7"))
+    thinking = study.sweep(target=[CHAT])
+    cut_off = scores(thinking, "truncated")
+    assert any(cut_off) and scores(thinking, "still_reasoning") == cut_off
+    assert scores(thinking, "empty") == [1 - share for share in cut_off]  # these ended without leaving their reasoning
+    [finding] = [finding.message for finding in thinking.verdict.findings if "chat" in finding.name]
+    assert "cut off while reasoning" in finding and "max_new_tokens" in finding and "enable_thinking" in finding
+    direct = study.sweep(target=[CHAT], model={"name": "./model", "template_options": {"enable_thinking": False}})
+    assert not any(scores(direct, "still_reasoning"))
 
 
 def test_a_template_that_loses_the_users_text_is_refused():

@@ -53,6 +53,9 @@ def compare(
     if not comparison.obstacles:
         check_tolerances(tolerances or {}, comparison.runs["baseline"].manifest)
         _compare_finished(comparison, tolerances or {}, pin_model)
+        if comparison.outcome != "pass" and (obstacle := pairing.other_rules(comparison)):
+            kept = {name: getattr(comparison, name) for name in ("baseline", "run", "runs", "differences", "cosines")}
+            return Comparison(outcome="cannot-tell", obstacles=[*comparison.obstacles, obstacle], **kept)
     return comparison
 
 

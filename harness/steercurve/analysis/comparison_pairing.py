@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from steercurve.analysis.comparison_result import Difference
+from steercurve.analysis.comparison_result import Comparison, Difference
 from steercurve.analysis.intervals import Floats
 from steercurve.analysis.scores import Scores, Setting, scores_by_metric
 from steercurve.manifest import EvalInfo, Manifest
@@ -66,6 +66,18 @@ def obstacles(baseline: Records, run: Records) -> Iterator[str]:
             yield f"the run lacks the {info.panel.replace('_', '-')} eval '{info.name}'"
         elif other.fingerprint != info.fingerprint:
             yield f"'{info.name}' has other items, scorers or options than in the baseline"
+
+
+def other_rules(comparison: Comparison) -> str | None:
+    """That a difference may come from a change in steercurve itself since the baseline was made."""
+    baseline, run = (comparison.runs[role].manifest for role in ("baseline", "run"))
+    if baseline.format_version == run.format_version or not (run.changed_rules or comparison.obstacles):
+        return None
+    changes = "; ".join(run.changed_rules) or "some files and built-in sets are read differently (see the changelog)"
+    return (
+        f"the baseline is from steercurve {baseline.versions['steercurve']}, and now {changes}. "
+        "Renew it: repeat the baseline's sweep with this release, and pin that run"
+    )
 
 
 def unpaired(baseline: Records, run: Records) -> Iterator[str]:

@@ -69,7 +69,15 @@ def _baselines(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
                 f"guessing ({info.chance:.0%}). That it doesn't fall shows nothing: use easier questions, or more."
             )
             yield Finding(kind="at-chance", name=info.name, message=message)
-        faults = {metric.label or metric.name: value[metric.name] for metric in info.metrics_for("broken")}
+        own = results[(results["eval"] == info.name) & (results["condition"] == "vector")]
+        for metric in info.metrics:
+            if metric.remedy and (most := own["value"][own["metric"] == metric.name].max()):
+                message = (
+                    f"{value[metric.name]:.0%} of the unsteered answers to {info.name}, and up to {most:.0%} of the "
+                    f"steered ones, are {metric.label}, which leaves nothing to score. {metric.remedy}"
+                )
+                yield Finding(kind="token-limit", name=f"{info.name} {metric.name}", message=message)
+        faults = {one.label or one.name: value[one.name] for one in info.metrics_for("broken") if not one.remedy}
         if sum(faults.values()) > MOSTLY:
             shares = ", ".join(f"{share:.0%} {label}" for label, share in faults.items())
             message = (

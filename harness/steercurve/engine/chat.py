@@ -62,6 +62,15 @@ class ChatTemplate:
         closing_tag = re.match(TAG, ending.strip())
         return after.rstrip().removesuffix(closing_tag[0] if closing_tag else "")
 
+    @property
+    def marks_reasoning(self) -> bool:
+        return len(self._marks[0]) > len(USUAL_OPENINGS)
+
+    @property
+    def moves_answer(self) -> bool:
+        """Whether the answer's place is elsewhere than at the end of the generation prompt, with text as a string."""
+        return self._takes_parts or self.before_answer([ASKED]) != self.prompt([ASKED])
+
     @cached_property
     def has_system_role(self) -> bool:
         """Templates without one either raise an error or drop the turn."""

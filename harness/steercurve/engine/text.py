@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from steercurve.engine.chat import QUESTION, REASONING_FIELDS, ChatTemplate, Message, without_thinking
+from steercurve.engine.chat import QUESTION, REASONING_FIELDS, USUAL_OPENINGS, ChatTemplate, Message, without_thinking
 from steercurve.engine.requests import Score, Tokens, shared_length
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
@@ -31,6 +32,17 @@ class Encoder:
             if token is not None:
                 return int(token)
         raise InputError("the tokenizer has neither a BOS nor an EOS token to start a text with; give it one")
+
+    @property
+    def moves_answer(self) -> bool:
+        return self._chat.moves_answer
+
+    @cached_property
+    def may_reason(self) -> bool:
+        """Whether the model has marks for reasoning, in its template, its parser of replies or its vocabulary."""
+        has_marks = any(len(self.bare_tokens(mark)) == 1 for mark in USUAL_OPENINGS)
+        has_parser = bool(getattr(self.tokenizer, "response_template", None))
+        return has_marks or (self.templated and (has_parser or self._chat.marks_reasoning))
 
     def bare_tokens(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))

@@ -9,7 +9,7 @@ from steercurve.data.items import ItemSet, PromptItem
 from steercurve.engine.requests import Generate, Generated, Tokens
 from steercurve.errors import InputError
 from steercurve.hashing import content_hash
-from steercurve.metric import HEALTH_METRICS, scorer_metric
+from steercurve.metric import HEALTH_METRICS, STILL_REASONING, scorer_metric
 from steercurve.panels.base import Placement, PromptedEval
 from steercurve.panels.scorers import Answer, build_scorer
 
@@ -24,9 +24,10 @@ class Generation(PromptedEval[PromptItem]):
     def __init__(self, placement: Placement, items: ItemSet[PromptItem]) -> None:
         super().__init__(placement, items)
         self._scorers = [build_scorer(spec, placement.located.folder) for spec in self.spec.scorers]
-        self.metrics = [*(scorer_metric(scorer.name, scorer.unit) for scorer in self._scorers), *HEALTH_METRICS]
+        health = [*HEALTH_METRICS, *[STILL_REASONING] * self.encoder.may_reason]
+        self.metrics = [*(scorer_metric(scorer.name, scorer.unit) for scorer in self._scorers), *health]
         if len({metric.name for metric in self.metrics}) < len(self.metrics):
-            taken = ", ".join(metric.name for metric in HEALTH_METRICS)
+            taken = ", ".join(metric.name for metric in health)
             raise InputError(f"eval '{self.name}': give each scorer its own 'name', other than {taken}")
         if self.spec.span and 2 * self.spec.span > self.spec.max_new_tokens:
             raise InputError(f"eval '{self.name}': max_new_tokens must hold two spans; raise it, or lower 'span'")
@@ -53,6 +54,12 @@ class Generation(PromptedEval[PromptItem]):
         scores["repetition"] = [loops(response.tokens) for response in responses]
         scores["empty"] = [not any(character.isalnum() for character in answer.text) for answer in answers]
         scores["truncated"] = [not response.finished for response in responses]
+        if self.encoder.may_reason:
+            scores[STILL_REASONING.name] = [
+                not response.finished and self.encoder.answer(context, response.tokens, self.templated) is None
+                for context, response in zip(self._contexts, responses, strict=True)
+            ]
+            scores["empty"] = [a and not b for a, b in zip(scores["empty"], scores[STILL_REASONING.name], strict=True)]
         broken = [math.isnan(response.logprob) for response in responses]
         return {
             metric: [math.nan if is_broken else float(value) for value, is_broken in zip(values, broken, strict=True)]

@@ -20,6 +20,7 @@ from steercurve.hashing import content_hash
 from steercurve.manifest import Confound, Finding, Manifest
 from steercurve.methods.method import Fitted
 from steercurve.records import Records
+from steercurve.sweeps.changed_rules import changed_rules
 from steercurve.sweeps.cluster import ray_executor
 from steercurve.sweeps.identity import inputs_hash, response_scope, versions
 from steercurve.sweeps.plan import Plan, Task
@@ -73,6 +74,7 @@ class Runner:
                 if any(task.settings for task in tasks):
                     items = pd.concat([items, self._score(tasks, manifest, 0)[0]], ignore_index=True)
             self._progress.update(self._bar, total=1, completed=1)
+        manifest.changed_rules = changed_rules(study, fitted, items, samples)
         manifest.seconds = round(time.monotonic() - started, 1)
         return Records(manifest, items, samples, fitted.vector, fitted.parameters)
 
