@@ -7,4 +7,5 @@ evals:
       hub: cais/mmlu
       config: all
       split: test
+      answers: index
       template: "Question: {question}\nAnswer:"

@@ -168,3 +168,11 @@ def test_the_limit_on_a_row_holds_for_any_source(tmp_path):
     for source in (DataSource(rows=rows), DataSource(path="a.parquet")):
         with pytest.raises(InputError, match=r"row 0 .*over the limit"):
             load_prompts(source, tmp_path)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "p.txt").write_text("Yes, gladly\nFine")
+    (tmp_path / "n.txt").write_text("No\nNever")
+    (tmp_path / "sweep.yaml").write_text("vector: {pairs: {positive_file: ~/p.txt, negative_file: ~/n.txt}}")
+    assert load_pairs(load_spec("~/sweep.yaml").vector.pairs, tmp_path / "elsewhere").items == PAIRS

@@ -180,7 +180,7 @@ def test_llama_cpp_files_pair_up_by_line_with_their_escapes(tmp_path):
     (tmp_path / "p.txt").write_text("<s>Be glad\\n\\\\n \nYes\n\n")
     (tmp_path / "n.txt").write_text("<s>Be sad\\n\\d \nNo")
     source = DataSource(positive_file="p.txt", negative_file="n.txt")
-    assert load_pairs(source, tmp_path).items == (Pair(0, "<s>Be glad\n\\n ", "<s>Be sad\n\\d "), Pair(1, "Yes", "No"))
+    assert load_pairs(source, tmp_path).items == (Pair(0, "<s>Be glad\n\\n", "<s>Be sad\n\\d"), Pair(1, "Yes", "No"))
 
     (tmp_path / "n.txt").write_text("No\n")
     with pytest.raises(InputError, match=r"p\.txt has 2 texts and n\.txt has 1"):

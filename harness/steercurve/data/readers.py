@@ -184,7 +184,9 @@ def _side(source: DataSource, path: Path, side: str, folder: Path) -> Iterator[R
     if not has_rows(source, folder, is_header):
         source = source.model_copy(update={"table": False})
         with opened(locate(path, folder), source.label) as file:
-            yield from _rows(source, ((at, {side: _unescape(line)}) for at, line in _filled_lines(file, source.label)))
+            yield from _rows(
+                source, ((at, {side: _unescape(line.rstrip())}) for at, line in _filled_lines(file, source.label))
+            )
         return
     for row in read_rows(source, folder, is_header):
         field = text_field(row) or "text"
