@@ -25,9 +25,24 @@ def ranking(**options):
 
 def test_the_gain_is_interpolated_where_the_cost_first_crosses_the_budget():
     gains, costs = np.array([0, 1, 3, 9, 20.0]), np.array([0, 0.05, 0.25, 0.08, 0.5])
-    assert at_budget(gains, costs, 0.1) == pytest.approx(1.5)
-    assert at_budget(gains, costs, 0.6) == 20
-    assert at_budget(gains, costs, 0.0) == 0
+    alphas = np.arange(5.0)
+    assert at_budget(gains, costs, alphas, 0.1) == pytest.approx(1 + 2 * (np.sqrt(1 + 3 / 4) - 1))
+    assert at_budget(gains, costs, alphas, 0.6) == 20
+    assert at_budget(gains, costs, alphas, 0.0) == 0
+
+
+def test_a_layer_that_spends_the_budget_before_the_first_alpha_is_not_short_changed():
+    slopes, costs = {2: 100, 3: 10}, {2: 150, 3: 2}
+    table = ranking(
+        layers=[2, 3],
+        alphas=[0, 0.05, 0.1, 0.2, 0.4],
+        effect=lambda layer, alpha: slopes[layer] * alpha,
+        cost=lambda layer, alpha: costs[layer] * alpha**2,
+        windows=100,
+        item_spread=0,
+    ).loc[1]
+    assert table.index.tolist() == [2, 3]
+    assert table.gain.tolist() == pytest.approx([slopes[at] * np.sqrt(BUDGET / costs[at]) for at in (2, 3)], rel=0.02)
 
 
 def test_the_ranking_equals_interpolation_in_the_results_table():
@@ -37,8 +52,9 @@ def test_the_ranking_equals_interpolation_in_the_results_table():
         side = results[(results.layer == layer) & (sign * results.alpha >= 0)].sort_values("alpha", key=abs)
         perplexity = side.value[side.metric == "perplexity"].to_numpy()
         cost, gains = np.log(perplexity / perplexity[0]), side[side.metric == "logit_diff"]
-        assert row.gain == pytest.approx(np.interp(BUDGET, cost, sign * gains.delta))
-        assert row.alpha == pytest.approx(np.interp(BUDGET, cost, gains.alpha))
+        alpha = np.sqrt(np.interp(BUDGET, cost, gains.alpha**2))
+        assert row.gain == pytest.approx(np.interp(alpha, gains.alpha.abs(), sign * gains.delta))
+        assert row.alpha == pytest.approx(sign * alpha)
         assert (row.cost, row.limit, row.d_prime) == (pytest.approx(0.1), "budget", 3.0)
 
 
@@ -94,7 +110,7 @@ def test_a_single_item_tells_no_layers_apart():
 
 
 def test_equal_layers_are_seldom_told_apart_and_their_intervals_cover():
-    true_gain = 10 * np.interp(BUDGET, [0.08, 0.32], [0.2, 0.4])
+    true_gain = 10 * np.sqrt(BUDGET / 2)
     options = {"layers": range(20), "alphas": [0, 0.2, 0.4], "items": 32}
     tables = pd.concat([ranking(**options, seed=seed) for seed in range(20)])
     assert tables.tied.mean() >= 0.93

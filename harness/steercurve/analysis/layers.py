@@ -44,15 +44,20 @@ def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def at_budget(values: Floats, costs: Floats, budget: float) -> Floats:
-    """[...]: `values` [K, ...] where `costs` first exceed the budget, linearly interpolated, or else their last."""
+def at_budget(values: Floats, costs: Floats, alphas: Floats, budget: float) -> Floats:
+    """[...]: `values` [K, ...] where `costs` first exceed the budget, or else their last.
+
+    Between two of `alphas` [K], a cost is taken to grow with the square of alpha, and a value with alpha.
+    """
     over = costs > budget
     after = np.where(over.any(axis=0), over.argmax(axis=0), len(costs) - 1)[None]
     before = np.where(over.any(axis=0), after - 1, after)
     start, end, start_cost, end_cost = (
         np.take_along_axis(path, index, axis=0)[0] for path in (values, costs) for index in (before, after)
     )
-    share = (budget - start_cost) / (end_cost - start_cost)
+    near, far = np.abs(alphas)[before[0]], np.abs(alphas)[after[0]]
+    crossing = np.sqrt(near**2 + (far**2 - near**2) * (budget - start_cost) / (end_cost - start_cost))
+    share = (crossing - near) / (far - near)
     return np.asarray(np.where(over.any(axis=0) & (share > 0), start + share * (end - start), start))
 
 
@@ -115,10 +120,12 @@ def _rank_one_sign(
         alphas = [0.0, *grid[:end]]
         gains = meant * target.changes[target.rows(layer, alphas)]
         costs = cost.changes[cost.rows(layer, alphas)] if cost else np.zeros_like(gains)
-        gain = at_budget(gains, costs, budget)
+        gain = at_budget(gains, costs, np.array(alphas), budget)
         # The table's own bounds cover what resampling can't see: a single item, or items that all agree.
-        paths = [np.array(alphas), costs[:, 0], *(meant * target.bounds[target.rows(layer, alphas)]).T]
-        alpha, spent, *bounds = (float(at_budget(path, costs[:, 0], budget)) for path in paths)
+        paths = [np.array(alphas), *(meant * target.bounds[target.rows(layer, alphas)]).T]
+        alpha, *bounds = (float(at_budget(path, costs[:, 0], paths[0], budget)) for path in paths)
+        crosses = (costs[:, 0] > budget).any()
+        spent = budget if crosses else costs[-1, 0]
         bounds += np.quantile(gain[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
         if np.isnan(bounds).any() or (cost and cost.groups < 2):
             bounds = [-np.inf, np.inf]
@@ -127,7 +134,7 @@ def _rank_one_sign(
         rows.append(
             {"sign": sign, "layer": layer, "gain": gain[0], "gain_low": min(bounds), "gain_high": max(bounds)}
             | {"alpha": alpha, "cost": np.expm1(spent) if cost else np.nan, "d_prime": gate and gate.d_prime}
-            | {"limit": "budget" if (costs[:, 0] > budget).any() else limit}
+            | {"limit": "budget" if crosses else limit}
         )
         resamples.append(gain)
     table = pd.DataFrame(rows).astype({"d_prime": float})
