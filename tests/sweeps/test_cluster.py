@@ -20,7 +20,8 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
     pytest.importorskip("ray")
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("Ray is only started in a network namespace, and none can be made here")
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
     command = [*ISOLATED, sys.executable, __file__, tmp_path, ray_is]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
