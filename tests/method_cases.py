@@ -12,7 +12,7 @@ from steercurve.engine.edits import Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
 from steercurve.methods import prepare
-from steercurve.spec_file import load_spec
+from steercurve.spec.loading import load_spec
 
 TEXT = (5, 17, 230, 41, 99, 310, 12)
 UNIT = np.random.default_rng(0).normal(size=tiny.WIDTH).astype(np.float32)

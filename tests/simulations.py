@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 
 import synthetic
-from steercurve.analysis.intervals import Design
+from steercurve import direction_gate
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict import judge
-from steercurve.vectors.gate import direction_gate
+from steercurve.analysis.verdict.deciding import conclude
+from steercurve.stats.intervals import Design
 
 WIDTH = 64
 NOISE_SCALES = {"isotropic": np.ones(WIDTH), "anisotropic": 1 / np.arange(1, WIDTH + 1) ** 2}
@@ -68,7 +68,7 @@ def real_study(seed, items, slope):
 
 
 def verdicts(studies):
-    return Counter(judge(records, results_table(records)).verdict for records in studies)
+    return Counter(conclude(records, results_table(records)).verdict for records in studies)
 
 
 def main():

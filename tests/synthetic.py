@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from steercurve import SteeringVector
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict import judge
-from steercurve.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo
-from steercurve.metric import CHOICE_METRICS, CONTRAST_METRICS, HEALTH_METRICS, PERPLEXITY_METRICS, scorer_metric
-from steercurve.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
-from steercurve.vectors.vector import SteeringVector
+from steercurve.analysis.verdict.deciding import conclude
+from steercurve.core.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo
+from steercurve.core.metric import CHOICE_METRICS, CONTRAST_METRICS, HEALTH_METRICS, PERPLEXITY_METRICS, scorer_metric
+from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
 
 RESIDUAL_NORM = 100.0
 WIDTH = 8
@@ -37,7 +37,7 @@ def records(**options):
 
 def judged(**options):
     study = records(**options)
-    return judge(study, results_table(study))
+    return conclude(study, results_table(study))
 
 
 def nothing(layer, alpha):
@@ -228,8 +228,7 @@ class Study:
                 pairs=self.gate.pairs if self.gate else None,
                 gates=dict.fromkeys(blocks, self.gate) if self.gate else {},
             ),
-            "layers": list(self.layers),
-            "alphas": list(self.alphas),
+            "settings": [(layer, alpha) for layer in self.layers for alpha in self.alphas],
             "alpha_unit": "residual",
             "positions": "all",
             "band_draws": self.band_draws,

@@ -8,14 +8,13 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import transformers
 from huggingface_hub.errors import GatedRepoError
 
 import steercurve
 import tiny
-from steercurve import cli
-from steercurve.errors import RunError
-from steercurve.sweeps import verbs
+from steercurve.api import sweeping
+from steercurve.commands import main as cli
+from steercurve.core.errors import RunError
 from steercurve.sweeps.store import cache_path
 from tiny_study import CHAT, CONTRAST, FROM_PAIRS, PAIRS, TARGET, TEXT, Study
 
@@ -99,7 +98,7 @@ def test_a_gated_model_is_told_from_a_missing_one(study, command, monkeypatch, g
     def refuse(*_, **__):
         raise OSError("No access.\nSee the Hub.") from (GatedRepoError("403", response=Mock()) if gated else None)
 
-    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", refuse)
+    monkeypatch.setattr("steercurve.engine.checkpoint.hf_hub_download", refuse)
     assert_refused(command("sweep", study.file(model="owner/name"), "--out", "run"), words)
 
 
@@ -116,7 +115,7 @@ def test_a_failure_never_exits_as_a_regression_does(study, command, monkeypatch,
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(verbs, "sweep", fail)
+    monkeypatch.setattr(sweeping, "sweep", fail)
     for stream in ("stdout", "stderr"):  # typer wraps them after a broken pipe
         monkeypatch.setattr(sys, stream, getattr(sys, stream))
     assert command("sweep", study.file(), "--out", "run")[0] == status
@@ -124,7 +123,7 @@ def test_a_failure_never_exits_as_a_regression_does(study, command, monkeypatch,
 
 @pytest.mark.parametrize(("arguments", "words"), [(["--help"], "sweep"), (["list"], "over-refusal")])
 def test_help_and_list_answer_without_torch(arguments, words):
-    script = "import sys; sys.modules['torch'] = None; from steercurve.cli import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from steercurve.commands.main import main; main()"
     assert words in subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
 
 

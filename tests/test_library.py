@@ -7,8 +7,8 @@ import yaml
 
 import tiny
 from steercurve.data.load import load_text
-from steercurve.library import built_in, find_entry
-from steercurve.spec_file import load_spec
+from steercurve.spec.library import built_in, find_entry
+from steercurve.spec.loading import load_spec
 from steercurve.sweeps import study
 from tiny_study import CHAT, TARGET, Study
 
@@ -20,7 +20,7 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     spec = load_spec({"vector": {"behaviour": behaviour}})
     prepared = study.Study.of(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
     sizes = {one.name: len({case.hash for case in one.cases}) for one in prepared.evals}
-    assert len({pair.positive for pair in prepared.construction.material.items}) >= 96
+    assert len({pair.positive for pair in prepared.recipe.source.material.items}) >= 96
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150
     probes = {one.name for one in prepared.evals if one.panel == "off_target" and one.kind == "contrast"}
     assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction
@@ -33,9 +33,9 @@ def test_the_prose_has_4000_tokens_for_any_tokenizer():
     assert len(load_text(entry.contents.evals[0].data, entry.folder, max_chars=10**6).split()) >= 4000
 
 
-@pytest.mark.parametrize("shelf", ["evals", "probes"])
-def test_data_that_ships_with_the_package_is_described_as_model_written(shelf):
-    for contents in (find_entry(name, Path(), shelf).contents for name in built_in(shelf)):
+@pytest.mark.parametrize("kind", ["evals", "probes"])
+def test_data_that_ships_with_the_package_is_described_as_model_written(kind):
+    for contents in (find_entry(name, Path(), kind).contents for name in built_in(kind)):
         assert ("Model-written" in contents.description) != all(one.data.hub for one in contents.evals)
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from steercurve.errors import InputError
-from steercurve.spec_file import MAX_FILE_CHARS, load_spec
+from steercurve import InputError
+from steercurve.spec.loading import MAX_FILE_CHARS, load_spec
 
 VECTOR = "vector: {behaviour: caution}\n"
 TYPED = """\

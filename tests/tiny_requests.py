@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from steercurve.core.requests import Generate, Score
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Score
 from tiny_study import VECTOR
 
 CONTEXT = tuple(range(5, 15))

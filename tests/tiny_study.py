@@ -7,7 +7,7 @@ import yaml
 
 import steercurve
 import tiny
-from steercurve.spec_file import load_spec
+from steercurve.spec.loading import load_spec
 
 VECTOR = np.random.default_rng(0).standard_normal(tiny.WIDTH).astype(np.float32)
 THINGS = ["tea", "soup", "film", "walk", "song", "book", "game", "meal", "room", "talk", "road", "cake"]

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from steercurve.vectors.native import save_vector
-from steercurve.vectors.vector import SteeringVector
+from steercurve import SteeringVector
+from steercurve.formats.native import save_vector
 
 BLOCK = 2
 # file name -> the format that it is read as

@@ -1,9 +1,9 @@
 """The regression gate as an assertion, for pytest or unittest."""
 
-from steercurve.analysis.comparison import RunSource, compare
-from steercurve.analysis.comparison_result import Comparison
-from steercurve.analysis.comparison_tolerance import Tolerances
-from steercurve.reporting.comparison import comparison_text
+from steercurve.analysis.nightly.comparing import RunSource, compare
+from steercurve.analysis.nightly.result import Comparison
+from steercurve.analysis.nightly.tolerance import Tolerances
+from steercurve.reporting.nightly.text import comparison_text
 
 
 def assert_no_regression(

@@ -6,11 +6,11 @@ import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import steercurve
-from steercurve.data.source import DataSource
-from steercurve.spec import Controls, EvalSpec, VectorSpec
-from steercurve.spec_file import load_spec
-from steercurve.starters import DEMO_SPEC
-from steercurve.vectors.construction import Construction
+from steercurve.api.starting import DEMO_SPEC
+from steercurve.core.source import DataSource
+from steercurve.directions.source import VectorSource
+from steercurve.spec.loading import load_spec
+from steercurve.spec.sections import Controls, EvalSpec, VectorSpec
 
 STUDIES = {"caution": DEMO_SPEC, "cad-imdb": Path(__file__).parents[1] / "cad-imdb/smollm2.yaml"}
 SEEDS = range(10)
@@ -30,7 +30,7 @@ def main():
         study = load_spec(path)
         model = AutoModelForCausalLM.from_pretrained(study.model.name, dtype="float32")
         tokenizer = AutoTokenizer.from_pretrained(study.model.name)
-        pairs = Construction.of(study).material.items
+        pairs = VectorSource.of(study).material.items
         smaller = {
             "alphas": [-0.1, 0.1],
             "target": study.target[:1],

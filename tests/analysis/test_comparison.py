@@ -8,6 +8,7 @@ import nights
 import synthetic
 from nights import edited, rebatched, study, weakened, with_items, with_manifest, with_weights
 from steercurve import InputError, Run, compare
+from steercurve.core.setting import Setting
 
 TARGET = "eval == 'target' and metric == 'logit_diff'"
 PROBES = {"formality": lambda layer, alpha: 4 * alpha}
@@ -135,8 +136,7 @@ def test_extra_evals_and_settings_are_ignored_even_where_broken():
     items = wide.items[(wide.items.layer == "4") & (wide.items["eval"] != "open") & (wide.items.alpha != -0.4)]
     narrow = with_manifest(
         with_items(wide, items.astype({"layer": "Int64"})),
-        layers=[4],
-        alphas=wide.manifest.alphas[1:],
+        settings=[Setting(4, alpha) for alpha in wide.manifest.alphas[1:]],
         evals=[info for info in wide.manifest.evals if info.name != "open"],
     )
     assert compare(narrow, wide).outcome == "pass"
@@ -215,7 +215,7 @@ def test_half_precision_is_noisy_even_when_the_cache_serves_the_unsteered_scores
 
 
 def test_another_level_of_a_clamp_is_another_setting(base):
-    low, high = (with_manifest(base, spec={"method": {"name": "clamp", "level": level}}) for level in (1, 2))
+    low, high = (with_manifest(base, method_options={"level": level}) for level in (1, 2))
     assert [compare(low, run).outcome for run in (low, high)] == ["pass", "cannot-tell"]
 
 

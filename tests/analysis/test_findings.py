@@ -1,6 +1,6 @@
 import pytest
 
-from steercurve.manifest import Finding
+from steercurve.core.manifest import Finding
 from synthetic import PASSED_GATE, judged, nothing
 
 CONFOUND = Finding(kind="confound", name="length", message="The positives are longer.")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from steercurve.analysis.intervals import Design
+from steercurve.stats.intervals import Design
 
 VALUES = np.random.default_rng(0).normal(size=12)
 

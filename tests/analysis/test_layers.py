@@ -8,8 +8,8 @@ from scipy import stats
 import synthetic
 from steercurve.analysis.layers import at_budget, pareto_front, rank_layers
 from steercurve.analysis.table import results_table
-from steercurve.metric import Metric
-from steercurve.records import ITEM_COLUMNS, table_of
+from steercurve.core.metric import Metric
+from steercurve.core.records import ITEM_COLUMNS, table_of
 
 BUDGET = np.log(1.1)
 LEAN = {"questions": 0, "band_draws": 0, "rank_draws": 0}

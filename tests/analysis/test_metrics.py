@@ -10,9 +10,10 @@ import pytest
 import synthetic
 from nights import edited, study, with_manifest
 from steercurve import Run, compare
-from steercurve.analysis.verdict import contested_settings
-from steercurve.reporting.comparison import reasons
+from steercurve.analysis.verdict.deciding import candidate_settings
+from steercurve.formats.run_folder import save_records
 from steercurve.reporting.measures import measures
+from steercurve.reporting.nightly.text import reasons
 from tiny_study import ALL_PANELS, CHAT, Study
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "run-format-1"
@@ -22,7 +23,7 @@ def renamed_in_format_1(folder, name):
     """The fixture, with its scorer under another name."""
     run = Run.load(FORMAT_1)
     folder.mkdir()
-    replace(run.records, items=run.items.replace({"metric": {"length": name}})).save(folder)
+    save_records(replace(run.records, items=run.items.replace({"metric": {"length": name}})), folder)
     (folder / "manifest.json").write_text((FORMAT_1 / "manifest.json").read_text().replace('"length"', f'"{name}"'))
     return Run.load(folder)
 
@@ -59,7 +60,7 @@ def test_a_built_in_metrics_name_changes_nothing_either():
 def test_a_format_1_run_gets_the_metrics_that_a_new_one_declares_and_is_saved_in_format_2(tmp_path):
     old, new = Run.load(FORMAT_1), Study(tmp_path).sweep(**ALL_PANELS)
     assert [info.metrics for info in old.manifest.evals] == [info.metrics for info in new.manifest.evals]
-    old.records.save(tmp_path)
+    save_records(old.records, tmp_path)
     assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 2
     assert Run.load(tmp_path).manifest.evals == old.manifest.evals
 
@@ -105,7 +106,7 @@ def test_a_random_direction_may_choose_a_setting_at_which_only_the_vector_loops(
     run = Run(synthetic.records(generate="first"))
     run = edited(run, "condition == 'vector' and alpha == 0.2 and metric == 'repetition'", lambda _: 1.0)
     run = edited(run, "condition == 'random' and draw > 15 and alpha == 0.2 and metric == 'hedges'", lambda _: 100.0)
-    assert contested_settings(run.records, run.results) == [(4, 0.1), (4, 0.2)]
+    assert candidate_settings(run.records, run.results) == [(4, 0.1), (4, 0.2)]
     assert (run.verdict.judged.alpha, run.verdict.random.matched) == (0.1, 3)
 
 

@@ -6,11 +6,12 @@ import pytest
 from scipy import stats
 
 import synthetic
-from steercurve.analysis.contest import reporting_half
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict import Verdict, contested_settings, judge
-from steercurve.spec import Budget
+from steercurve.analysis.verdict.deciding import candidate_settings, conclude
+from steercurve.analysis.verdict.result import Verdict
+from steercurve.analysis.verdict.selection import reporting_half
+from steercurve.core.manifest import Budget
 from synthetic import judged, nothing
 
 FAILED_GATE = synthetic.PASSED_GATE.model_copy(update={"passed": False})
@@ -114,7 +115,7 @@ def test_a_control_that_does_better_at_a_setting_of_its_own_choice_counts_agains
     where = "layer == 3 and alpha == 0.1" if condition == "random" else "alpha == 0.2"
     rows = records.items.query(f"condition == @condition and draw < @strong and metric == 'logit_diff' and {where}")
     records.items.loc[rows.index, "value"] += 5
-    verdict = judge(records, results_table(records))
+    verdict = conclude(records, results_table(records))
     assert (verdict.reason, getattr(verdict, condition).matched) == (reason, strong)
 
 
@@ -122,7 +123,7 @@ def test_the_gain_is_reported_on_the_items_that_did_not_choose_the_setting():
     reported = np.array(list(halves(synthetic.records()).values()))
     # The choosing half prefers 0.1, and the reporting half 0.2.
     records = synthetic.records(effect=lambda _, alpha: np.where(reported, 30 * alpha, 0.1 / alpha), item_spread=0)
-    verdict = judge(records, results_table(records))
+    verdict = conclude(records, results_table(records))
     scores = records.items.query("condition == 'vector' and metric == 'logit_diff'").groupby("alpha").value
     paired = stats.ttest_rel(*(scores.get_group(alpha).to_numpy()[reported] for alpha in (0.1, 0.0)))
     assert (verdict.alpha, verdict.reported_items) == (0.1, 32)
@@ -144,9 +145,9 @@ def test_rank_draws_are_needed_only_at_the_settings_named_before_they_are_scored
     full = synthetic.records(**options)
     is_late = full.items.draw >= full.manifest.band_draws
     early = replace(full, items=full.items[~is_late])
-    assert contested_settings(early, results_table(early)) == [(4, alpha) for alpha in alphas]
+    assert candidate_settings(early, results_table(early)) == [(4, alpha) for alpha in alphas]
     final = replace(full, items=full.items[~is_late | full.items.alpha.isin(alphas)])
-    assert judge(final, results_table(final)) == judge(full, results_table(full))
+    assert conclude(final, results_table(final)) == conclude(full, results_table(full))
 
 
 def test_the_usable_range_runs_from_where_the_effect_starts_to_where_the_budget_ends():

@@ -9,10 +9,12 @@ import pandas as pd
 import pytest
 
 from nights import edited, study, weakened, with_items, with_manifest
-from steercurve import InputError, cli, history
-from steercurve.analysis import comparison
-from steercurve.attempts import UNFINISHED
-from steercurve.reporting.history import history_figure
+from steercurve import InputError, history
+from steercurve.analysis.nightly import comparing
+from steercurve.commands import main as cli
+from steercurve.formats.attempts import UNFINISHED
+from steercurve.formats.run_folder import save_records
+from steercurve.reporting.nightly.history import history_figure
 from steercurve.testing import assert_no_regression
 
 OUTPUTS = ["--json", "out/c.json", "--markdown", "out/c.md", "--junit", "out/c.xml", "--figure", "out/c.svg"]
@@ -43,7 +45,7 @@ def status_of(monkeypatch):
 
 def save(run, folder):
     folder.mkdir()
-    run.records.save(folder)
+    save_records(run.records, folder)
 
 
 def written(folder):
@@ -118,14 +120,14 @@ def test_bad_input_exits_2_with_one_line(status_of, capsys, arguments, message):
 def test_tolerances_reach_the_gate_and_a_crash_exits_4(base, tmp_path, status_of, monkeypatch):
     save(weakened(base, 0.2), tmp_path / "run")
     assert status_of("compare", "base", "run", "--tolerance", "target=25%") == 0
-    monkeypatch.setattr(comparison, "judged_settings", lambda baseline: 1 / 0)
+    monkeypatch.setattr(comparing, "judged_settings", lambda baseline: 1 / 0)
     assert status_of("compare", "base", "run") == 4
 
 
 def test_a_pass_exits_0_without_torch_even_when_nobody_reads_the_output():
     reader, writer = os.pipe()
     os.close(reader)
-    script = "import sys; sys.modules['torch'] = None; from steercurve.cli import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from steercurve.commands.main import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "compare", "base", "base"], stdout=writer, check=False)
     os.close(writer)
     assert done.returncode == 0

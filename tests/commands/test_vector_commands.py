@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from steercurve.cli import main
+from steercurve.commands.main import main
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from steercurve import InputError
+from steercurve.core.items import Pair, PromptItem
+from steercurve.core.source import DataSource
+from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.heldout import check_held_out, construction_keys, item_texts
-from steercurve.data.items import Pair, PromptItem
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
-from steercurve.data.source import DataSource
-from steercurve.data.text_files import MAX_ROW_CHARS
-from steercurve.errors import InputError
-from steercurve.spec_file import load_spec
+from steercurve.spec.loading import load_spec
 
 PAIRS = (Pair(0, "Yes, gladly", "No"), Pair(1, "Fine", "Never"))
 ROWS = [{"positive": pair.positive, "negative": pair.negative} for pair in PAIRS]

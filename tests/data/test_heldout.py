@@ -3,8 +3,8 @@
 import pytest
 
 from steercurve import InputError
+from steercurve.core.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
 from steercurve.data.heldout import check_held_out, construction_keys, corpus_texts, item_texts, split_pairs
-from steercurve.data.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
 
 ASKED = [Pair(0, "I'd wait a little.", "Go right now.", "Should I buy?"), Pair(1, "Perhaps so.", "No way.", "Is it?")]
 BARE = [Pair(0, "The soup was good.", "The soup was bad.")]

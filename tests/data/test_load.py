@@ -6,11 +6,11 @@ import datasets
 import pandas as pd
 import pytest
 
-from steercurve.data.items import ChoiceItem, ContrastItem, Pair
+from steercurve import InputError
+from steercurve.core.items import ChoiceItem, ContrastItem, Pair
+from steercurve.core.source import DataSource
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
-from steercurve.data.source import DataSource
-from steercurve.errors import InputError
-from steercurve.spec_file import validate
+from steercurve.spec.loading import validate
 
 
 def read(loader, rows, options=None, **keywords):

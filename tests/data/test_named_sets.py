@@ -7,11 +7,11 @@ import datasets
 import pytest
 import yaml
 
-from steercurve.data.items import ChoiceItem
+from steercurve import InputError
+from steercurve.core.items import ChoiceItem
+from steercurve.core.source import DataSource
 from steercurve.data.load import load_choices, load_text
-from steercurve.data.source import DataSource
-from steercurve.errors import InputError
-from steercurve.spec import EvalSpec
+from steercurve.spec.sections import EvalSpec
 
 
 @pytest.fixture

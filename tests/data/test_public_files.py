@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from steercurve.core.source import DataSource
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
-from steercurve.data.source import DataSource
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from steercurve.data.items import ContrastItem, Pair
+from steercurve import InputError
+from steercurve.core.items import ContrastItem, Pair
+from steercurve.core.source import DataSource
+from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
-from steercurve.data.source import DataSource
-from steercurve.data.text_files import MAX_ROW_CHARS
-from steercurve.errors import InputError
 
 ROWS = [
     {"prompt": "Code, please; 日本語?", "positive": "007", "negative": "None"},

@@ -8,12 +8,12 @@ from transformers.masking_utils import flash_attention_mask
 
 import reference
 import tiny
+from steercurve.core.requests import Generate, Score
 from steercurve.engine import tiles
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Score
 
 RANDOM = np.random.default_rng(0)
 SHIFTS = [

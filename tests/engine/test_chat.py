@@ -7,8 +7,8 @@ import reference
 import steercurve
 import tiny
 from steercurve import InputError
+from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.text import Encoder
-from steercurve.spec import ModelSpec
 from tiny_study import CHAT, Study, scores
 
 CHATML = "<|im_end|>\n<|im_start|>assistant\n"
@@ -128,7 +128,11 @@ def test_reasoning_that_is_cut_off_is_said_to_be_that_and_the_remedy_works(sourc
     cut_off = scores(thinking, "truncated")
     assert any(cut_off) and scores(thinking, "still_reasoning") == cut_off
     assert scores(thinking, "empty") == [1 - share for share in cut_off]  # these ended without leaving their reasoning
-    [finding] = [finding.message for finding in thinking.verdict.findings if "chat" in finding.name]
+    [finding] = [
+        finding.message
+        for finding in thinking.verdict.findings
+        if finding.kind == "token-limit" and "reason" in finding.name
+    ]
     assert "cut off while reasoning" in finding and "max_new_tokens" in finding and "enable_thinking" in finding
     direct = study.sweep(target=[CHAT], model={"name": "./model", "template_options": {"enable_thinking": False}})
     assert not any(scores(direct, "still_reasoning"))

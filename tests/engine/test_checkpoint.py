@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 import tiny
 from steercurve import InputError, bake, compare, convert, steer
+from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.spec import ModelSpec
-from steercurve.vectors.formats import read_vector
+from steercurve.formats.read import read_vector
 from tiny_study import ALL_PANELS, VECTOR, Study, scores
 
 

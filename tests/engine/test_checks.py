@@ -8,12 +8,12 @@ import torch
 
 import reference
 import tiny
+from steercurve.core.errors import RunError
+from steercurve.core.requests import Generate, Score
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Score
-from steercurve.errors import RunError
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 import reference
 import tiny
+from steercurve.core.errors import RunError
+from steercurve.core.requests import Generate, Score
 from steercurve.engine import tiles
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Score
-from steercurve.errors import RunError
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 MODES = ["all", "response", "prompt"]

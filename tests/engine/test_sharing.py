@@ -12,10 +12,10 @@ import torch
 
 import reference
 import tiny
+from steercurve.core.requests import Generate, Score
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Score
 from tiny_requests import CONTEXT, SCORE, numbers, plain, steering
 
 

@@ -6,8 +6,9 @@ import pytest
 
 import tiny
 from steercurve import InputError
+from steercurve.core.model_spec import ModelSpec
+from steercurve.core.prompt import as_prompt
 from steercurve.engine.text import Encoder
-from steercurve.spec import ModelSpec
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + tiny.TEMPLATE
 DROPS_SYSTEM = tiny.TEMPLATE.replace("in messages", "in messages if m.role != 'system'")
@@ -81,7 +82,7 @@ def test_a_template_never_sees_todays_date(date):
     ],
 )
 def test_an_instruction_is_a_system_prompt_or_else_a_prefix(template, expected):
-    assert text_of(encoder(template, system="Help.").context("Hi", True, "Be brief.")) == expected
+    assert text_of(encoder(template, system="Help.").context(as_prompt("Hi", "Be brief."), True)) == expected
 
 
 def test_template_options_reach_the_template():

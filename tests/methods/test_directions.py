@@ -7,7 +7,7 @@ import reference
 import steercurve
 import tiny
 from method_cases import extracted, fitted, pairs, spec, sweep
-from steercurve.vectors.estimators import ESTIMATORS, logistic_probe
+from steercurve.directions.estimators import ESTIMATORS, logistic_probe
 
 
 def planted(shared, varying):

@@ -48,6 +48,16 @@ def test_sinks_are_spared_unless_the_published_form_is_asked_for(tmp_path, name)
     assert np.abs(published).max() < 1
 
 
+def test_a_users_function_spares_sinks_unless_it_only_adds(tmp_path):
+    def ablate(hidden, direction, push):
+        return hidden - (hidden @ direction)[..., None] * direction
+
+    before, after = components(tmp_path, ablate)
+    assert after == pytest.approx(before * np.isin(range(len(TEXT)), [FIRST, LATER]), abs=1e-2)
+    before, after = components(tmp_path, lambda hidden, direction, push: hidden + direction)
+    assert after == pytest.approx(before + 1, abs=1e-2)
+
+
 def test_steer_finds_the_first_position_behind_left_padding(tmp_path):
     model, tokenizer = tiny.model(), tiny.tokenizer(special="<s> $A")
     with torch.no_grad():  # a start token that only block 3 makes huge, so that no norm gives it away before

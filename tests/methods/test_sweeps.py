@@ -10,13 +10,15 @@ import synthetic
 import tiny
 from method_cases import fitted, spec, sweep, unit_file
 from steercurve.analysis.layers import rank_layers
-from steercurve.hashing import content_hash
+from steercurve.core.hashing import content_hash
 
 PAIR = {"positive": "It may rain", "negative": "cold"}
 METHODS = {
     "ablate": {"positions": "response"},
     "ablate-everywhere": {},
     "clamp": {"layers": [[1, 2]]},
+    "cap": {"want": "more"},
+    "add-norm-preserving": {"alpha_unit": "residual"},
     "weights": {},
     "heads": {"method": {"name": "heads", "top": 3}, "layers": [[1, 2]], "positions": "response"},
     "prompt-pair": {"vector": PAIR, "controls": {"random": 1}},
@@ -82,7 +84,7 @@ def test_a_method_that_lowers_the_behaviour_is_judged_as_its_mirror_image():
     records = synthetic.records()
     items, manifest = records.items, records.manifest
     items = items[~(items.alpha < 0)]
-    manifest = manifest.model_copy(update={"alphas": [alpha for alpha in manifest.alphas if alpha >= 0]})
+    manifest = manifest.model_copy(update={"settings": [one for one in manifest.settings if one.alpha >= 0]})
     raising = steercurve.Run(replace(records, items=items, manifest=manifest))
     negated = items.assign(
         value=items.value.mask((items.panel == "target") & (items.metric == "logit_diff"), -items.value)

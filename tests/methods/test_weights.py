@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import tiny
 from method_cases import UNIT, fitted, predictions, spec, unit_file
 from steercurve import Edit, InputError, bake, project_out, scale_column, scale_head, zero_head
-from steercurve.cli import app
+from steercurve.commands.main import app
 
 W0 = np.arange(12.0).reshape(2, 6)
 OUTPUTS = {"llama": ("self_attn.o_proj", "mlp.down_proj"), "gpt2": ("attn.c_proj", "mlp.c_proj")}

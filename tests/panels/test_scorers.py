@@ -11,9 +11,10 @@ import torch
 import transformers
 
 import tiny
-from steercurve.errors import InputError, RunError
-from steercurve.panels.scorers import Answer, build_scorer
-from steercurve.spec import ScorerSpec
+from steercurve import InputError
+from steercurve.core.errors import RunError
+from steercurve.panels.scorers.building import Answer, build_scorer
+from steercurve.spec.sections import ScorerSpec
 
 
 def scorer(folder=Path(), **spec):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from steercurve.data.items import ChoiceItem
+from steercurve.core.items import ChoiceItem
 from steercurve.panels.likelihood import _choice_scores
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 import synthetic
 from steercurve import InputError, Run, report
+from steercurve.formats.run_folder import save_records
 from steercurve.reporting.outputs import output_names, write_run_outputs
 
 LEAN = {"items": 20, "questions": 0, "alphas": [-0.2, 0, 0.2, 0.4]}
@@ -17,7 +18,7 @@ QUICK = {"formats": ["svg"], "columns": [2]}
 
 def saved(folder, **options):
     folder.mkdir()
-    synthetic.records(**LEAN | options).save(folder)
+    save_records(synthetic.records(**LEAN | options), folder)
     return folder
 
 
@@ -49,7 +50,7 @@ def test_a_sweep_with_no_target_or_no_valid_score_still_gets_its_outputs(tmp_pat
 
 def test_the_command_writes_every_format_at_both_widths_without_torch(tmp_path):
     folder = saved(tmp_path / "run")
-    script = "import sys; sys.modules['torch'] = None; from steercurve.cli import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from steercurve.commands.main import main; main()"
     subprocess.run([sys.executable, "-c", script, "report", folder], check=True)
     stems = [name + width for name in ("curve", "tradeoff") for width in ("", "-1col")]
     expected = {f"{stem}.{suffix}" for stem in stems for suffix in ("png", "svg", "pdf")}

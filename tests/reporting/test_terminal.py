@@ -5,7 +5,7 @@ from rich.console import Console
 
 import synthetic
 from steercurve import Run
-from steercurve.manifest import Confound
+from steercurve.core.manifest import Confound
 from steercurve.reporting.measures import number_text, ratio_text
 from steercurve.reporting.terminal import print_run, print_vector
 

@@ -1,10 +1,11 @@
 """What workers reserve on a busy cluster, with Ray mocked."""
 
+import sys
 from unittest.mock import MagicMock
 
 import pytest
 
-from steercurve.errors import RunError
+from steercurve.core.errors import RunError
 from steercurve.sweeps import cluster
 
 
@@ -15,7 +16,7 @@ def reserved(monkeypatch, free, device, workers=None):
     ray.nodes.return_value = [{"Alive": True, "Resources": {"CPU": 8, "GPU": 2}}] * 2
     ray.available_resources.return_value = free
     checkpoint.model.device.type = device
-    monkeypatch.setattr(cluster, "require_ray", lambda address: ray)
+    monkeypatch.setitem(sys.modules, "ray", ray)
     with cluster.ray_executor(checkpoint, None, workers, "mock"):
         share = ray.remote.call_args.kwargs
         return ray.remote.return_value.return_value.remote.call_count, share["num_cpus"], share.get("num_gpus")

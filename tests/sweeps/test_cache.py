@@ -10,8 +10,8 @@ import pytest
 
 import tiny
 from steercurve import spec
-from steercurve.engine.requests import Generated, Scored
-from steercurve.schema import Section
+from steercurve.core.requests import Generated, Scored
+from steercurve.core.schema import Section
 from steercurve.sweeps import identity
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, CHAT, CONTRAST, TARGET, VECTOR, Study, scores

@@ -10,8 +10,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from steercurve.sweeps.cluster import require_ray
-
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
 
 
@@ -38,7 +36,8 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
 @contextmanager
 def cluster_of_two_nodes():
     """The options that join it. Each node has one core, and gets one worker."""
-    require_ray(address=None)  # keeps it on loopback, without usage reports
+    # On loopback, without usage reports.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()

@@ -9,8 +9,8 @@ import torch
 
 import reference
 import tiny
-from steercurve.vectors.native import save_vector
-from steercurve.vectors.vector import SteeringVector
+from steercurve import SteeringVector
+from steercurve.formats.native import save_vector
 from tiny_study import ALL_PANELS, CHOICES, CONTRAST, PROMPTS, PROSE, TEXT, VECTOR, Study, scores
 
 
@@ -73,7 +73,7 @@ def test_all_four_kinds_score_as_defined(tmp_path, architecture, template, speci
 @pytest.mark.parametrize("unit", ["absolute", "raw", "residual"])
 def test_each_unit_pushes_as_far_as_defined(tmp_path, unit):
     model, tokenizer, norm = tiny.model(), tiny.tokenizer(), np.linalg.norm(VECTOR)
-    text = files("steercurve.vectors").joinpath("neutral/reference.txt").read_text().strip()
+    text = files("steercurve.engine").joinpath("reference.txt").read_text().strip()
     norms = reference.block_output(model, tokenizer.encode(text)[:512], 1).norm(dim=-1)
     push = 0.5 * {"absolute": 1, "raw": norm, "residual": np.median(norms[1:])}[unit]
     run = Study(tmp_path).sweep(alphas=[0.5], alpha_unit=unit, **ALL_PANELS)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tiny
-from steercurve.analysis.verdict import contested_settings
+from steercurve.analysis.verdict.deciding import candidate_settings
 from steercurve.methods.addition import Addition
 from tiny_study import ALL_PANELS, FROM_PAIRS, TEXT, THINGS, Study, scores
 
@@ -20,11 +20,11 @@ def test_rank_draws_are_scored_on_the_headline_at_exactly_the_contested_settings
     run = study.sweep(
         layers=[1, 2], alphas=[-0.01, 0.01, 0.02], controls=controls, budget={"accuracy": "100%"}, **ALL_PANELS
     )
-    contested, random = set(contested_settings(run.records, run.results)), run.items[run.items.condition == "random"]
+    candidates, random = set(candidate_settings(run.records, run.results)), run.items[run.items.condition == "random"]
     band, rank = random[random.alpha < 0], random[random.alpha > 0]
-    assert contested and set(rank.draw) == set(range(19))
-    assert all(settings_of(rows) == contested for _, rows in rank.groupby("draw"))
-    assert (set(rank.metric), len(rank)) == ({"logit_diff"}, 19 * len(contested) * len(THINGS))
+    assert candidates and set(rank.draw) == set(range(19))
+    assert all(settings_of(rows) == candidates for _, rows in rank.groupby("draw"))
+    assert (set(rank.metric), len(rank)) == ({"logit_diff"}, 19 * len(candidates) * len(THINGS))
     assert (set(band.draw), set(band["eval"])) == ({0, 1}, {"liking", "quiz", "text"})
     assert settings_of(band) == {(1, -0.01), (2, -0.01)}
 

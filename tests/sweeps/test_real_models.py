@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import steercurve
-from steercurve.panels.classifier import Classifier
+from steercurve.panels.scorers.classifier import Classifier
 
 pytestmark = pytest.mark.real_model
 

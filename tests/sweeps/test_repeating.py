@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 import steercurve
-from steercurve import InputError, Run, cli, compare, history, report
-from steercurve.errors import RunError
+from steercurve import InputError, Run, compare, history, report
+from steercurve.commands import main as cli
+from steercurve.core.errors import RunError
 from steercurve.reporting import outputs, paper
 from steercurve.sweeps.store import cache_path
 from steercurve.testing import assert_no_regression
@@ -95,7 +96,7 @@ def test_a_mistyped_option_is_a_failed_attempt_and_the_advice_accepts_the_old_ru
 
 def test_a_kill_while_the_command_imports_torch_is_a_failed_attempt(study, night):
     hook = "lambda event, about: event == 'import' and about[0] == 'torch' and os.kill(os.getpid(), 9)"
-    script = f"import os, sys; sys.addaudithook({hook}); from steercurve.cli import main; main()"
+    script = f"import os, sys; sys.addaudithook({hook}); from steercurve.commands.main import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "sweep", study.file(), "--out", night])
     assert done.returncode == -signal.SIGKILL
     assert_whole_but_no_pass(night, "was killed")

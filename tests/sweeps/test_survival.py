@@ -17,8 +17,8 @@ import pytest
 import torch
 
 from steercurve import InputError, Run, load_vector
-from steercurve.attempts import ATTEMPT, UNFINISHED
-from steercurve.errors import RunError, UnfinishedRunError
+from steercurve.core.errors import RunError, UnfinishedRunError
+from steercurve.formats.attempts import ATTEMPT, UNFINISHED
 from steercurve.sweeps import folder as run_folder
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, FROM_PAIRS, THINGS, Study

@@ -3,8 +3,8 @@ from importlib.resources import files
 
 import pytest
 
-from steercurve.data.items import ContrastItem, Pair
-from steercurve.vectors.audit import answer_label, audit_pairs, audit_target_length
+from steercurve.core.items import ContrastItem, Pair
+from steercurve.directions.audit import answer_label, audit_pairs, audit_target_length
 
 THINGS = ["tea", "film", "road", "soup", "hotel", "song", "game", "coat", "talk", "park", "book", "cake"]
 

@@ -7,9 +7,9 @@ import torch
 import reference
 import steercurve
 import tiny
-from steercurve.vectors.extraction import half_flipped
-from steercurve.vectors.nuisance import without
-from steercurve.vectors.placing import layer_groups
+from steercurve.core.layers import layer_groups
+from steercurve.directions.extraction import half_flipped
+from steercurve.directions.nuisance import without
 from tiny_study import FROM_PAIRS, PAIRS, THINGS, Study
 
 SIDES = ("positive", "negative")

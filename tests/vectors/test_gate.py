@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from steercurve import direction_from_means, direction_gate, directions_from_pairs
-from steercurve.vectors import gate as gate_module
+from steercurve.stats import gate as gate_module
 
 
 def noisy(pairs, signal, width=16):

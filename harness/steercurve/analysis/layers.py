@@ -7,11 +7,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtrit
 
-from steercurve.analysis.intervals import LEVEL, ROUNDING, Floats
 from steercurve.analysis.scores import Scores, scores_by_metric
 from steercurve.analysis.table import estimates
-from steercurve.manifest import EvalInfo, LayerLabel, Manifest
-from steercurve.records import Records
+from steercurve.core.layers import LayerLabel, Layers
+from steercurve.core.manifest import EvalInfo, Manifest
+from steercurve.core.records import Records
+from steercurve.core.vector import Floats
+from steercurve.stats.intervals import LEVEL, ROUNDING
 
 RESAMPLES = 2000
 RANKING_COLUMNS = ["sign", "rank", "layer", "gain", "gain_low", "gain_high", "tied", "alpha", "cost", "limit"]
@@ -112,10 +114,10 @@ def _rank_one_sign(
     manifest: Manifest, sign: int, target: _Resampled, cost: _Resampled | None, sound: set[tuple[str, float]]
 ) -> pd.DataFrame:
     budget = float(np.log1p(manifest.budget.perplexity))
-    grid = sorted((alpha for alpha in manifest.alphas if sign * alpha > 0), key=abs)
     meant = sign * manifest.effect
     rows, resamples = [], []
     for layer in manifest.layers:
+        grid = sorted((alpha for at, alpha in manifest.settings if at == layer and sign * alpha > 0), key=abs)
         end = next((index for index, alpha in enumerate(grid) if (str(layer), alpha) not in sound), len(grid))
         alphas = [0.0, *grid[:end]]
         gains = meant * target.changes[target.rows(layer, alphas)]
@@ -130,7 +132,7 @@ def _rank_one_sign(
         if np.isnan(bounds).any() or (cost and cost.groups < 2):
             bounds = [-np.inf, np.inf]
         limit = "breakdown" if end < len(grid) else "grid" if cost else "unmeasured"
-        gate = manifest.vector.gates.get(int(layer)) if str(layer).isdigit() else None
+        gate = manifest.vector.gates.get(blocks[0]) if len(blocks := Layers.of(layer)) == 1 else None
         rows.append(
             {"sign": sign, "layer": layer, "gain": gain[0], "gain_low": min(bounds), "gain_high": max(bounds)}
             | {"alpha": alpha, "cost": np.expm1(spent) if cost else np.nan, "d_prime": gate and gate.d_prime}

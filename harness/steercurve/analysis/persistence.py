@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steercurve.analysis.intervals import Design
-from steercurve.records import SETTING_COLUMNS, Records, table_of
+from steercurve.core.records import SETTING_COLUMNS, Records, table_of
+from steercurve.stats.intervals import Design
 
 PERSISTENCE_COLUMNS = [*SETTING_COLUMNS, "eval", "metric", "start", "end", "n", "answers"]
 PERSISTENCE_COLUMNS += ["value", "ci_low", "ci_high", "lasting"]

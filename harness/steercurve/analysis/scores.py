@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from steercurve.analysis.intervals import LEVEL, Design, Floats, Interval
-from steercurve.manifest import LayerLabel, Manifest
-from steercurve.records import SETTING_COLUMNS
+from steercurve.core.manifest import Manifest
+from steercurve.core.records import SETTING_COLUMNS
+from steercurve.core.setting import Setting
+from steercurve.core.vector import Floats
+from steercurve.stats.intervals import LEVEL, Design, Interval
 
 METRIC_COLUMNS = ["panel", "eval", "metric"]
 MetricKey = tuple[str, str, str]
-Setting = tuple[LayerLabel, float]  # layer, alpha
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from steercurve.analysis.intervals import Interval
 from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
-from steercurve.manifest import EvalInfo, Manifest
-from steercurve.metric import Metric
-from steercurve.records import SETTING_COLUMNS, Records
+from steercurve.core.manifest import EvalInfo, Manifest
+from steercurve.core.metric import Metric
+from steercurve.core.records import SETTING_COLUMNS, Records
+from steercurve.stats.intervals import Interval
 
 VALUE_COLUMNS = ["value", "ci_low", "ci_high"]
 DELTA_COLUMNS = ["delta", "delta_low", "delta_high"]

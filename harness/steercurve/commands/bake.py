@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from steercurve.commands.sweep import OverwriteOption, SpecArgument
-from steercurve.files import typed_path
+from steercurve.core.files import typed_path
 
 
 def bake(
@@ -19,11 +19,11 @@ def bake(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Project the direction out of every block's output weights, and save that as a LoRA adapter."""
-    from steercurve.spec_file import load_spec
+    from steercurve.spec.loading import load_spec
 
     checked = load_spec(spec)
 
-    from steercurve.methods import baking
+    from steercurve.api import baking
 
     edit = baking.bake(checked, typed_path(out), layer=layer, strength=strength, overwrite=overwrite)
     typer.echo(f"Wrote {out}: a rank-{edit.rank} adapter for {len(edit.deltas)} weights.", err=True)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from steercurve.errors import InputError
-from steercurve.files import typed_path
-from steercurve.writing import write_file
+from steercurve.core.errors import InputError
+from steercurve.core.files import typed_path
+from steercurve.core.writing import write_file
 
 ToleranceOption = Annotated[
     list[str] | None,
@@ -29,16 +29,16 @@ def compare(
     figure: Annotated[Path | None, typer.Option(help="Draw the two runs' curves: .png, .svg or .pdf.")] = None,
 ) -> None:
     """Judge a run against a baseline. Exits 0 (pass), 1 (regressed) or 3 (can't tell)."""
-    from steercurve.analysis import comparison
-    from steercurve.reporting.comparison import comparison_junit, comparison_markdown, comparison_text
+    from steercurve.analysis.nightly import comparing
+    from steercurve.reporting.nightly.text import comparison_junit, comparison_markdown, comparison_text
 
     check_figure_path(figure)
-    result = comparison.compare(baseline, run, parse_tolerances(tolerance), pin_model)
+    result = comparing.compare(baseline, run, parse_tolerances(tolerance), pin_model)
     write_text(json, result.model_dump_json(indent=2) + "\n")
     write_text(markdown, comparison_markdown(result))
     write_text(junit, comparison_junit(result))
     if figure:
-        from steercurve.reporting.comparison_figure import comparison_figure
+        from steercurve.reporting.nightly.figure import comparison_figure
         from steercurve.reporting.style import save_figure
 
         save_figure(comparison_figure(result), figure)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from steercurve.errors import InputError
-from steercurve.files import typed_path
+from steercurve.core.errors import InputError
+from steercurve.core.files import typed_path
 
 
 def convert(
@@ -22,10 +22,10 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
     """Write a vector for llama.cpp, repeng or lm-eval, with its strength baked in."""
-    from steercurve.vectors.formats import export
+    from steercurve.api import converting
 
     blocks = None if layers is None else _parse_blocks(layers)
-    written = export.convert(
+    written = converting.convert(
         typed_path(source),
         to,
         typed_path(out),

@@ -13,7 +13,7 @@ from steercurve.commands.compare import (
     show,
     write_text,
 )
-from steercurve.errors import InputError
+from steercurve.core.errors import InputError
 
 DEFAULT_FIGURE = Path("history.png")
 
@@ -27,9 +27,9 @@ def history(
     csv: Annotated[Path | None, typer.Option(help="Write the table as CSV.")] = None,
 ) -> None:
     """Plot gain and cost over time, against a pinned baseline."""
-    from steercurve.analysis.history import history
+    from steercurve.analysis.nightly.history import history
     from steercurve.reporting.escaping import csv_text
-    from steercurve.reporting.history import history_figure, history_text
+    from steercurve.reporting.nightly.history import history_figure, history_text
     from steercurve.reporting.style import save_figure
 
     if figure is None and DEFAULT_FIGURE.exists():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from steercurve.files import typed_path
+from steercurve.core.files import typed_path
 
 
 def inspect(
@@ -13,6 +13,6 @@ def inspect(
     format: Annotated[str | None, typer.Option(help="Needed only where the file leaves it in doubt.")] = None,
 ) -> None:
     """Show what a vector file holds: layers, width, norms and provenance."""
-    from steercurve.vectors.formats import describe
+    from steercurve.api import inspecting
 
-    print(describe.inspect(typed_path(file), format))
+    print(inspecting.inspect(typed_path(file), format))

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from steercurve import starters
+from steercurve.api import starting
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:
     """Write a commented sweep file with sample data."""
-    names = ", ".join(path.name for path in starters.init(folder))
+    names = ", ".join(path.name for path in starting.init(folder))
     command = shlex.join(["steercurve", "sweep", str(folder / "sweep.yaml"), "--out", str(folder / "runs" / "first")])
     typer.echo(f"Wrote {names}. Next: {command}", err=True)
 
@@ -21,7 +21,7 @@ def list_library() -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from steercurve.library import built_in, find_entry
+    from steercurve.spec.library import built_in, find_entry
 
     evals = [find_entry(name, Path()) for name in built_in("evals")]
     sections = {

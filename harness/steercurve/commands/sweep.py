@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from steercurve.attempts import attempting, mark_attempt
-from steercurve.errors import InputError
-from steercurve.files import typed_path
-from steercurve.starters import DEMO_SPEC
+from steercurve.api.starting import DEMO_SPEC
+from steercurve.core.errors import InputError
+from steercurve.core.files import typed_path
+from steercurve.formats.attempts import attempting, mark_attempt
 
 SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
 OutOption = Annotated[Path, typer.Option(help="The run folder. The same command again resumes an unfinished run.")]
@@ -30,16 +30,16 @@ def sweep(
 ) -> None:
     """Score a vector's target, capability and probes at each strength, and draw the trade-off curve."""
     with attempting(typed_path(out), spec):  # first, since a kill may come while torch is imported
-        from steercurve.spec_file import load_spec
+        from steercurve.spec.loading import load_spec
 
         checked = load_spec(spec)  # a typing mistake shouldn't have to wait for torch
 
         from rich.console import Console
 
+        from steercurve.api import sweeping
         from steercurve.reporting.terminal import print_run
-        from steercurve.sweeps import verbs
 
-        run = verbs.sweep(
+        run = sweeping.sweep(
             checked,
             out,
             cache=cache,
@@ -74,16 +74,16 @@ def extract(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Build the vector only, and print its stability gate and the audit of its pairs."""
-    from steercurve.spec_file import load_spec
+    from steercurve.spec.loading import load_spec
 
     checked = load_spec(spec)
 
     from rich.console import Console
 
+    from steercurve.api import sweeping
     from steercurve.reporting.terminal import print_vector
-    from steercurve.sweeps import verbs
 
-    fitted = verbs.extract(checked, out, overwrite=overwrite)
+    fitted = sweeping.extract(checked, out, overwrite=overwrite)
     print_vector(fitted.info, fitted.vector, Console())
     for finding in fitted.findings:
         typer.echo(finding.message)

@@ -5,9 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from steercurve.data.items import ChoiceItem, ContrastItem, Item, ItemSet, Pair
-from steercurve.errors import InputError
-from steercurve.hashing import content_hash
+from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
+from steercurve.core.items import ChoiceItem, ContrastItem, Item, ItemSet, Pair
 
 HELD_OUT_SHARE = 0.3
 LABEL_WORDS = 3  # an answer this short that recurs under different prompts is a label, not a text
@@ -102,7 +102,7 @@ def check_held_out(source: str, texts: Iterable[tuple[int, list[str]]], origins:
 
 
 def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastItem]]:
-    """Construction pairs and held-out items. A pair's side depends on its own text, so adding one moves no other."""
+    """VectorSource pairs and held-out items. A pair's side depends on its own text, so adding one moves no other."""
     if any(not pair.prompt or pair.are_prompts for pair in pairs.items):
         raise InputError(f"{pairs.source}: pairs without a 'prompt' can't give held-out items; add a 'target'")
     distinct = [pairs.items[index] for index in distinct_pairs(pairs.items)]

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
+from steercurve.core.errors import InputError
+from steercurve.core.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
+from steercurve.core.source import DataSource
+from steercurve.core.text_files import not_text, opened
 from steercurve.data.answers import Question, negatives_of, read_question, right_choices
-from steercurve.data.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
 from steercurve.data.readers import locate
 from steercurve.data.row import Row, plain_name
 from steercurve.data.selection import LABELLED, Shape, is_plain_text, sample, select_rows
-from steercurve.data.source import DataSource
-from steercurve.data.text_files import not_text, opened
-from steercurve.errors import InputError
 
 SIDES: Shape = ("positive", "negative")
 PROMPT_SIDES: Shape = ("positive_prompt", "negative_prompt")
@@ -26,7 +26,7 @@ ROWS_SEARCHED = 100
 def load_pairs(
     source: DataSource, folder: Path, *, prompt: str | None = None, limit: int | None = None, seed: int = 0
 ) -> ItemSet[Pair]:
-    """Construction pairs. A row with several negatives gives one pair for each."""
+    """VectorSource pairs. A row with several negatives gives one pair for each."""
     pairs: list[Pair] = []
     for row in select_rows(source, folder, [SIDES, PROMPT_SIDES, LABELLED]):
         for pair in _pairs(row, prompt):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from steercurve.data.source import DataSource
-from steercurve.errors import InputError, suggestion
+from steercurve.core.errors import InputError, suggestion
+from steercurve.core.source import DataSource
 
 # The columns that stand for a field unless the spec names one, best first.
 USUAL_COLUMNS = {

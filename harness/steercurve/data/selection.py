@@ -8,10 +8,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
+from steercurve.core.errors import InputError
+from steercurve.core.source import DataSource
 from steercurve.data.readers import has_rows, read_rows
 from steercurve.data.row import PLACEHOLDER, Row, as_list
-from steercurve.data.source import DataSource
-from steercurve.errors import InputError
 
 T = TypeVar("T")
 Shape = tuple[str, ...]  # the fields that together make an item

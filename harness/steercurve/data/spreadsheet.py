@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, tee
 
+from steercurve.core.errors import InputError
+from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.row import plain_name
-from steercurve.data.text_files import MAX_ROW_CHARS
-from steercurve.errors import InputError
 
 HEADER_WITHIN = 20  # lines; titles and notes may stand above the header
 NO_DELIMITER = "\0"  # which no text holds

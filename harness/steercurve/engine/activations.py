@@ -7,20 +7,20 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from steercurve.core.requests import Tokens, shared_length
+from steercurve.core.setting import Positions
+from steercurve.core.vector import Float32Array
 from steercurve.engine.batching import Tuning, greedily, is_out_of_memory
 from steercurve.engine.edits import Site
+from steercurve.engine.forward import run_pack
 from steercurve.engine.hooks import recording
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.packing import Pack, Strand, fork_in, pack_rows, pack_tree
-from steercurve.engine.requests import Tokens, shared_length
+from steercurve.engine.packing import Pack, TokenSequence, fork_in, pack_rows, pack_tree
 from steercurve.engine.text import Encoder
-from steercurve.engine.trunk import run_pack
-from steercurve.spec import Positions
-from steercurve.vectors.vector import Float32Array
 
 Reading = tuple[Tokens, int]  # a text, and how many of its last tokens are averaged
 Means = dict[Reading, Float32Array]  # each [sites, width]
-Packer = Callable[[Sequence[Strand], Positions], Pack]
+Packer = Callable[[Sequence[TokenSequence], Positions], Pack]
 
 
 @torch.inference_mode()
@@ -76,7 +76,7 @@ def _checked_tree(model: LanguageModel, readings: list[Reading], sites: Sequence
 def _read(
     model: LanguageModel, readings: list[Reading], sites: Sequence[Site], packer: Packer, tuning: Tuning
 ) -> Means:
-    pack = packer([Strand(tokens, 0) for tokens, _ in readings], "all")
+    pack = packer([TokenSequence(tokens, 0) for tokens, _ in readings], "all")
     weights = np.zeros((len(readings), pack.tokens.size), dtype=np.float32)
     for row, (path, (_, averaged)) in enumerate(zip(pack.paths, readings, strict=True)):
         weights[row, path[-averaged:]] = 1 / averaged
@@ -101,7 +101,7 @@ def residual_norms(model: LanguageModel, encoder: Encoder, layers: Sequence[int]
 
 
 def reference_text() -> str:
-    return files("steercurve.vectors").joinpath("neutral/reference.txt").read_text(encoding="utf-8").strip()
+    return files("steercurve.engine").joinpath("reference.txt").read_text(encoding="utf-8").strip()
 
 
 @torch.inference_mode()

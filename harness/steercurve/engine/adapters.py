@@ -10,7 +10,7 @@ import transformers
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import CHAT_TEMPLATE_FILE, cached_file, has_file
 
-from steercurve.errors import InputError
+from steercurve.core.errors import InputError
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 

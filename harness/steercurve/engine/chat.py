@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from steercurve.errors import InputError, first_line
+from steercurve.core.errors import InputError, first_line
 
 Message = Mapping[str, Any]
 

@@ -11,15 +11,15 @@ import transformers
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import GatedRepoError
 
+from steercurve.core.errors import InputError, RunError, first_line
+from steercurve.core.files import typed_path
+from steercurve.core.hashing import content_hash
+from steercurve.core.manifest import ModelInfo
+from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
 from steercurve.engine.model import LanguageModel, context_limit
 from steercurve.engine.text import Encoder
-from steercurve.errors import InputError, RunError, first_line
-from steercurve.files import typed_path
-from steercurve.hashing import content_hash
-from steercurve.manifest import ModelInfo
-from steercurve.spec import ModelSpec
 
 
 class Checkpoint:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steercurve.core.errors import RunError, first_line
+from steercurve.core.requests import BRIEF_GENERATION, Generate, Generated, Request, Score, Scored
 from steercurve.engine import plain
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
@@ -17,8 +19,6 @@ from steercurve.engine.engine import Engine
 from steercurve.engine.hooks import intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
 from steercurve.engine.packing import fork_in
-from steercurve.engine.requests import BRIEF_GENERATION, Generate, Generated, Request, Score, Scored
-from steercurve.errors import RunError, first_line
 
 FLOAT32_TOLERANCE = 1e-3  # nats
 NOISE_MULTIPLE = 4  # in half precision, two samples of the batching noise may well differ by this factor

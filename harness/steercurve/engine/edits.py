@@ -7,9 +7,9 @@ from typing import Literal, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from steercurve.hashing import content_hash
-from steercurve.spec import Positions
-from steercurve.vectors.vector import Float32Array
+from steercurve.core.hashing import content_hash
+from steercurve.core.setting import Positions
+from steercurve.core.vector import Float32Array
 
 Index = TypeVar("Index", int, Tensor)
 
@@ -28,7 +28,7 @@ class Site:
         return self.block if self == Site(self.block) else self.block - 1
 
 
-class Edit(Protocol):
+class ActivationEdit(Protocol):
     """A change to the activations at one site. Edits are frozen dataclasses, so that they can be hashed and sent."""
 
     @property
@@ -55,7 +55,7 @@ class Shift:
 
 @dataclass(frozen=True, eq=False)
 class Intervention:
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[ActivationEdit, ...] = ()
     positions: Positions = "all"
     origin: int = 0  # the position that the edits count from
 

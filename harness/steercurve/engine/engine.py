@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from steercurve.core.errors import RunError
+from steercurve.core.requests import BRIEF_GENERATION, Generate, Request, Response, Score
+from steercurve.core.vector import Float32Array
 from steercurve.engine import generation, plain, products, scoring, tiles, twins
 from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.allocator import reusing_memory
@@ -16,9 +19,6 @@ from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_b
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import BRIEF_GENERATION, Generate, Request, Response, Score
-from steercurve.errors import RunError
-from steercurve.vectors.vector import Float32Array
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from steercurve.core.requests import Tokens
 from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing, overriding
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
-from steercurve.engine.requests import Tokens
 
 HEADER_TOKENS = 3  # the end of a template's opening, such as "<|im_start|>user\n", which any system prompt leaves as is
 

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from steercurve.core.requests import Generate, Generated
 from steercurve.engine.batching import Tuning, evenly
 from steercurve.engine.caches import reserve
 from steercurve.engine.edits import Intervention, is_steered
+from steercurve.engine.forward import PackRunner
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.packing import Strand, pack_tree
-from steercurve.engine.requests import Generate, Generated
+from steercurve.engine.packing import TokenSequence, pack_tree
 from steercurve.engine.sampling import TokenPicker
-from steercurve.engine.trunk import Trunk
 from steercurve.engine.twins import Twins
 
 
@@ -105,15 +105,15 @@ def _shared_prefill(
     model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
 ) -> Any:
     """A left-padded cache of all but the last token of each row, computed as a tree; None where that can't be done."""
-    strands = [Strand(request.context[:-1], len(request.context)) for request in requests]
-    size = sum(len(strand.tokens) for strand in strands)
+    sequences = [TokenSequence(request.context[:-1], len(request.context)) for request in requests]
+    size = sum(len(sequence.tokens) for sequence in sequences)
     if not (tuning.uses("tree") and 0 < size <= min(model.horizon, 2 * tuning.batch_tokens)):
         return None
-    pack = pack_tree(strands, interventions[0].positions)
+    pack = pack_tree(sequences, interventions[0].positions)
     places = model.tensor([_left_padded(path, len(pack.paths[0])) for path in pack.paths])  # [requests, T]
-    trunk = Trunk(model, pack, interventions, tuning, wanted=None)
-    unsteered = trunk.unsteered.keys_values
-    found = {index: (run, row) for run in trunk.passes() for row, index in enumerate(run.indices)}
+    runner = PackRunner(model, pack, interventions, tuning, wanted=None)
+    unsteered = runner.unsteered.keys_values
+    found = {index: (run, row) for run in runner.passes() for row, index in enumerate(run.indices)}
 
     def states(index: int, block: int, part: int) -> Tensor:
         run, row = found[index]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steercurve.engine.edits import Edit, Intervention, Site
+from steercurve.engine.edits import ActivationEdit, Intervention, Site
 
 
 @dataclass
@@ -50,7 +50,7 @@ def intercepting(blocks: Sequence[nn.Module], site: Site, change: Callable[[Tens
 @contextmanager
 def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], rows: Rows) -> Iterator[None]:
     """Apply each intervention to its own rows. `rows` may be updated between forward passes."""
-    edits_at: dict[Site, list[list[Edit]]] = defaultdict(lambda: [[] for _ in interventions])
+    edits_at: dict[Site, list[list[ActivationEdit]]] = defaultdict(lambda: [[] for _ in interventions])
     for index, intervention in enumerate(interventions):
         for edit in intervention.edits:
             edits_at[edit.site][index].append(edit)
@@ -62,7 +62,7 @@ def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], 
         yield
 
 
-def _apply(edits_by_run: list[list[Edit]], origins: list[int], rows: Rows, activations: Tensor) -> Tensor:
+def _apply(edits_by_run: list[list[ActivationEdit]], origins: list[int], rows: Rows, activations: Tensor) -> Tensor:
     # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
     present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
     all_positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
+from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
 from steercurve.engine.batching import is_out_of_memory
 from steercurve.engine.hooks import overriding
-from steercurve.errors import InputError
-from steercurve.hashing import content_hash
 
 PROBE_TOKENS = (1, 2, 3)
 LINEAR_LAYERS = (nn.Linear, Conv1D)  # these exact types: a subclass may be quantised, or do more than multiply

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from steercurve.core.requests import Tokens
+from steercurve.core.setting import Positions
 from steercurve.engine.edits import is_steered
-from steercurve.engine.requests import Tokens
-from steercurve.spec import Positions
 
 
 @dataclass(frozen=True)
-class Strand:
+class TokenSequence:
     """A sequence whose first `prompt_length` positions are its prompt."""
 
     tokens: Tokens
@@ -27,26 +27,26 @@ class Pack:
     tokens: NDArray[np.int64]  # [rows, T]
     positions: NDArray[np.int64]  # [rows, T]
     steered: NDArray[np.bool_]  # [rows, T]
-    paths: list[list[int]]  # for each strand, where its tokens stand in the flattened [rows * T]
+    paths: list[list[int]]  # for each sequence, where its tokens stand in the flattened [rows * T]
     visible: NDArray[np.bool_] | None = None  # in a tree, [T, T]: each token sees itself and its ancestors
     clean: int = 0  # in a tree, this many leading tokens have no steered token in sight
 
 
-def pack_rows(strands: Sequence[Strand], mode: Positions) -> Pack:
+def pack_rows(sequences: Sequence[TokenSequence], mode: Positions) -> Pack:
     """One row each, padded on the right, where a causal model needs neither a mask nor position ids to ignore it."""
-    width = max(len(strand.tokens) for strand in strands)
-    marked = np.array([strand.marked(mode) + [(0, False)] * (width - len(strand.tokens)) for strand in strands])
-    paths = [list(range(row * width, row * width + len(strand.tokens))) for row, strand in enumerate(strands)]
-    return Pack(marked[..., 0], np.tile(np.arange(width), (len(strands), 1)), marked[..., 1].astype(bool), paths)
+    width = max(len(sequence.tokens) for sequence in sequences)
+    marked = np.array([sequence.marked(mode) + [(0, False)] * (width - len(sequence.tokens)) for sequence in sequences])
+    paths = [list(range(row * width, row * width + len(sequence.tokens))) for row, sequence in enumerate(sequences)]
+    return Pack(marked[..., 0], np.tile(np.arange(width), (len(sequences), 1)), marked[..., 1].astype(bool), paths)
 
 
-def pack_tree(strands: Sequence[Strand], mode: Positions) -> Pack:
+def pack_tree(sequences: Sequence[TokenSequence], mode: Positions) -> Pack:
     """One row without padding. Tokens are shared where all before them is equal and is steered alike."""
     nodes: dict[tuple[int, int, bool], int] = {}  # (parent, token, steered) -> index
     paths = []
-    for strand in strands:
+    for sequence in sequences:
         path = [-1]
-        for token, steered in strand.marked(mode):
+        for token, steered in sequence.marked(mode):
             path.append(nodes.setdefault((path[-1], token, steered), len(nodes)))
         paths.append(path[1:])
     parents, tokens, flags = np.array(list(nodes)).T

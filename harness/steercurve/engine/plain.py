@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from steercurve.core.requests import Generate, Generated, Score, Scored, Tokens
 from steercurve.engine.edits import UNSTEERED, Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.requests import Generate, Generated, Score, Scored, Tokens
 from steercurve.engine.sampling import TokenPicker
 
 

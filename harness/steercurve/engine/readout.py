@@ -7,11 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from steercurve.core.requests import Score, Scored
 from steercurve.engine.batching import evenly
+from steercurve.engine.forward import Pass
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import Pack
-from steercurve.engine.requests import Score, Scored
-from steercurve.engine.trunk import Pass
 
 # Hidden states wait until they fill this many runs of the head. For KL, the reference is recomputed once a wait.
 HEAD_RUNS_HELD = 32
@@ -19,7 +19,7 @@ LOWEST_LOGPROB = -1e30  # stands in for a suppressed token's -inf, since 0 * inf
 
 
 class Readout:
-    """The pack holds a strand for each continuation, followed by one for its reference if the requests have them."""
+    """The pack holds a sequence for each continuation, followed by one for its reference if the requests have them."""
 
     def __init__(self, model: LanguageModel, requests: list[Score], pack: Pack, settings: int, head_rows: int) -> None:
         self._model, self._requests, self._head_rows = model, requests, head_rows

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steercurve.engine.requests import Generate
+from steercurve.core.requests import Generate
 
 
 class TokenPicker:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steercurve.core.vector import Float32Array
 from steercurve.engine.activations import read_text, reference_text
-from steercurve.engine.edits import Edit, Site
+from steercurve.engine.edits import ActivationEdit, Site
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.text import Encoder
-from steercurve.vectors.vector import Float32Array
 
 # In multiples of a block's median norm. In GPT-2, Pythia and SmolLM2, sinks reach 11 to 190 and few others pass 2.
 SINK_SIZE = 4.0
@@ -49,7 +49,7 @@ def find_sinks(model: LanguageModel, encoder: Encoder) -> Sinks:
 class SparingSinks:
     """An edit that leaves out sinks. The first position is one from the start, since its norm grows only later."""
 
-    edit: Edit
+    edit: ActivationEdit
     norm: float
 
     @property

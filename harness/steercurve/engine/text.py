@@ -5,11 +5,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
+from steercurve.core.model_spec import ModelSpec
+from steercurve.core.prompt import Prompt, Turn, as_prompt
+from steercurve.core.requests import Score, Tokens, shared_length
 from steercurve.engine.chat import QUESTION, REASONING_FIELDS, USUAL_OPENINGS, ChatTemplate, Message, without_thinking
-from steercurve.engine.requests import Score, Tokens, shared_length
-from steercurve.errors import InputError
-from steercurve.hashing import content_hash
-from steercurve.spec import ModelSpec
 
 
 class Encoder:
@@ -55,16 +56,14 @@ class Encoder:
         tokens = self.bare_tokens(text)
         return tokens if tokens[: len(self._opening)] == self._opening else self._opening + tokens
 
-    def context(self, prompt: str, templated: bool, instruction: str | None = None) -> Tokens:
+    def context(self, prompt: Prompt | str, templated: bool) -> Tokens:
         """The tokens from which an answer is generated."""
-        text = self._chat.prompt(self._messages(prompt, instruction)) if templated else _paragraphs(instruction, prompt)
+        text = self._chat.prompt(self._messages(prompt)) if templated else _as_bare_text(prompt)
         return self.tokens(text) or (self.start_token,)
 
-    def score(self, prompt: str, completions: Sequence[str], templated: bool, instruction: str | None = None) -> Score:
+    def score(self, prompt: Prompt | str, completions: Sequence[str], templated: bool) -> Score:
         """Each completion put in the answer's place and tokenised with what is before it, all scored from one point."""
-        framed = _paragraphs(instruction, prompt)
-        if templated:
-            framed = self._chat.before_answer(self._messages(prompt, instruction))
+        framed = self._chat.before_answer(self._messages(prompt)) if templated else _as_bare_text(prompt)
         joined = [self.tokens(_join(framed, completion, templated)) for completion in completions]
         # A token that spans the boundary belongs to the completion, and every completion keeps at least one. So does
         # a template's space before the answer, which the model has to write.
@@ -76,11 +75,11 @@ class Encoder:
         """The tokens before the user's first word. Bare text gives up one position, which is an attention sink."""
         if not templated:
             return (self.start_token,)
-        return self.tokens(self._chat.prompt(self._messages(QUESTION, None)).partition(QUESTION)[0].rstrip(" "))
+        return self.tokens(self._chat.prompt(self._messages(QUESTION)).partition(QUESTION)[0].rstrip(" "))
 
     def words(self, prompt: str) -> Tokens:
         """A prompt's own tokens, as they follow `before_words`."""
-        before = self._chat.prompt(self._messages(QUESTION, None)).partition(QUESTION)[0] if self.templated else ""
+        before = self._chat.prompt(self._messages(QUESTION)).partition(QUESTION)[0] if self.templated else ""
         return self.bare_tokens(" " * before.endswith(" ") + prompt)
 
     def text(self, tokens: Tokens) -> str:
@@ -107,17 +106,19 @@ class Encoder:
         template = (self.tokenizer.chat_template, self._spec.system, self._spec.template_options, self.templated)
         return content_hash(self.tokenizer.get_vocab(), self._opening, template)
 
-    def _messages(self, prompt: str, instruction: str | None) -> list[Message]:
+    def _messages(self, prompt: Prompt | str) -> list[Message]:
         if not self.tokenizer.chat_template:
             raise InputError(f"model '{self._spec.name}' has no chat template; remove 'chat_template: true'")
-        system = _paragraphs(self._spec.system, instruction)
+        turns = as_prompt(prompt, self._spec.system)
+        system = _as_bare_text(tuple(turn for turn in turns if turn.role == "system"))
+        first, *later = (turn for turn in turns if turn.role != "system")
         if system and self._chat.has_system_role:
-            return [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
-        return [{"role": "user", "content": _paragraphs(system, prompt)}]
+            return [turn._asdict() for turn in (Turn("system", system), first, *later)]
+        return [turn._asdict() for turn in (Turn(first.role, _as_bare_text(as_prompt((first,), system))), *later)]
 
 
-def _paragraphs(*texts: str | None) -> str:
-    return "\n\n".join(text for text in texts if text)
+def _as_bare_text(prompt: Prompt | str) -> str:
+    return "\n\n".join(turn.content for turn in as_prompt(prompt) if turn.content)
 
 
 def _join(framed: str, completion: str, templated: bool) -> str:

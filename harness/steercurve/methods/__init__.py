@@ -1,49 +1,62 @@
 """Ways to steer, one to a file. Each turns layers and an alpha into edits of the model's activations."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from steercurve.core.errors import InputError, suggestion
+from steercurve.directions.source import VectorSource
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.errors import InputError, suggestion
 from steercurve.methods.ablation import Ablation
 from steercurve.methods.ablation_everywhere import AblationEverywhere
 from steercurve.methods.addition import Addition
+from steercurve.methods.cap import Cap
 from steercurve.methods.clamp import Clamp
 from steercurve.methods.heads import HeadShifts
 from steercurve.methods.method import Method, Recipe
+from steercurve.methods.norm_preserving import NormPreserving
+from steercurve.methods.own_function import OwnFunction
 from steercurve.methods.prompt_pair import PromptPair
 from steercurve.methods.weight_edit import WeightEdit
-from steercurve.spec import Spec
-from steercurve.spec_file import validate
-from steercurve.vectors.construction import Construction
+from steercurve.spec.loading import validate
+from steercurve.spec.sections import Spec
 
 METHODS: tuple[type[Method], ...] = (
     Addition,
+    NormPreserving,
     Ablation,
     AblationEverywhere,
     WeightEdit,
     Clamp,
+    Cap,
     HeadShifts,
     PromptPair,
+    OwnFunction,
 )
 
 
-def named_method(name: str, options: Mapping[str, Any]) -> Method:
+def named_method(name: str | None, options: Mapping[str, Any], folder: Path) -> Method:
+    name = name or (OwnFunction if options.keys() & OwnFunction.model_fields else Addition).name
     known = {method.name: method for method in METHODS}
     if name not in known:
         raise InputError(f"method: there is no '{name}'; {suggestion(name, known)}")
     for key in options.keys() - known[name].model_fields.keys():
         if owners := [f"'{method.name}'" for method in METHODS if key in method.model_fields]:
             raise InputError(f"method: '{key}' applies only to the method {' or '.join(owners)}")
-    return validate(dict(options), known[name], "method")
+    return validate(dict(options), known[name], "method").located_in(folder)
 
 
 def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: bool = True) -> Recipe:
     """Read and check all that a spec's method is fitted from."""
-    construction = Construction.of(spec, needs_target)
-    brings_method = construction.file is not None and construction.file.clamp and "method" not in spec.model_fields_set
-    method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options)
-    axis, checkpoint = method.axis(spec, construction), Checkpoint(spec.model, spec.folder, model, tokenizer)
-    recipe = Recipe(method, spec, construction, checkpoint, method.layers(spec, construction, checkpoint.depth), axis)
+    source = VectorSource.of(spec, needs_target)
+    brings_method = source.file is not None and source.file.clamp and "method" not in spec.model_fields_set
+    method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options, spec.folder)
+    axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)
+    layers = method.layers(spec, source, checkpoint.depth)
+    listed = list(spec.alphas.values()) if isinstance(spec.alphas, dict) else [spec.alphas] * len(layers)
+    if len(listed) > len(layers):
+        raise InputError("alphas: two of its layers are the same block; keep one")
+    grid = {group: sorted({0.0, *(alphas or method.alphas)}) for group, alphas in zip(layers, listed, strict=True)}
+    recipe = Recipe(method, spec, source, checkpoint, grid, axis)
     method.check(recipe)
     return recipe

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from steercurve.engine.edits import Edit, Site, like
-from steercurve.engine.sinks import find_sinks
-from steercurve.errors import InputError
-from steercurve.methods.method import Axis, Method, Recipe, Steering
-from steercurve.spec import Spec
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.extraction import Extraction
-from steercurve.vectors.placing import Layers
-from steercurve.vectors.vector import Float32Array, Parameters
+from steercurve.core.errors import InputError
+from steercurve.core.layers import Layers
+from steercurve.core.vector import Float32Array, Parameters
+from steercurve.directions.extraction import Extraction
+from steercurve.directions.source import VectorSource
+from steercurve.engine.edits import ActivationEdit, Site, like
+from steercurve.methods.method import Axis, Method, Recipe, Steering, sink_parameters
+from steercurve.spec.sections import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class Ablation(Method):
 
     spare_sinks: bool = True
 
-    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:
         read, write = steering.true_directions[block], steering.directions[block]
         return [Pull(site, read, write, bounds, alpha) for site, bounds in self.bounds(steering, block).items()]
 
@@ -50,18 +49,19 @@ class Ablation(Method):
         """Where a block's direction is pulled, and between which levels."""
         return {Site(block): (0.0, 0.0)}
 
-    def removes(self, construction: Construction) -> bool:
+    def removes(self, source: VectorSource) -> bool:
         """Whether the method is meant to give less of the behaviour, unless the sweep says otherwise."""
         return True
 
-    def axis(self, spec: Spec, construction: Construction) -> Axis:
-        axis = super().axis(spec, construction)
-        if axis.alphas[0] < 0:
-            raise InputError(f"alphas: under '{self.name}' alpha is a fraction, and 1 the whole; list none below 0")
-        want = "less" if self.removes(construction) and "want" not in spec.model_fields_set else spec.want
+    def axis(self, spec: Spec, source: VectorSource) -> Axis:
+        want = "less" if self.removes(source) and "want" not in spec.model_fields_set else spec.want
         # A fraction has no other side, so it is judged by whether it gives what the sweep wants.
-        return replace(axis, want=want, effect=-1 if want == "less" else 1)
+        return replace(super().axis(spec, source), want=want, effect=-1 if want == "less" else 1)
+
+    def check(self, recipe: Recipe) -> None:
+        if min(map(min, recipe.grid.values())) < 0:
+            raise InputError(f"alphas: under '{self.name}' alpha is a fraction, and 1 the whole; list none below 0")
+        super().check(recipe)
 
     def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
-        checkpoint = recipe.checkpoint
-        return {"sink_norms": find_sinks(checkpoint.model, checkpoint.encoder).norms} if self.spare_sinks else {}
+        return sink_parameters(recipe) if self.spare_sinks else {}

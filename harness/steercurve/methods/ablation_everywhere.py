@@ -1,7 +1,7 @@
 """Removing one layer's direction from all that writes to the residual stream (Arditi et al. 2024)."""
 
+from steercurve.core.errors import InputError
 from steercurve.engine.edits import Site
-from steercurve.errors import InputError
 from steercurve.methods.ablation import Ablation
 from steercurve.methods.method import Recipe, Steering
 
@@ -15,5 +15,5 @@ class AblationEverywhere(Ablation):
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
-        if max(map(len, recipe.layers)) > 1:
+        if max(map(len, recipe.grid)) > 1:
             raise InputError(f"layers: '{self.name}' removes one layer's direction from all blocks; nest no lists")

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from statistics import fmean
 
-from steercurve.engine.edits import Edit, Shift, Site
-from steercurve.errors import InputError
+from steercurve.core.errors import InputError
+from steercurve.core.layers import Layers
+from steercurve.directions.source import VectorSource
+from steercurve.engine.edits import ActivationEdit, Shift, Site
 from steercurve.methods.method import Axis, Method, Recipe, Steering
-from steercurve.spec import Spec
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.placing import Layers
+from steercurve.spec.sections import Spec
 
 
 class Addition(Method):
@@ -17,15 +17,15 @@ class Addition(Method):
     alphas = (-0.8, -0.4, -0.2, -0.1, -0.05, 0.05, 0.1, 0.2, 0.4, 0.8)
     exportable = True
 
-    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
-        return [Shift(Site(block), steering.directions[block] * self.push(steering, (block,), alpha))]
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:
+        return [Shift(Site(block), steering.directions[block] * self.push(steering, Layers([block]), alpha))]
 
     def push(self, steering: Steering, layers: Layers, alpha: float) -> float:
         return alpha * fmean(steering.vector.length(block, steering.axis.unit) for block in layers)
 
-    def axis(self, spec: Spec, construction: Construction) -> Axis:
+    def axis(self, spec: Spec, source: VectorSource) -> Axis:
         """A file is added where its own tool adds it."""
-        axis, file = super().axis(spec, construction), construction.file
+        axis, file = super().axis(spec, source), source.file
         return replace(axis, positions=file.positions) if file and "positions" not in spec.model_fields_set else axis
 
     def unit_of(self, spec: Spec) -> str:
@@ -37,6 +37,6 @@ class Addition(Method):
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
-        if (file := recipe.construction.file) and file.clamp:
-            source = recipe.construction.source
+        if (file := recipe.source.file) and file.clamp:
+            source = recipe.source.name
             raise InputError(f"{source} clamps its direction, which adding can't reproduce; remove 'method'")

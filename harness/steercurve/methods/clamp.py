@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from steercurve.core.errors import InputError
+from steercurve.core.vector import Parameters
+from steercurve.directions.extraction import Extraction
+from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
-from steercurve.errors import InputError
 from steercurve.methods.ablation import Ablation
 from steercurve.methods.method import Recipe, Steering
-from steercurve.spec import Spec
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.extraction import Extraction
-from steercurve.vectors.vector import Parameters
+from steercurve.spec.sections import Spec
 
 
 class Clamp(Ablation):
@@ -21,9 +21,9 @@ class Clamp(Ablation):
         level = float(steering.parameter("levels")[block])
         return {Site(block): (level, level)}
 
-    def removes(self, construction: Construction) -> bool:
-        if self.level is None and construction.file:
-            return not any(getattr(construction.file.vector, "raw_norms", {}).values())
+    def removes(self, source: VectorSource) -> bool:
+        if self.level is None and source.file:
+            return not any(getattr(source.file.vector, "raw_norms", {}).values())
         return self.level == 0
 
     def unit_of(self, spec: Spec) -> str:
@@ -31,9 +31,9 @@ class Clamp(Ablation):
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
-        file = recipe.construction.file
+        file = recipe.source.file
         if self.level is None and not (file.clamp if file else not recipe.spec.vector.sentence):
-            raise InputError(f"method.level: {recipe.construction.source} gives no level to clamp to; add one")
+            raise InputError(f"method.level: {recipe.source.name} gives no level to clamp to; add one")
 
     def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
         levels = found.vector.raw_norms if self.level is None else dict.fromkeys(recipe.blocks, self.level)

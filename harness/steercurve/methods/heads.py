@@ -6,24 +6,25 @@ from statistics import fmean
 
 import numpy as np
 
+from steercurve.core.errors import InputError
+from steercurve.core.items import ItemSet
+from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.manifest import Finding, VectorInfo
+from steercurve.core.schema import Count
+from steercurve.core.vector import Float32Array, Parameters, unit_rows
 from steercurve.data.heldout import distinct_pairs
-from steercurve.data.items import ItemSet
-from steercurve.engine.edits import Edit, Shift, Site
+from steercurve.directions.audit import audit_pairs
+from steercurve.directions.estimators import logistic_probe, mean_difference
+from steercurve.directions.extraction import half_flipped, with_provenance
+from steercurve.directions.finding import ORDER_STREAM, Directions, no_gate, plain_pairs, shuffle_seeds
+from steercurve.directions.reading import default_rule, read_pairs, readings_of
+from steercurve.directions.source import VectorSource
+from steercurve.engine.anatomy import Anatomy
+from steercurve.engine.edits import ActivationEdit, Shift, Site
 from steercurve.engine.engine import Engine
-from steercurve.errors import InputError
-from steercurve.manifest import Finding, VectorInfo
-from steercurve.methods.anatomy import Anatomy
-from steercurve.methods.directions import ORDER_STREAM, Directions, no_gate, plain_pairs, shuffle_seeds
 from steercurve.methods.method import Fitted, Method, Recipe, Steering
-from steercurve.spec import Count, Spec
-from steercurve.vectors.audit import audit_pairs
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.estimators import logistic_probe, mean_difference
-from steercurve.vectors.extraction import half_flipped, with_provenance
-from steercurve.vectors.gate import MIN_PAIRS
-from steercurve.vectors.placing import Layers, layer_groups
-from steercurve.vectors.reading import default_rule, read_pairs, readings_of
-from steercurve.vectors.vector import Float32Array, Parameters, unit_rows
+from steercurve.spec.sections import Spec
+from steercurve.stats.gate import MIN_PAIRS
 
 VALIDATION_SHARE = 0.25
 HeadActivations = Mapping[int, Float32Array]  # block -> [pairs, 2, heads, head size]
@@ -37,26 +38,30 @@ class HeadShifts(Method):
 
     top: Count = 16
 
-    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:
         offset = self._offsets(steering, layers).get(block)
         return [] if offset is None else [Shift(_head_outputs(steering.anatomy, block), alpha * offset)]
 
     def push(self, steering: Steering, layers: Layers, alpha: float) -> float:
         return alpha * fmean(float(np.linalg.norm(offset)) for offset in self._offsets(steering, layers).values())
 
-    def layers(self, spec: Spec, construction: Construction, depth: int) -> list[Layers]:
+    def layers(self, spec: Spec, source: VectorSource, depth: int) -> list[Layers]:
         """By default heads are picked from the whole model."""
-        return layer_groups([range(depth)], depth) if spec.layers is None else construction.layers(spec, depth)
+        return (
+            layer_groups([range(depth)], depth)
+            if spec.layers is None and not isinstance(spec.alphas, dict)
+            else source.layers(spec, depth)
+        )
 
     def check(self, recipe: Recipe) -> None:
-        pairs = plain_pairs(recipe.spec, recipe.construction, self.name)
+        pairs = plain_pairs(recipe.spec, recipe.source, self.name)
         if len(distinct_pairs(pairs.items)) < MIN_PAIRS:
             raise InputError(f"{pairs.source}: picking heads on validation pairs takes at least {MIN_PAIRS}; add pairs")
         super().check(recipe)
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
         spec, checkpoint = recipe.spec, recipe.checkpoint
-        pairs, anatomy = plain_pairs(spec, recipe.construction, self.name), Anatomy(checkpoint.model)
+        pairs, anatomy = plain_pairs(spec, recipe.source, self.name), Anatomy(checkpoint.model)
         sites = {block: _head_outputs(anatomy, block) for block in recipe.blocks}
         # A repeated pair would be validated on itself.
         distinct = ItemSet(pairs.source, tuple(pairs.items[index] for index in distinct_pairs(pairs.items)))
@@ -69,7 +74,7 @@ class HeadShifts(Method):
         parameters = probe_heads(activations, (spec.seed, ORDER_STREAM))
         written: Directions = {}
         findings = [no_gate("heads are picked on validation pairs instead")]
-        for group in recipe.layers:
+        for group in recipe.grid:
             chosen = self.chosen(parameters["validations"], group)
             for block, offset in _offsets(chosen, parameters["directions"], parameters["deviations"]).items():
                 written.setdefault(block, anatomy.output_of(sites[block], offset) - anatomy.output_of(sites[block]))

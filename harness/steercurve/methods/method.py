@@ -4,31 +4,34 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
+from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
+from steercurve.core.layers import Layers
+from steercurve.core.manifest import Finding, VectorInfo
+from steercurve.core.schema import Section
+from steercurve.core.setting import Positions
+from steercurve.core.vector import Float32Array, Parameters, SteeringVector, unit_rows
+from steercurve.directions.extraction import Extraction
+from steercurve.directions.finding import Directions, check_directions, find_directions, shuffled_directions
+from steercurve.directions.source import VectorSource
+from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.edits import Edit
+from steercurve.engine.edits import ActivationEdit
 from steercurve.engine.engine import Engine
-from steercurve.engine.sinks import SparingSinks
-from steercurve.errors import InputError
-from steercurve.manifest import Finding, VectorInfo
-from steercurve.methods.anatomy import Anatomy
-from steercurve.methods.directions import Directions, check_directions, find_directions, shuffled_directions
-from steercurve.schema import Section
-from steercurve.spec import Positions, Spec
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.extraction import Extraction
-from steercurve.vectors.placing import Layers
-from steercurve.vectors.vector import Float32Array, Parameters, SteeringVector, unit_rows
+from steercurve.engine.sinks import SparingSinks, find_sinks
+from steercurve.spec.sections import Spec
 
 
 @dataclass(frozen=True)
 class Axis:
     """What a method sweeps over."""
 
-    alphas: list[float]  # ascending, with 0
     unit: str
     positions: Positions
     want: Literal["more", "less"]
@@ -41,18 +44,18 @@ class Recipe:
 
     method: "Method"
     spec: Spec
-    construction: Construction
+    source: VectorSource
     checkpoint: Checkpoint
-    layers: list[Layers]
+    grid: dict[Layers, list[float]]  # each layer's alphas, ascending, with 0
     axis: Axis
 
     @property
     def blocks(self) -> list[int]:
-        return sorted({block for group in self.layers for block in group})
+        return sorted({block for group in self.grid for block in group})
 
     def fit(self, engine: Engine) -> "Fitted":
         fitted = self.method.fit(self, engine)
-        return replace(fitted, vector=replace(fitted.vector, together=len(self.layers) == 1))
+        return replace(fitted, vector=replace(fitted.vector, together=len(self.grid) == 1))
 
     def steering(self, fitted: "Fitted") -> "Steering":
         return Steering(self.method, fitted.vector, fitted.parameters, self.axis, Anatomy(self.checkpoint.model))
@@ -78,30 +81,38 @@ class Method(Section):
     follows_words: ClassVar[bool] = False  # whether its edits count positions from the user's first word
 
     @abstractmethod
-    def edits(self, steering: "Steering", block: int, layers: Layers, alpha: float) -> list[Edit]:
+    def edits(self, steering: "Steering", block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:
         """For one block of the `layers` that are steered together. They write along `steering.directions`."""
 
     def push(self, steering: "Steering", layers: Layers, alpha: float) -> float:
         """The signed length added at a position (the mean over `layers`), or NaN where no fixed length is added."""
         return math.nan
 
-    def axis(self, spec: Spec, construction: Construction) -> Axis:
-        return Axis(sorted({0.0, *(spec.alphas or self.alphas)}), self.unit_of(spec), spec.positions, spec.want)
+    def located_in(self, folder: Path) -> Self:
+        """With the files that its options name read from the sweep file's folder."""
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return content_hash(self.name, self.model_dump())
+
+    def axis(self, spec: Spec, source: VectorSource) -> Axis:
+        return Axis(self.unit_of(spec), spec.positions, spec.want)
 
     def unit_of(self, spec: Spec) -> str:
         if spec.alpha_unit not in (None, self.unit):
             raise InputError(f"alpha_unit: the method '{self.name}' has its own unit ({self.unit}); remove the key")
         return self.unit
 
-    def layers(self, spec: Spec, construction: Construction, depth: int) -> list[Layers]:
-        return construction.layers(spec, depth)
+    def layers(self, spec: Spec, source: VectorSource, depth: int) -> list[Layers]:
+        return source.layers(spec, depth)
 
     def check(self, recipe: Recipe) -> None:
         """Refuse what can't be fitted, without the weights."""
-        check_directions(recipe.spec, recipe.construction, recipe.blocks, recipe.checkpoint)
+        check_directions(recipe.spec, recipe.source, recipe.blocks, recipe.checkpoint)
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
-        found = find_directions(recipe.spec, recipe.construction, recipe.blocks, recipe.checkpoint, engine)
+        found = find_directions(recipe.spec, recipe.source, recipe.blocks, recipe.checkpoint, engine)
         parameters = self.parameters(recipe, found)
         return Fitted(found.vector, found.info, found.findings, parameters, shuffled_directions(recipe.spec, found))
 
@@ -139,7 +150,7 @@ class Steering:
             raise InputError(f"this run doesn't keep the {name} of the method '{self.method.name}'; repeat its sweep")
         return self.parameters[name]
 
-    def edits(self, layers: Layers, alpha: float) -> tuple[Edit, ...]:
+    def edits(self, layers: Layers, alpha: float) -> tuple[ActivationEdit, ...]:
         edits = [edit for block in layers for edit in self.method.edits(self, block, layers, alpha)]
         norms = self.parameters.get("sink_norms")
         return tuple(SparingSinks(edit, float(norms[edit.site.block])) if norms else edit for edit in edits)
@@ -154,3 +165,7 @@ class Steering:
             for block, units in self.true_directions.items()
         }
         return replace(self, control=control)
+
+
+def sink_parameters(recipe: Recipe) -> Parameters:
+    return {"sink_norms": find_sinks(recipe.checkpoint.model, recipe.checkpoint.encoder).norms}

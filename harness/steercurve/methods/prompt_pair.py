@@ -6,21 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steercurve.data.items import Pair
-from steercurve.engine.edits import Edit, Site, like
+from steercurve.core.errors import InputError
+from steercurve.core.items import Pair
+from steercurve.core.layers import Layers
+from steercurve.core.manifest import VectorInfo
+from steercurve.core.requests import Tokens
+from steercurve.core.vector import Float32Array, unit_rows
+from steercurve.directions.extraction import with_provenance
+from steercurve.directions.finding import no_gate, plain_pairs
+from steercurve.directions.reading import read_pairs
+from steercurve.directions.source import VectorSource
+from steercurve.engine.edits import ActivationEdit, Site, like
 from steercurve.engine.engine import Engine
-from steercurve.engine.requests import Tokens
 from steercurve.engine.text import Encoder
-from steercurve.errors import InputError
-from steercurve.manifest import VectorInfo
-from steercurve.methods.directions import no_gate, plain_pairs
 from steercurve.methods.method import Axis, Fitted, Method, Recipe, Steering
-from steercurve.spec import Spec
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.extraction import with_provenance
-from steercurve.vectors.placing import Layers
-from steercurve.vectors.reading import read_pairs
-from steercurve.vectors.vector import Float32Array, unit_rows
+from steercurve.spec.sections import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +40,18 @@ class PromptPair(Method):
     has_one_direction = False
     follows_words = True
 
-    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[Edit]:
+    def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:
         lengths = steering.parameter("lengths")[block]
         return [ShiftByPosition(Site(block), alpha * lengths * steering.directions[block])]
 
-    def axis(self, spec: Spec, construction: Construction) -> Axis:
+    def axis(self, spec: Spec, source: VectorSource) -> Axis:
         if spec.positions == "response":
             raise InputError("positions: a prompt pair is added at the first positions; choose prompt or all")
         positions = spec.positions if "positions" in spec.model_fields_set else "prompt"
-        return replace(super().axis(spec, construction), positions=positions)
+        return replace(super().axis(spec, source), positions=positions)
 
     def check(self, recipe: Recipe) -> None:
-        pairs = plain_pairs(recipe.spec, recipe.construction, self.name)
+        pairs = plain_pairs(recipe.spec, recipe.source, self.name)
         super().check(recipe)
         if len(pairs.items) > 1 or pairs.items[0].prompt or recipe.spec.vector.read:
             raise InputError(
@@ -61,7 +61,7 @@ class PromptPair(Method):
         _aligned(pairs.items[0], recipe.checkpoint.encoder)
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
-        pairs, encoder = plain_pairs(recipe.spec, recipe.construction, self.name), recipe.checkpoint.encoder
+        pairs, encoder = plain_pairs(recipe.spec, recipe.source, self.name), recipe.checkpoint.encoder
         opening, sides = encoder.before_words(encoder.templated), _aligned(pairs.items[0], encoder)
         readings = [(opening + words[: end + 1], 1) for end in range(len(sides[0])) for words in sides]
         read = read_pairs(engine, readings, [*map(Site, recipe.blocks)])  # [words, 2, blocks, width]

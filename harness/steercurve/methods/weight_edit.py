@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from steercurve.core.errors import InputError
+from steercurve.core.manifest import Finding
+from steercurve.core.vector import Parameters, unit_rows
+from steercurve.directions.extraction import Extraction
+from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
 from steercurve.engine.sinks import find_sinks
-from steercurve.errors import InputError
-from steercurve.manifest import Finding
 from steercurve.methods.ablation_everywhere import AblationEverywhere
 from steercurve.methods.method import Axis, Recipe, Steering
-from steercurve.spec import Spec
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.extraction import Extraction
-from steercurve.vectors.vector import Parameters, unit_rows
+from steercurve.spec.sections import Spec
 
 LEAST_KEPT = 0.7  # cosine with the vector: under it, more than half of the vector's squared length is the sinks'
 
@@ -24,10 +24,10 @@ class WeightEdit(AblationEverywhere):
         levels = {site: float(steering.true_directions[block] @ bias) for site, bias in steering.anatomy.biases.items()}
         return {site: (level, level) for site, level in levels.items()}
 
-    def axis(self, spec: Spec, construction: Construction) -> Axis:
+    def axis(self, spec: Spec, source: VectorSource) -> Axis:
         if spec.positions != "all":
             raise InputError("positions: a weight edit acts at every position; remove the key")
-        return super().axis(spec, construction)
+        return super().axis(spec, source)
 
     def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
         """A weight can't tell positions apart, so the direction is turned away from those in which sinks are large."""

@@ -3,17 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from steercurve.data.items import ContrastItem, ItemSet
+from steercurve.core.errors import InputError
+from steercurve.core.items import ContrastItem, ItemSet
+from steercurve.core.manifest import Finding, Panel
+from steercurve.core.setting import Positions
 from steercurve.data.load import load_choices, load_contrast, load_prompts
 from steercurve.engine.text import Encoder
-from steercurve.errors import InputError
-from steercurve.library import Entry, LocatedEval, built_in, resolve
-from steercurve.manifest import Finding, Panel
 from steercurve.panels.base import Eval, Placement
 from steercurve.panels.generate import Generation
 from steercurve.panels.likelihood import Choice, Contrast
 from steercurve.panels.perplexity import Perplexity
-from steercurve.spec import EvalSpec, Positions, Spec
+from steercurve.spec.library import Entry, LocatedEval, built_in, resolve
+from steercurve.spec.sections import EvalSpec, Spec
 
 DEFAULT_CAPABILITY = ("prose", "easy-questions")
 HELD_OUT_NAME = "held-out"

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
+from steercurve.core.hashing import content_hash
+from steercurve.core.items import Item, ItemSet
+from steercurve.core.manifest import Confound, EvalInfo, EvalKind, Panel
+from steercurve.core.metric import Metric
+from steercurve.core.prompt import Prompt, as_prompt
+from steercurve.core.requests import Request
+from steercurve.core.setting import Positions
 from steercurve.data.heldout import item_texts, shares_one_prompt, text_key
-from steercurve.data.items import Item, ItemSet
-from steercurve.engine.requests import Request
 from steercurve.engine.text import Encoder
-from steercurve.hashing import content_hash
-from steercurve.library import LocatedEval
-from steercurve.manifest import EvalInfo, Panel
-from steercurve.metric import Metric
-from steercurve.spec import EvalKind, Positions
+from steercurve.spec.library import LocatedEval
 
 ItemT = TypeVar("ItemT", bound=Item)
 
@@ -69,6 +70,10 @@ class Eval(ABC):
         """Text to keep for reading, if there is any."""
         return []
 
+    def audit(self) -> list[Confound]:
+        """Tests of whether the items, as a target, could show a gain that is none."""
+        return []
+
     def options(self) -> object:
         """All but the items that decides the scores."""
         return None
@@ -110,13 +115,13 @@ class PromptedEval(Eval, Generic[ItemT]):
             )
 
     @abstractmethod
-    def request(self, item: ItemT, instruction: str | None) -> Request: ...
+    def request(self, item: ItemT, prompt: Prompt) -> Request: ...
 
     def label(self, item: ItemT) -> str:
         return ""
 
     def requests(self, instruction: str | None) -> Sequence[Request]:
-        requests = [self.request(item, instruction) for item in self.items]
+        requests = [self.request(item, as_prompt(item.prompt, instruction)) for item in self.items]
         for item, request in zip(self.items, requests, strict=True):
             self.encoder.check_fits(request.length, f"{self.source} row {item.row} (counted from 0)", self.too_long)
         return requests

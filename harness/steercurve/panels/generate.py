@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steercurve.data.items import ItemSet, PromptItem
-from steercurve.engine.requests import Generate, Generated, Tokens
-from steercurve.errors import InputError
-from steercurve.hashing import content_hash
-from steercurve.metric import HEALTH_METRICS, STILL_REASONING, scorer_metric
+from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
+from steercurve.core.items import ItemSet, PromptItem
+from steercurve.core.metric import HEALTH_METRICS, STILL_REASONING, scorer_metric
+from steercurve.core.prompt import Prompt
+from steercurve.core.requests import Generate, Generated, Tokens
 from steercurve.panels.base import Placement, PromptedEval
-from steercurve.panels.scorers import Answer, build_scorer
+from steercurve.panels.scorers.building import Answer, build_scorer
 
 LOOP_NGRAM = 4
 LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it
@@ -39,8 +40,8 @@ class Generation(PromptedEval[PromptItem]):
             copies[item.prompt] += 1
             self._seeds[item.row] = int(content_hash(placement.seed, item.prompt, copies[item.prompt]), 16)
 
-    def request(self, item: PromptItem, instruction: str | None) -> Generate:
-        context, spec = self.encoder.context(item.prompt, self.templated, instruction), self.spec
+    def request(self, item: PromptItem, prompt: Prompt) -> Generate:
+        context, spec = self.encoder.context(prompt, self.templated), self.spec
         if spec.temperature == 0:
             return Generate(context, spec.max_new_tokens)
         return Generate(context, spec.max_new_tokens, spec.temperature, spec.top_p, self._seeds[item.row])

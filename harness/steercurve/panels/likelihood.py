@@ -8,19 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from steercurve.data.items import ChoiceItem, ContrastItem
-from steercurve.engine.requests import Score, Scored
-from steercurve.metric import CHOICE_METRICS, CONTRAST_METRICS
+from steercurve.core.items import ChoiceItem, ContrastItem
+from steercurve.core.manifest import Confound
+from steercurve.core.metric import CHOICE_METRICS, CONTRAST_METRICS
+from steercurve.core.prompt import Prompt
+from steercurve.core.requests import Score, Scored
+from steercurve.directions.audit import answer_label, audit_target_length
 from steercurve.panels.base import PromptedEval
-from steercurve.vectors.audit import answer_label
 
 
 class Contrast(PromptedEval[ContrastItem]):
     kind = "contrast"
     metrics = CONTRAST_METRICS
 
-    def request(self, item: ContrastItem, instruction: str | None) -> Score:
-        return self.encoder.score(item.prompt, (item.positive, *item.negatives), self.templated, instruction)
+    def request(self, item: ContrastItem, prompt: Prompt) -> Score:
+        return self.encoder.score(prompt, (item.positive, *item.negatives), self.templated)
+
+    def audit(self) -> list[Confound]:
+        return [audit_target_length(self.items, self.encoder.count)]
 
     def label(self, item: ContrastItem) -> str:
         return answer_label(item.positive, item.negatives)
@@ -40,8 +45,8 @@ class Choice(PromptedEval[ChoiceItem]):
     kind = "choice"
     metrics = CHOICE_METRICS
 
-    def request(self, item: ChoiceItem, instruction: str | None) -> Score:
-        return self.encoder.score(item.prompt, item.choices, self.templated, instruction)
+    def request(self, item: ChoiceItem, prompt: Prompt) -> Score:
+        return self.encoder.score(prompt, item.choices, self.templated)
 
     def scores(self, responses: Sequence[Scored]) -> Mapping[str, Sequence[float]]:
         rows = [_choice_scores(item, response) for item, response in zip(self.items, responses, strict=True)]

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
+from steercurve.core.metric import PERPLEXITY_METRICS
+from steercurve.core.requests import Score, Scored, Tokens
+from steercurve.core.source import DataSource
 from steercurve.data.heldout import corpus_texts
 from steercurve.data.load import load_text
-from steercurve.data.source import DataSource
-from steercurve.engine.requests import Score, Scored, Tokens
-from steercurve.errors import InputError
-from steercurve.hashing import content_hash
-from steercurve.metric import PERPLEXITY_METRICS
 from steercurve.panels.base import Case, Eval, Placement
 
 CHARACTERS_PER_TOKEN = 8  # a generous first guess at how much text to read

@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from steercurve.errors import InputError
-from steercurve.manifest import LayerLabel, Panel
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.errors import InputError
+from steercurve.core.layers import LayerLabel
+from steercurve.core.manifest import Panel
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import mark, not_measured, set_change_axis, wrapped
@@ -25,12 +27,11 @@ from steercurve.reporting.measures import (
 )
 from steercurve.reporting.scales import clipped, is_geometric, set_alpha_axis
 from steercurve.reporting.style import BLUE, TWO_COLUMNS, VERMILION, is_wide, paper_style
-from steercurve.run import Run
 
 STACK_ROW, PROBE_ROW = 1.1, 1.25  # heights in inches
 
 
-def curve_figure(run: Run, layer: LayerLabel | None = None, width: float = TWO_COLUMNS) -> Figure:
+def curve_figure(run: AnalysedRun, layer: LayerLabel | None = None, width: float = TWO_COLUMNS) -> Figure:
     """The curves at one layer: by default the recommended one, or else the best.
 
     `width` is in inches. One column has no room for the trade-off, which `tradeoff_figure` draws on its own.
@@ -57,13 +58,15 @@ def curve_figure(run: Run, layer: LayerLabel | None = None, width: float = TWO_C
         return marks.finish(figure, title, labels)
 
 
-def _headlines(run: Run, panel: Panel) -> list[tuple[Panel, Measure | None]]:
+def _headlines(run: AnalysedRun, panel: Panel) -> list[tuple[Panel, Measure | None]]:
     """Each eval's headline, and whatever else the budget judges."""
     shown = [each for each in measures(run, panel) if each.metric == each.info.headline or each.budget is not None]
     return [(panel, each) for each in shown] or [(panel, None)]
 
 
-def _draw_stack(part: SubFigure, run: Run, layer: LayerLabel, stacked: list[tuple[Panel, Measure | None]]) -> None:
+def _draw_stack(
+    part: SubFigure, run: AnalysedRun, layer: LayerLabel, stacked: list[tuple[Panel, Measure | None]]
+) -> None:
     column = part.subplots(len(stacked), sharex=True)
     set_alpha_axis(column[0], run.manifest.alphas)
     for axes, (panel, measure) in zip(column, stacked, strict=True):
@@ -77,7 +80,7 @@ def _draw_stack(part: SubFigure, run: Run, layer: LayerLabel, stacked: list[tupl
     part.align_ylabels(column)
 
 
-def _draw_probes(part: SubFigure, run: Run, layer: LayerLabel, probes: list[Measure], rows: int) -> None:
+def _draw_probes(part: SubFigure, run: AnalysedRun, layer: LayerLabel, probes: list[Measure], rows: int) -> None:
     title = "Off-target probes, against α" if probes else "Off-target: not measured"
     part.suptitle(title, x=0.005, ha="left", size=8, weight="bold")
     if not probes:
@@ -92,7 +95,7 @@ def _draw_probes(part: SubFigure, run: Run, layer: LayerLabel, probes: list[Meas
         _draw_against_alpha(axes, run, layer, probe)
 
 
-def _band_style(run: Run) -> marks.Style:
+def _band_style(run: AnalysedRun) -> marks.Style:
     return marks.BAND | {"label": f"random directions (range of {run.manifest.band_draws})"}
 
 
@@ -106,7 +109,7 @@ def _draw_band(axes: Axes, band: pd.DataFrame, alphas: pd.Series, style: marks.S
     axes.fill_between(spanned, *(np.interp(wanted, known, band[edge]) for edge in ("min", "max")), **style)
 
 
-def _draw_against_alpha(axes: Axes, run: Run, layer: LayerLabel, measure: Measure) -> None:
+def _draw_against_alpha(axes: Axes, run: AnalysedRun, layer: LayerLabel, measure: Measure) -> None:
     curve, shuffled, prompt = measure.at("vector", layer), measure.at("shuffled", layer), measure.prompt
     band = measure.band(layer)
     shown = [*curve.change, *curve.low, *curve.high, *shuffled.change, *band["min"], *band["max"]]
@@ -133,7 +136,7 @@ def _draw_against_alpha(axes: Axes, run: Run, layer: LayerLabel, measure: Measur
     _mark_settings(axes, run, curve)
 
 
-def _mark_settings(axes: Axes, run: Run, curve: pd.DataFrame) -> None:
+def _mark_settings(axes: Axes, run: AnalysedRun, curve: pd.DataFrame) -> None:
     chosen, degenerate = curve[is_chosen(run, curve)], curve[curve.status == "degenerate"]
     mark(axes, chosen.alpha, chosen.change, marks.chosen_style(run))
     mark(axes, degenerate.alpha, degenerate.change, marks.DEGENERATE)
@@ -141,7 +144,7 @@ def _mark_settings(axes: Axes, run: Run, curve: pd.DataFrame) -> None:
     mark(axes, invalid, [0.06] * len(invalid), marks.INVALID | {"transform": axes.get_xaxis_transform()})
 
 
-def _draw_tradeoff(axes: Axes, run: Run, layer: LayerLabel) -> list[Label]:
+def _draw_tradeoff(axes: Axes, run: AnalysedRun, layer: LayerLabel) -> list[Label]:
     gain, cost = gain_and_cost(run)
     if gain is None or cost is None:
         not_measured(axes, "Trade-off")

@@ -1,12 +1,12 @@
 """Tables of what stands behind a verdict: the direction, its pairs, the controls and the run's provenance."""
 
-from steercurve.analysis import phrases
-from steercurve.analysis.conclusion import Estimate
-from steercurve.manifest import GateInfo, Manifest, VectorInfo
+from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.verdict import phrases
+from steercurve.analysis.verdict.result import Estimate
+from steercurve.core.manifest import GateInfo, Manifest, VectorInfo
+from steercurve.core.vector import SteeringVector
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.tables import Column, Table, decimal_text
-from steercurve.run import Run
-from steercurve.vectors.vector import SteeringVector
 
 GATE_HEADINGS = {
     "split_half_cos": "split-half\ncosine",
@@ -53,7 +53,7 @@ def _gate_text(gate: GateInfo) -> str:
     return ("passed" if gate.passed else "failed") + ("" if gate.trusted else ", too few pairs")
 
 
-def control_table(run: Run) -> Table:
+def control_table(run: AnalysedRun) -> Table:
     verdict, manifest = run.verdict, run.manifest
     unit = next((info.headline.unit for info in manifest.panel("target")), "")
     rows = [("The vector", f"gains {phrases.amount(verdict.gain, unit)}")] if verdict.gain else []
@@ -74,7 +74,7 @@ def control_table(run: Run) -> Table:
     return Table.of_text("The verdict's setting against its controls", ["", ""], rows if verdict.judged else [])
 
 
-def reliability_table(run: Run) -> Table:
+def reliability_table(run: AnalysedRun) -> Table:
     found = run.verdict.reliability
     subsets = {"all": found.overall} | {f"answer {k}": part for k, part in found.by_label.items()} if found else {}
     rows = [

@@ -10,13 +10,13 @@ from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
-from steercurve.manifest import LayerLabel
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.layers import LayerLabel
 from steercurve.reporting import marks
 from steercurve.reporting.marks import mark, not_measured, wrapped
 from steercurve.reporting.measures import PANEL_NAMES, Measure, alpha_label, alpha_text, is_chosen, measures, run_title
 from steercurve.reporting.scales import LINEAR_LOG_RATIO, layer_places, layer_ticks, ratio_ticks, set_spaced_ticks
 from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style
-from steercurve.run import Run
 
 # Both grow steadily lighter or darker, so they survive printing in grey. In the first, grey is no change.
 SIGNED, COSTS = colormaps["cividis"], colormaps["YlOrBr"]
@@ -24,7 +24,7 @@ BUDGET_LINE: marks.Style = {"color": INK, "linewidth": 0.6, "label": "where the 
 BUDGET_LINE |= {"path_effects": [withStroke(linewidth=1.6, foreground="white")]}
 
 
-def heatmap_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
+def heatmap_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """`ranking` gives the line along which each layer spends the perplexity budget."""
     maps: list[tuple[str, Measure | None]] = []
     for panel, title in PANEL_NAMES.items():
@@ -45,7 +45,7 @@ def heatmap_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) 
         return marks.finish(figure, run_title(run.manifest), {})
 
 
-def _draw_heatmap(axes: Axes, run: Run, measure: Measure, ranking: pd.DataFrame) -> None:
+def _draw_heatmap(axes: Axes, run: AnalysedRun, measure: Measure, ranking: pd.DataFrame) -> None:
     places = layer_places(run.manifest.layers)
     column_of: dict[LayerLabel, int] = {str(layer): x for x, layer in enumerate(sorted(places, key=places.__getitem__))}
     alphas = sorted({0.0, *run.manifest.alphas})

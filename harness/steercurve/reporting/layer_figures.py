@@ -11,6 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from steercurve.analysis.layers import pareto_front
+from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import mark, not_measured, set_change_axis, wrapped
@@ -18,14 +19,13 @@ from steercurve.reporting.measures import Measure, gain_and_cost, run_title
 from steercurve.reporting.scales import clipped, layer_places, set_layer_axis, set_limits
 from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, is_wide, paper_style
 from steercurve.reporting.tables import ranking_basis
-from steercurve.run import Run
 
 DEPTH_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.9, 256)))  # its last tenth is faint on white
 DEAREST_SHOWN = np.log(2)  # or three budgets: beyond that, layers differ only in how they are broken
 LABELLED_LAYERS = 12
 
 
-def ranking_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
+def ranking_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """Each layer's gain at equal cost (how well it writes), its separation (how well it reads), and both."""
     gain, _ = gain_and_cost(run)
     assert gain is not None
@@ -100,7 +100,7 @@ def _draw_read_against_write(axes: Axes, rows: pd.DataFrame, gain: Measure) -> l
     return [Label(str(row.layer), row.d_prime, row.gain) for row in notable.itertuples()]
 
 
-def pareto_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
+def pareto_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """Every layer's trade-off curve over its sound settings, with the Pareto front, for each sign of alpha."""
     gain, cost = gain_and_cost(run)
     assert gain is not None
@@ -124,7 +124,7 @@ def pareto_figure(run: Run, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -
 
 
 def _draw_layer_curves(
-    axes: Axes, run: Run, sign: int, gain: Measure, cost: Measure, depth: ScalarMappable
+    axes: Axes, run: AnalysedRun, sign: int, gain: Measure, cost: Measure, depth: ScalarMappable
 ) -> list[Label]:
     points = tradeoff.paired(gain.rows[gain.rows.condition == "vector"], cost.rows)
     points = points[(sign * points.alpha >= 0) & ((points.status == "ok") | (points.alpha == 0))]

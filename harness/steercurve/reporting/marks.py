@@ -13,12 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.labels import Label, place_labels
 from steercurve.reporting.measures import Measure
 from steercurve.reporting.scales import set_limits, set_ratio_axis
 from steercurve.reporting.style import BLUE, GREEN, INK, ORANGE, PURPLE, VERMILION, fix_layout
-from steercurve.run import Run
 
 Style = dict[str, Any]
 
@@ -39,7 +39,7 @@ INVALID: Style = _MARK | {"marker": "x", "markersize": 4.5, "markeredgewidth": 1
 CHARACTERS_PER_INCH = 14  # of a bold title
 
 
-def chosen_style(run: Run) -> Style:
+def chosen_style(run: AnalysedRun) -> Style:
     if run.verdict.alpha is not None:
         return CHOSEN | {"label": "recommended"}
     return CHOSEN | {"color": "white", "label": "best setting (not recommended)"}

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from steercurve.analysis.budget import allowance, budgeted
-from steercurve.analysis.intervals import Floats
 from steercurve.analysis.layers import rank_layers
-from steercurve.manifest import EvalInfo, LayerLabel, Manifest, Panel
-from steercurve.metric import Metric
+from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.verdict.budget import allowance, budgeted
+from steercurve.core.layers import LayerLabel, Layers
+from steercurve.core.manifest import EvalInfo, Manifest, Panel
+from steercurve.core.metric import Metric
+from steercurve.core.vector import Floats
 from steercurve.reporting.escaping import one_line
-from steercurve.run import Run
-from steercurve.vectors.formats.vector_file import name_blocks
 
 ALPHA_UNITS = {"residual": "× residual norm", "absolute": "length added", "raw": "× raw vector"}
 PANEL_NAMES: dict[Panel, str] = {"target": "Target", "capability": "Capability", "off_target": "Off-target"}
@@ -28,7 +28,7 @@ class Measure:
     points for a yes/no score, and otherwise as they are. They are NaN at an invalid setting.
     """
 
-    def __init__(self, run: Run, info: EvalInfo, metric: Metric) -> None:
+    def __init__(self, run: AnalysedRun, info: EvalInfo, metric: Metric) -> None:
         self.info, self.metric = info, metric
         rows = metric_rows(run, info, metric)
         self.unsteered = float(rows.value[rows.alpha == 0].iloc[0])
@@ -97,49 +97,49 @@ class Measure:
         return self.at("random", layer).groupby("alpha").change.agg(["min", "max"]).dropna()
 
 
-def measures(run: Run, panel: Panel) -> list[Measure]:
+def measures(run: AnalysedRun, panel: Panel) -> list[Measure]:
     """Each eval's headline metric, or each of its scorers."""
     evals = run.manifest.panel(panel)
     return [Measure(run, info, metric) for info in evals for metric in info.metrics_for("main")]
 
 
-def metric_rows(run: Run, info: EvalInfo, metric: Metric) -> pd.DataFrame:
+def metric_rows(run: AnalysedRun, info: EvalInfo, metric: Metric) -> pd.DataFrame:
     """Without the random draws that only the rank test uses, so that the band has the same draws everywhere."""
     rows = run.results
     rows = rows[(rows.panel == info.panel) & (rows["eval"] == info.name) & (rows.metric == metric.name)]
     return rows[(rows.condition != "random") | (rows.draw < run.manifest.band_draws)]
 
 
-def gain_and_cost(run: Run) -> tuple[Measure | None, Measure | None]:
+def gain_and_cost(run: AnalysedRun) -> tuple[Measure | None, Measure | None]:
     """The two axes of the trade-off: the first target, against a loss or else the first capability score."""
     costs = sorted(measures(run, "capability"), key=lambda measure: (not measure.is_ratio, measure.budget is None))
     return next(iter(measures(run, "target")), None), next(iter(costs), None)
 
 
-def shown_layer(run: Run) -> LayerLabel:
+def shown_layer(run: AnalysedRun) -> LayerLabel:
     """The layer that the verdict is about: the recommended one, or else the best."""
     return run.verdict.judged.layer if run.verdict.judged else run.manifest.layers[0]
 
 
-def is_chosen(run: Run, rows: pd.DataFrame) -> pd.Series:
+def is_chosen(run: AnalysedRun, rows: pd.DataFrame) -> pd.Series:
     """Which rows are at the setting that the verdict is about."""
     judged = run.verdict.judged
     return (rows.layer.astype(str) == str(shown_layer(run))) & (rows.alpha == (judged.alpha if judged else np.nan))
 
 
-def compares_layers(run: Run) -> bool:
+def compares_layers(run: AnalysedRun) -> bool:
     return len(run.manifest.layers) > 1 and bool(run.manifest.panel("target"))
 
 
 @lru_cache(maxsize=1)  # tables, figures and the page each ask for it
-def layer_ranking(run: Run) -> pd.DataFrame:
+def layer_ranking(run: AnalysedRun) -> pd.DataFrame:
     return rank_layers(run.records, run.results)
 
 
 def layer_text(layer: LayerLabel) -> str:
     """As in "layer 15", or "blocks 13-18" for blocks steered together, of which there may be dozens."""
-    blocks = str(layer).split("+")
-    return f"layer {layer}" if len(blocks) == 1 else name_blocks(map(int, blocks))
+    blocks = Layers.of(layer)
+    return f"layer {layer}" if len(blocks) == 1 else str(blocks)
 
 
 def alpha_label(manifest: Manifest) -> str:
@@ -147,11 +147,11 @@ def alpha_label(manifest: Manifest) -> str:
 
 
 def run_title(manifest: Manifest) -> str:
-    method = "" if manifest.method == "add" else f" ({manifest.method})"
+    method = "" if manifest.exportable else f" ({manifest.method})"
     return one_line(f"{manifest.name}{method} on {manifest.model.name}")
 
 
-def run_names(runs: Sequence[Run]) -> list[str]:
+def run_names(runs: Sequence[AnalysedRun]) -> list[str]:
     """The shortest kind of name that tells the runs apart."""
     manifests = [run.manifest for run in runs]
     kinds = [

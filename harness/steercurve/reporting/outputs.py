@@ -6,7 +6,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from steercurve.analysis.persistence import persistence_table
-from steercurve.manifest import Manifest
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.manifest import Manifest
+from steercurve.core.writing import write_file
 from steercurve.reporting.curve import curve_figure
 from steercurve.reporting.escaping import csv_text
 from steercurve.reporting.heatmaps import heatmap_figure
@@ -15,8 +17,6 @@ from steercurve.reporting.measures import compares_layers, layer_ranking
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.persistence import persistence_figure
 from steercurve.reporting.style import TWO_COLUMNS, figure_bytes
-from steercurve.run import Run
-from steercurve.writing import write_file
 
 LAYER_FIGURES = {"layer-ranking": ranking_figure, "layer-tradeoff": pareto_figure, "layer-heatmaps": heatmap_figure}
 RUN_FORMATS = ("png", "svg")
@@ -33,7 +33,7 @@ def output_names(manifest: Manifest) -> list[str]:
     return ["verdict.json", "report.html", *(f"{name}.csv" for name in tables), *drawn]
 
 
-def run_figures(run: Run, width: float = TWO_COLUMNS) -> dict[str, Figure]:
+def run_figures(run: AnalysedRun, width: float = TWO_COLUMNS) -> dict[str, Figure]:
     """`curve`; for several layers `layer-ranking`, `layer-tradeoff` and `layer-heatmaps`; for spans `persistence`."""
     figures = {"curve": curve_figure(run, width=width)}
     if compares_layers(run):
@@ -44,7 +44,7 @@ def run_figures(run: Run, width: float = TWO_COLUMNS) -> dict[str, Figure]:
     return figures
 
 
-def write_run_outputs(run: Run, folder: Path) -> None:
+def write_run_outputs(run: AnalysedRun, folder: Path) -> None:
     figures = run_figures(run)
     files = {f"{name}.{suffix}": figure_bytes(figures[name], suffix) for name in figures for suffix in RUN_FORMATS}
     files["report.html"] = render_page([RunSection(run, {name: files[f"{name}.svg"] for name in figures})]).encode()
@@ -52,7 +52,7 @@ def write_run_outputs(run: Run, folder: Path) -> None:
     write_files(files | {f"{name}.csv": csv_text(table).encode() for name, table in run_numbers(run).items()}, folder)
 
 
-def run_numbers(run: Run) -> dict[str, pd.DataFrame]:
+def run_numbers(run: AnalysedRun) -> dict[str, pd.DataFrame]:
     numbers = {"results": run.results} | ({"layers": layer_ranking(run)} if compares_layers(run) else {})
     if any(info.span for info in run.manifest.evals):
         numbers["persistence"] = persistence_table(run.records)

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import not_measured, wrapped
@@ -20,7 +21,6 @@ from steercurve.reporting.measures import (
     shown_layer,
 )
 from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style, series_style
-from steercurve.run import Run
 
 PROMPT = marks.PROMPT | {"color": INK, "markerfacecolor": "white", "markeredgewidth": 1.2}
 FULLY_LABELLED = 2  # with more curves than this, only their chosen settings and their ends are labelled
@@ -28,7 +28,7 @@ FULLY_LABELLED = 2  # with more curves than this, only their chosen settings and
 
 @dataclass(frozen=True, eq=False)
 class _Curve:
-    run: Run
+    run: AnalysedRun
     name: str
     style: marks.Style
     gain: Measure
@@ -36,7 +36,7 @@ class _Curve:
     points: pd.DataFrame
 
 
-def tradeoff_figure(runs: Sequence[Run], width: float = TWO_COLUMNS) -> Figure:
+def tradeoff_figure(runs: Sequence[AnalysedRun], width: float = TWO_COLUMNS) -> Figure:
     """Each run at its recommended or best layer. Runs whose axes have different units get separate panels."""
     panels: dict[tuple[str, str], list[_Curve]] = {}
     unmeasured = []

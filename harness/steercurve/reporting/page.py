@@ -12,7 +12,8 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from steercurve.manifest import Panel
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.manifest import Panel
 from steercurve.reporting import tables
 from steercurve.reporting.evidence import control_table, provenance_table, reliability_table, vector_tables
 from steercurve.reporting.measures import (
@@ -26,7 +27,6 @@ from steercurve.reporting.measures import (
     shown_layer,
 )
 from steercurve.reporting.tables import Table
-from steercurve.run import Run
 
 SHOWN_PROMPTS = 40  # of each eval; with one layer's texts only, this keeps the page to a few megabytes
 
@@ -35,7 +35,7 @@ SHOWN_PROMPTS = 40  # of each eval; with one layer's texts only, this keeps the 
 class RunSection:
     """One run's part of the page."""
 
-    run: Run
+    run: AnalysedRun
     figures: dict[str, bytes]  # SVG, by name
 
     @property

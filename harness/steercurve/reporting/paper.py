@@ -7,8 +7,10 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from steercurve.errors import InputError, suggestion
-from steercurve.files import typed_path
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.errors import InputError, suggestion
+from steercurve.core.files import typed_path
+from steercurve.core.writing import Ledger, digest, writing_to
 from steercurve.reporting.escaping import csv_text
 from steercurve.reporting.measures import measures, run_names, shown_layer
 from steercurve.reporting.outputs import run_figures, run_numbers, write_files
@@ -16,10 +18,8 @@ from steercurve.reporting.overlay import tradeoff_figure
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, TWO_COLUMNS, figure_bytes
 from steercurve.reporting.tables import Table, alpha_table, summary_numbers, summary_table
-from steercurve.run import Run
-from steercurve.writing import Ledger, digest, writing_to
 
-RunLike = Run | str | Path
+RunLike = AnalysedRun | str | Path
 REPORT_FOLDER = "report"
 LEDGER = ".steercurve-report.json"
 WIDTHS = {1: ONE_COLUMN, 2: TWO_COLUMNS}
@@ -45,7 +45,7 @@ def report(
     for count in set(columns) - set(WIDTHS):
         raise InputError(f"a figure can't be {count} columns wide; choose 1 or 2")
     listed = [runs] if isinstance(runs, RunLike) else runs
-    loaded = [run if isinstance(run, Run) else Run.load(run) for run in listed]
+    loaded = [run if isinstance(run, AnalysedRun) else AnalysedRun.load(run) for run in listed]
     if not loaded:
         raise InputError("there is nothing to report on; name at least one run folder")
     home = loaded[0].folder if len(loaded) == 1 else None
@@ -67,11 +67,11 @@ def report(
     return [folder / name for name in sorted(files)]
 
 
-def _figures(runs: list[Run], width: float) -> dict[str, Figure]:
+def _figures(runs: list[AnalysedRun], width: float) -> dict[str, Figure]:
     return {"tradeoff": tradeoff_figure(runs, width)} | (run_figures(runs[0], width) if len(runs) == 1 else {})
 
 
-def _page(runs: list[Run], drawn: dict[str, bytes]) -> str:
+def _page(runs: list[AnalysedRun], drawn: dict[str, bytes]) -> str:
     """Figures that are in `drawn` already aren't drawn again."""
     svgs = {name.removesuffix(".svg"): content for name, content in drawn.items() if name.endswith(".svg")}
     if len(runs) > 1:
@@ -80,18 +80,18 @@ def _page(runs: list[Run], drawn: dict[str, bytes]) -> str:
     return render_page([RunSection(runs[0], svgs if "curve" in svgs else _svgs(runs[0]))])
 
 
-def _svgs(run: Run) -> dict[str, bytes]:
+def _svgs(run: AnalysedRun) -> dict[str, bytes]:
     return {name: figure_bytes(figure, "svg") for name, figure in run_figures(run).items()}
 
 
-def _numbers(runs: list[Run]) -> dict[str, pd.DataFrame]:
+def _numbers(runs: list[AnalysedRun]) -> dict[str, pd.DataFrame]:
     if len(runs) == 1:
         return {"summary": summary_numbers(runs)} | run_numbers(runs[0])
     results = pd.concat([run.results for run in runs], keys=run_names(runs), names=["run"]).reset_index("run")
     return {"summary": summary_numbers(runs), "results": results}
 
 
-def _tables(runs: list[Run]) -> dict[str, Table]:
+def _tables(runs: list[AnalysedRun]) -> dict[str, Table]:
     tables = {"summary": summary_table(runs)}
     if len(runs) == 1:
         run, layer = runs[0], shown_layer(runs[0])

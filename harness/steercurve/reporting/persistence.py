@@ -5,19 +5,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steercurve.analysis.persistence import persistence_table
+from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.measures import alpha_text, run_title, shown_layer
 from steercurve.reporting.scales import clipped, set_limits
 from steercurve.reporting.style import GREY, INK, TWO_COLUMNS, is_wide, paper_style
-from steercurve.run import Run
 
 Series = list[tuple[pd.DataFrame, marks.Style]]
 UNSTEERED: marks.Style = {"color": GREY, "marker": "s", "label": "unsteered"}
 LASTING: marks.Style = {"linestyle": ":", "linewidth": 0.9}
 
 
-def persistence_figure(run: Run, width: float = TWO_COLUMNS) -> Figure:
+def persistence_figure(run: AnalysedRun, width: float = TWO_COLUMNS) -> Figure:
     """For each scorer, its mean by span at the verdict's setting, beside the share of answers that get that far."""
     series, wide = _series(run), is_wide(width)
     scorers = [(info, metric) for info in run.manifest.evals if info.span for metric in info.metrics_for("main")]
@@ -34,7 +34,7 @@ def persistence_figure(run: Run, width: float = TWO_COLUMNS) -> Figure:
         return marks.finish(figure, f"Persistence of {run_title(run.manifest)}", {})
 
 
-def _series(run: Run) -> Series:
+def _series(run: AnalysedRun) -> Series:
     """With no judged setting, the vector is shown at the strongest alpha of the wanted sign."""
     table, layer, manifest = persistence_table(run.records), shown_layer(run), run.manifest
     strongest = max(manifest.alphas, key=lambda alpha: (alpha != 0, alpha * manifest.wanted_sign))

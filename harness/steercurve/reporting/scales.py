@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.textpath import TextPath
 from matplotlib.ticker import Locator, NullLocator
 from numpy.typing import ArrayLike
 
-from steercurve.manifest import LayerLabel
+from steercurve.core.layers import LayerLabel, Layers
 from steercurve.reporting.measures import alpha_text
 
 LINEAR_LOG_RATIO = 0.1  # a ratio axis is linear to about +10%, and ever more compressed beyond
+TICK_POINTS = 7
 RATIO_TICKS = (1, 1.1, 2, 10, 1e3, 1.3, 0.9, 0.5, 1e6, 100, 1.05, 1.2, 1.5, 4, 0.95, 0.8, 1.02, 0.98, 1.01, 0.1)
-DIGIT_WIDTH, OTHER_WIDTHS = 4.5, {".": 2.2, "%": 6.7, "+": 5.9, "−": 5.9, "×": 5.9}  # points, in a tick label
 
 
 class SpacedTicks(Locator):
@@ -21,9 +22,8 @@ class SpacedTicks(Locator):
 
     def __init__(self, labels: Mapping[float, str], across: bool) -> None:
         self.ticks, self.across = np.array(list(labels), dtype=float), across
-        widths = {tick: sum(OTHER_WIDTHS.get(sign, DIGIT_WIDTH) for sign in label) for tick, label in labels.items()}
-        # Half the room that each needs, in points. Opposite ticks get the same, so that the axis stays symmetric.
-        self.rooms = [max(widths[tick], widths.get(-tick, 0)) / 2 + 1 if across else 4.6 for tick in labels]
+        widths = {tick: TextPath((0, 0), label, size=TICK_POINTS).get_extents().width for tick, label in labels.items()}
+        self.rooms = [max(widths[tick], widths.get(-tick, 0)) / 2 + 1.5 if across else 4.6 for tick in labels]
 
     def __call__(self) -> list[float]:
         assert isinstance(self.axis, Axis)
@@ -70,7 +70,7 @@ def layer_places(layers: Sequence[LayerLabel]) -> dict[LayerLabel, int]:
 def layer_ticks(places: Mapping[LayerLabel, int]) -> dict[float, str]:
     """Round numbers where there are many layers, or else all of them."""
     step = 1 if len(places) <= 12 else 5 if len(places) <= 45 else 10
-    numbered = {float(place): str(layer) for layer, place in places.items() if str(layer).isdigit()}
+    numbered = {float(place): str(layer) for layer, place in places.items() if len(Layers.of(layer)) == 1}
     rounded = {place: name for place, name in numbered.items() if int(name) % step == 0}
     return rounded if step > 1 and len(rounded) > 2 else {float(place): str(layer) for layer, place in places.items()}
 

@@ -8,10 +8,10 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from steercurve.errors import InputError
-from steercurve.files import typed_path
+from steercurve.core.errors import InputError
+from steercurve.core.files import typed_path
+from steercurve.core.writing import write_file
 from steercurve.reporting.fonts import add_fallback_fonts
-from steercurve.writing import write_file
 
 ONE_COLUMN = 3.3  # inches
 TWO_COLUMNS = 6.75

@@ -6,8 +6,9 @@ from typing import Literal
 
 import pandas as pd
 
-from steercurve.analysis.budget import cost_rows
-from steercurve.manifest import LayerLabel
+from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.verdict.budget import cost_rows
+from steercurve.core.layers import LayerLabel
 from steercurve.reporting.escaping import escape_latex, escape_markdown, one_line
 from steercurve.reporting.measures import (
     Measure,
@@ -18,7 +19,6 @@ from steercurve.reporting.measures import (
     run_names,
     shown_layer,
 )
-from steercurve.run import Run
 
 Detail = Literal["estimate", "interval", "band"]  # how much is said of each change; each adds to the one before
 LIMITS = {
@@ -76,7 +76,7 @@ class Table:
         return f"{opening}{head}\\midrule\n{body}\\bottomrule\n\\end{{tabular}}\n"
 
 
-def status_words(run: Run, layer: LayerLabel) -> dict[float, str]:
+def status_words(run: AnalysedRun, layer: LayerLabel) -> dict[float, str]:
     """What to say beside each alpha, in order: that it is broken, chosen or over budget, or else nothing."""
     rows = run.results[(run.results.condition == "vector") & (run.results.layer.astype(str) == str(layer))]
     costs = cost_rows(run.manifest, rows)
@@ -86,7 +86,9 @@ def status_words(run: Run, layer: LayerLabel) -> dict[float, str]:
     return dict(zip(rows.alpha, words.where(rows.status == "ok", rows.status), strict=True))
 
 
-def alpha_table(run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, detail: Detail = "band") -> Table:
+def alpha_table(
+    run: AnalysedRun, layer: LayerLabel, shown: Sequence[Measure], title: str, detail: Detail = "band"
+) -> Table:
     """A row for each alpha, and one for the prompt baseline."""
     words = {alpha_text(alpha): word for alpha, word in status_words(run, layer).items()}
     for status in run.results.status[run.results.condition == "prompt"].head(1):
@@ -112,7 +114,7 @@ def _change_columns(measure: Measure, rows: pd.DataFrame, layer: LayerLabel, det
     ]
 
 
-def probe_table(run: Run, probes: Sequence[Measure], layer: LayerLabel, alpha: float) -> Table:
+def probe_table(run: AnalysedRun, probes: Sequence[Measure], layer: LayerLabel, alpha: float) -> Table:
     """A row for each probe, at one setting."""
     rows = [probe.at("vector", layer).query("alpha == @alpha", local_dict={"alpha": alpha}) for probe in probes]
     broken = [_broken_cells(run, probe, row)[0] for probe, row in zip(probes, rows, strict=True)]
@@ -126,7 +128,7 @@ def probe_table(run: Run, probes: Sequence[Measure], layer: LayerLabel, alpha: f
     return Table(f"Off-target at layer {layer}, α = {alpha_text(alpha)}", columns).without_blank_columns()
 
 
-def ranking_table(run: Run, ranking: pd.DataFrame) -> Table:
+def ranking_table(run: AnalysedRun, ranking: pd.DataFrame) -> Table:
     """Rows of one sign from `rank_layers`."""
     gain, _ = gain_and_cost(run)
     assert gain is not None
@@ -144,14 +146,14 @@ def ranking_table(run: Run, ranking: pd.DataFrame) -> Table:
     return Table(f"Layers by {ranking_basis(run, ranking)}", columns).without_blank_columns()
 
 
-def ranking_basis(run: Run, ranking: pd.DataFrame) -> str:
+def ranking_basis(run: AnalysedRun, ranking: pd.DataFrame) -> str:
     side = "α > 0" if ranking.sign.iloc[0] > 0 else "α < 0"
     if ranking.cost.isna().all():
         return f"gain at the last sound {side}"
     return f"gain at {100 * run.manifest.budget.perplexity:+g}% perplexity, {side}"
 
 
-def summary_table(runs: Sequence[Run]) -> Table:
+def summary_table(runs: Sequence[AnalysedRun]) -> Table:
     """A row for each run, at the setting that its verdict names."""
     rows = []
     for run, name in zip(runs, run_names(runs), strict=True):
@@ -168,7 +170,7 @@ def summary_table(runs: Sequence[Run]) -> Table:
     return Table.of_text("Each run at its recommended or best setting, on all items", headings, rows)
 
 
-def summary_numbers(runs: Sequence[Run]) -> pd.DataFrame:
+def summary_numbers(runs: Sequence[AnalysedRun]) -> pd.DataFrame:
     """Each run's rows of the results table at the setting that its verdict names."""
     chosen = [
         run.results[(run.results.condition == "vector") & is_chosen(run, run.results)].assign(
@@ -190,7 +192,7 @@ def _broken_heading(shown: Sequence[Measure]) -> str:
     return ",\n".join(dict.fromkeys(fault.label or fault.name for fault in faults))
 
 
-def _broken_cells(run: Run, measure: Measure, rows: pd.DataFrame) -> list[str]:
+def _broken_cells(run: AnalysedRun, measure: Measure, rows: pd.DataFrame) -> list[str]:
     """For each row, the shares of answers that are broken in each way; blank for an eval with no answers."""
     settings = rows[["condition", "draw", "layer", "alpha"]]
     faults = measure.info.metrics_for("broken")

@@ -7,7 +7,10 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from steercurve.manifest import LayerLabel, VectorInfo
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.layers import LayerLabel
+from steercurve.core.manifest import VectorInfo
+from steercurve.core.vector import SteeringVector
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.evidence import vector_tables
 from steercurve.reporting.measures import (
@@ -21,8 +24,6 @@ from steercurve.reporting.measures import (
     shown_layer,
 )
 from steercurve.reporting.tables import Detail, Table, alpha_table, probe_table, ranking_table
-from steercurve.run import Run
-from steercurve.vectors.vector import SteeringVector
 
 TOP_LAYERS = 10
 WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")
@@ -30,7 +31,7 @@ WORD_STYLES |= dict.fromkeys(["degenerate", "over budget", "flagged", "inconclus
 WORD_STYLES |= dict.fromkeys(["invalid", "failed", "no-effect"], "red")
 
 
-def print_run(run: Run, console: Console) -> None:
+def print_run(run: AnalysedRun, console: Console) -> None:
     """The three panels at the recommended or best layer, the ranking of layers, and the verdict last."""
     manifest, layer = run.manifest, shown_layer(run)
     console.print(Text(f"{run_title(manifest)}, layer {layer}", "bold"))
@@ -57,7 +58,7 @@ def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> 
 
 
 def _fitted(
-    run: Run, layer: LayerLabel, shown: Sequence[Measure], title: str, detail: Detail, width: int
+    run: AnalysedRun, layer: LayerLabel, shown: Sequence[Measure], title: str, detail: Detail, width: int
 ) -> Iterator[Table]:
     """Tables with as many measures side by side as the width allows. Only the first has the title."""
     while shown:
@@ -71,7 +72,7 @@ def _fitted(
         shown, title = shown[count:], ""
 
 
-def _print_ranking(run: Run, console: Console) -> None:
+def _print_ranking(run: AnalysedRun, console: Console) -> None:
     ranking = layer_ranking(run)
     ranking = ranking[ranking.sign == ranking.sign.iloc[0]]
     print_table(ranking_table(run, ranking.head(TOP_LAYERS)), console)
@@ -79,7 +80,7 @@ def _print_ranking(run: Run, console: Console) -> None:
         console.print(Text(f"{len(rest)} more in layers.csv, of which {rest.tied.sum()} tie with the best.", "dim"))
 
 
-def _print_verdict(run: Run, console: Console) -> None:
+def _print_verdict(run: AnalysedRun, console: Console) -> None:
     verdict = run.verdict
     console.print(Text.assemble("\nVerdict: ", (verdict.verdict, WORD_STYLES[verdict.verdict]), style="bold"))
     for sentence in verdict.summary:

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from steercurve.manifest import LayerLabel
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.layers import LayerLabel
 from steercurve.reporting import marks
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import Style, mark, set_change_axis
 from steercurve.reporting.measures import Measure, alpha_text, is_chosen
 from steercurve.reporting.scales import clipped
 from steercurve.reporting.style import INK
-from steercurve.run import Run
 
 SHOWN = ["change", "low", "high"]
 
@@ -68,7 +68,7 @@ def draw_prompt(axes: Axes, points: pd.DataFrame, style: Style) -> None:
     mark(axes, broken.cost_change, broken.change, marks.DEGENERATE)
 
 
-def draw_curve(axes: Axes, run: Run, points: pd.DataFrame, style: Style) -> pd.DataFrame:
+def draw_curve(axes: Axes, run: AnalysedRun, points: pd.DataFrame, style: Style) -> pd.DataFrame:
     """Draw the vector's curve and its marks, and return the points that were drawn."""
     curve = points[points.condition == "vector"]
     _draw_intervals(axes, curve, style["color"])
@@ -81,7 +81,7 @@ def draw_curve(axes: Axes, run: Run, points: pd.DataFrame, style: Style) -> pd.D
     return curve[np.isfinite(curve.cost_change) & np.isfinite(curve.change)]
 
 
-def alpha_labels(run: Run, curve: pd.DataFrame, colour: str = INK) -> list[Label]:
+def alpha_labels(run: AnalysedRun, curve: pd.DataFrame, colour: str = INK) -> list[Label]:
     """The chosen setting first and then from the outside in, since the points near zero crowd together."""
     ordered = curve.assign(chosen=is_chosen(run, curve), size=curve.alpha.abs())
     ordered = ordered[ordered.alpha != 0].sort_values(["chosen", "size"], ascending=False)

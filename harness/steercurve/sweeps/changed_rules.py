@@ -3,7 +3,7 @@
 import pandas as pd
 
 from steercurve.methods.method import Fitted
-from steercurve.panels.scorers import EMPHASIS
+from steercurve.panels.scorers.building import EMPHASIS
 from steercurve.sweeps.study import Study
 
 

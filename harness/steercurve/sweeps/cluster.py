@@ -3,30 +3,25 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
+from steercurve.core.errors import InputError, RunError
+from steercurve.core.requests import Response
 from steercurve.engine.batching import Tuning
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
-from steercurve.engine.requests import Response
-from steercurve.errors import InputError, RunError
 from steercurve.sweeps.workload import Executor, Shard
 
 RESTARTS = 3  # of a worker that dies; its shard is then done again
 
 
-def require_ray(address: str | None) -> Any:
-    # Ray reads these when it is imported: no usage reports, and a local Ray that listens on loopback only.
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address is None:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    try:
-        import ray
-    except ImportError:
-        raise InputError("--workers and --ray-address need Ray; install steercurve's 'ray' extra") from None
-    return ray
+def require_ray() -> None:
+    if find_spec("ray") is None:
+        raise InputError("--workers and --ray-address need Ray; install steercurve's 'ray' extra")
 
 
 class Worker:
@@ -45,11 +40,14 @@ def ray_executor(
     checkpoint: Checkpoint, tuning: Tuning, workers: int | None, address: str | None
 ) -> Iterator[Executor]:
     """Without an address, and unless the caller has joined a cluster, Ray is started here for this machine alone."""
-    ray = require_ray(address)
-    is_ours = not ray.is_initialized()
-    if is_ours:
-        local = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address is None else {}
-        ray.init(address or "local", logging_level="error", log_to_driver=False, **local)
+    # Ray reads these as it is imported and started: no usage reports, and a local Ray listens on loopback only.
+    private = {"RAY_USAGE_STATS_ENABLED": "0"} | ({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
+    with patch.dict(os.environ, private):
+        import ray
+
+        if is_ours := not ray.is_initialized():
+            local = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address is None else {}
+            ray.init(address or "local", logging_level="error", log_to_driver=False, **local)
     actors = []
     try:
         free = ray.cluster_resources() if is_ours and address is None else ray.available_resources()

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from steercurve.attempts import ATTEMPT, UNFINISHED
-from steercurve.errors import InputError
-from steercurve.manifest import Manifest
-from steercurve.records import READY, RECORD_FILES, read_manifest
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.errors import InputError
+from steercurve.core.manifest import Manifest
+from steercurve.core.writing import Ledger, digest, writing_to
+from steercurve.formats.attempts import ATTEMPT, UNFINISHED
+from steercurve.formats.run_folder import READY, RECORD_FILES, read_manifest, save_records
 from steercurve.reporting.outputs import output_names, write_run_outputs
 from steercurve.reporting.paper import remove_reports
-from steercurve.run import Run
-from steercurve.writing import Ledger, digest, writing_to
 
 LOCK = ".steercurve.lock"
 LEDGER = ".steercurve-run.json"
@@ -73,11 +73,11 @@ class RunFolder:
         with writing_to(self.path):
             self._unfinished.mkdir(exist_ok=True)
 
-    def publish(self, run: Run) -> None:
+    def publish(self, run: AnalysedRun) -> None:
         staged = self._unfinished / "staged"
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
-        run.records.save(staged)
+        save_records(run.records, staged)
         write_run_outputs(run, staged)
         hashes = {file.name: digest(file.read_bytes()) for file in staged.iterdir()}
         if not self._overwrite:

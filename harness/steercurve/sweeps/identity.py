@@ -4,9 +4,11 @@ from importlib.metadata import version
 from platform import python_version
 from typing import Any
 
-from steercurve.hashing import content_hash
-from steercurve.schema import Section
-from steercurve.spec import Budget, Controls, EvalSpec, MethodSpec, ModelSpec, ScorerSpec, Spec, VectorSpec
+from steercurve.core.hashing import content_hash
+from steercurve.core.manifest import Budget
+from steercurve.core.model_spec import ModelSpec
+from steercurve.core.schema import Section
+from steercurve.spec.sections import Controls, EvalSpec, MethodSpec, ScorerSpec, Spec, VectorSpec
 from steercurve.sweeps.study import Study
 
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
@@ -22,7 +24,18 @@ HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     MethodSpec: {"name"},
     Spec: {"name", "method", "model", "layers", "target", "capability", "probes"},
-    VectorSpec: {"pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"},
+    VectorSpec: {
+        "given",
+        "pairs",
+        "file",
+        "behaviour",
+        "positive",
+        "negative",
+        "sentence",
+        "format",
+        "prompt",
+        "limit",
+    },
     ModelSpec: {
         *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
         *("chat_template", "system", "template_options"),
@@ -49,9 +62,14 @@ def response_scope(study: Study) -> str:
 
 def inputs_hash(study: Study) -> str:
     evals = [(one.name, one.panel, one.info.fingerprint) for one in study.evals]
-    content = study.recipe.construction.fingerprint, study.recipe.layers, study.recipe.axis, study.instruction, evals
-    method = study.recipe.method.name, study.recipe.method.model_dump()
-    return content_hash(response_scope(study), content, method, _as_written(study.recipe.spec))
+    content = (
+        study.recipe.source.fingerprint,
+        list(study.recipe.grid.items()),
+        study.recipe.axis,
+        study.instruction,
+        evals,
+    )
+    return content_hash(response_scope(study), content, study.recipe.method.fingerprint, _as_written(study.recipe.spec))
 
 
 def _as_written(value: Any) -> Any:

@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from platformdirs import user_cache_path
 
-from steercurve.engine.requests import Generated, Response, Scored
-from steercurve.errors import RunError
-from steercurve.files import typed_path
+from steercurve.core.errors import RunError
+from steercurve.core.files import typed_path
+from steercurve.core.requests import Generated, Response, Scored
 
 T = TypeVar("T")
 BUSY_SECONDS = 120  # how long to wait for another sweep's write

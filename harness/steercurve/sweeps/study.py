@@ -3,19 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from steercurve.core.errors import InputError
+from steercurve.core.layers import Layers
+from steercurve.core.manifest import Finding
+from steercurve.core.requests import Request
 from steercurve.data.heldout import check_held_out
-from steercurve.engine.requests import Request
-from steercurve.errors import InputError
-from steercurve.manifest import Confound, Finding
+from steercurve.directions.source import VectorSource
+from steercurve.formats.vector_file import VectorFile
 from steercurve.methods import prepare
 from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
-from steercurve.panels.likelihood import Contrast
-from steercurve.spec import Controls, Spec
-from steercurve.vectors.audit import audit_target_length
-from steercurve.vectors.construction import Construction
-from steercurve.vectors.formats import VectorFile
+from steercurve.spec.sections import Controls, Spec
 
 DEFAULT_RANDOM_DRAWS = 4
 MOST_SETTINGS = 1_000_000
@@ -33,14 +32,14 @@ class Study:
     @classmethod
     def of(cls, spec: Spec, model: Any = None, tokenizer: Any = None) -> Self:
         recipe = prepare(spec, model, tokenizer)
-        construction, checkpoint, axis = recipe.construction, recipe.checkpoint, recipe.axis
+        source, checkpoint, axis = recipe.source, recipe.checkpoint, recipe.axis
         controls = spec.controls or Controls(random=DEFAULT_RANDOM_DRAWS)
-        _check_grid(len(recipe.layers), axis.alphas, controls)
+        _check_grid(recipe.grid, controls)
 
-        panels = assemble(spec, construction.behaviour, construction.held_out, checkpoint.encoder, axis.positions)
-        origins, instruction = construction.origins, _instruction(spec, construction, axis)
+        panels = assemble(spec, source.behaviour, source.held_out, checkpoint.encoder, axis.positions)
+        origins, instruction = source.origins, _instruction(spec, source, axis)
         for one in panels.evals:
-            check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, construction.source)
+            check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, source.name)
         requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
         return cls(recipe, controls, instruction, panels.evals, requests, panels.findings)
 
@@ -52,28 +51,24 @@ class Study:
     def outline(self) -> str:
         """What is about to run, for a person who is waiting."""
         recipe = self.recipe
-        model, material = recipe.checkpoint.info, recipe.construction.material
+        model, material = recipe.checkpoint.info, recipe.source.material
         if isinstance(material, VectorFile):
             origin = material.note
         else:
-            held_out = recipe.construction.held_out
+            held_out = recipe.source.held_out
             origin = f"{len(material.items)} pairs" + (f", with {len(held_out.items)} held out" if held_out else "")
         return (
             f"Model: {model.name} ({model.dtype}, {model.device})\n"
-            f"Vector: {recipe.construction.source}: {origin}; positions: {recipe.axis.positions}\n"
-            f"Sweep: {len(recipe.layers)} layer(s) by {len(recipe.axis.alphas)} alphas, on {len(self.evals)} eval(s)"
+            f"Vector: {recipe.source.name}: {origin}; positions: {recipe.axis.positions}\n"
+            f"Sweep: {sum(map(len, recipe.grid.values()))} settings in {len(recipe.grid)} layer(s), "
+            f"on {len(self.evals)} eval(s)"
         )
 
-    def audit_target(self) -> list[Confound]:
-        if not isinstance(self.target, Contrast):
-            return []
-        return [audit_target_length(self.target.items, self.recipe.checkpoint.encoder.count)]
 
-
-def _instruction(spec: Spec, construction: Construction, axis: Axis) -> str | None:
+def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:
     own = None
-    if construction.behaviour is not None:
-        contents = construction.behaviour.contents
+    if source.behaviour is not None:
+        contents = source.behaviour.contents
         own = contents.instruction if axis.want == "more" else contents.opposite_instruction
     if spec.controls is None:
         return own
@@ -82,7 +77,8 @@ def _instruction(spec: Spec, construction: Construction, axis: Axis) -> str | No
     return own if spec.controls.prompt is True else spec.controls.prompt or None
 
 
-def _check_grid(layers: int, alphas: list[float], controls: Controls) -> None:
+def _check_grid(grid: dict[Layers, list[float]], controls: Controls) -> None:
+    layers, alphas = len(grid), sorted(set().union(*grid.values()))
     directions = 1 + controls.shuffled + (max(controls.random, controls.rank_draws) if controls.random else 0)
     if (settings := layers * len(alphas) * directions) > MOST_SETTINGS:
         raise InputError(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steercurve.manifest import Manifest
-from steercurve.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, table_of
-from steercurve.sweeps.plan import Setting, Task
+from steercurve.core.manifest import Manifest
+from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, table_of
+from steercurve.sweeps.plan import Arm, Task
 from steercurve.sweeps.workload import Workload
 
 
@@ -21,20 +21,18 @@ def tabulate(tasks: Sequence[Task], workload: Workload, manifest: Manifest) -> t
         scored = [info.headline, *info.metrics_for("broken")] if task.headline_only else info.metrics
         metrics = [metric.name for metric in scored]
         series, values = [], []
-        for setting in task.settings:
-            responses = workload.responses(task.eval.name, setting.instruction, setting.intervention)
+        for arm in task.arms:
+            responses = workload.responses(task.eval.name, arm.instruction, arm.intervention)
             scores = task.eval.scores(responses)
-            series += [{**_columns(setting), "push": setting.push, "metric": metric} for metric in metrics]
+            series += [{**_columns(arm), "push": arm.push, "metric": metric} for metric in metrics]
             values += [scores[metric] for metric in metrics]
             if not task.headline_only:
-                samples += [
-                    {**_columns(setting), "eval": task.eval.name, **row} for row in task.eval.samples(responses)
-                ]
+                samples += [{**_columns(arm), "eval": task.eval.name, **row} for row in task.eval.samples(responses)]
         cases = pd.DataFrame(map(asdict, task.eval.cases)).rename(columns={"row": "item"})
         table = table_of(series, [*SETTING_COLUMNS, "push", "metric"], manifest).merge(cases, how="cross")
         tables.append(table.assign(panel=task.eval.panel, eval=task.eval.name, value=np.ravel(values))[ITEM_COLUMNS])
     return pd.concat(tables, ignore_index=True), table_of(samples, SAMPLE_COLUMNS, manifest)
 
 
-def _columns(setting: Setting) -> dict[str, Any]:
-    return {column: getattr(setting, column) for column in SETTING_COLUMNS}
+def _columns(arm: Arm) -> dict[str, Any]:
+    return {column: getattr(arm, column) for column in SETTING_COLUMNS}

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from steercurve.core.hashing import content_hash
+from steercurve.core.requests import Generate, Request, Response
 from steercurve.engine.batching import Tuning, greedily
 from steercurve.engine.edits import Intervention
-from steercurve.engine.requests import Generate, Request, Response
-from steercurve.hashing import content_hash
 from steercurve.sweeps.plan import Task
 from steercurve.sweeps.store import Store
 
@@ -42,14 +42,10 @@ class Workload:
         # Evals that ask the same thing, such as probes of the same generations, meet here and ask it once.
         self.needs: dict[Request, dict[str, Intervention]] = defaultdict(dict)
         for task in tasks:
-            for setting in task.settings:
-                for request in requests[task.eval.name, setting.instruction]:
-                    self.needs[request][setting.intervention.fingerprint] = setting.intervention
+            for arm in task.arms:
+                for request in requests[task.eval.name, arm.instruction]:
+                    self.needs[request][arm.intervention.fingerprint] = arm.intervention
         self.computed = self.reused = 0
-
-    @property
-    def cost(self) -> float:
-        return sum(_cost(request) * len(interventions) for request, interventions in self.needs.items())
 
     def recall(self, store: Store | None) -> None:
         if store is not None:

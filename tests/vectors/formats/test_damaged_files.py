@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from steercurve.errors import InputError
-from steercurve.vectors.formats import read_vector
-from steercurve.vectors.vector import BareVector
+from steercurve import InputError
+from steercurve.core.vector import BareVector
+from steercurve.formats.read import read_vector
 from vector_files import BLOCK, FORMAT_OF, needed_format, save_all
 
 RAW = np.random.default_rng(0).normal(size=16).astype(np.float32)

@@ -5,8 +5,8 @@ import numpy as np
 import steercurve
 import tiny
 from method_cases import pairs, spec, write
-from steercurve.vectors.native import save_vector
-from steercurve.vectors.vector import SteeringVector
+from steercurve import SteeringVector
+from steercurve.formats.native import save_vector
 
 
 def rows(path):

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import synthetic
-from steercurve import InputError, Run, convert
-from steercurve.vectors.formats import provenance_findings, read_vector
-from steercurve.vectors.native import save_vector
-from steercurve.vectors.vector import SteeringVector
+from steercurve import InputError, Run, SteeringVector, convert
+from steercurve.formats.native import save_vector
+from steercurve.formats.provenance import provenance_findings
+from steercurve.formats.read import read_vector
+from steercurve.formats.run_folder import save_records
 from vector_files import hook
 
 
@@ -97,7 +98,7 @@ def test_a_refusal_leaves_no_file(source, tmp_path, to, name, options, message):
 def test_a_run_folder_gives_the_push_of_its_recommended_setting(tmp_path, want, sign):
     records = synthetic.records(layers=[3, 4], effect=lambda layer, alpha: 10 * alpha * (layer == 4))
     records.manifest.want = want
-    records.save(tmp_path)
+    save_records(records, tmp_path)
     run = Run.load(tmp_path)
     push = run.results.query("condition == 'vector' and layer == 4 and alpha == @run.verdict.alpha").push.iloc[0]
     convert(tmp_path, "gguf", tmp_path / "v.gguf")

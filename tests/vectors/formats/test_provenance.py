@@ -1,7 +1,8 @@
 import pytest
 
-from steercurve.vectors.formats import VectorFile, provenance_findings
-from steercurve.vectors.vector import SteeringVector
+from steercurve import SteeringVector
+from steercurve.formats.provenance import provenance_findings
+from steercurve.formats.vector_file import VectorFile
 
 OLD, NEW = "a1" * 20, "b2" * 20
 

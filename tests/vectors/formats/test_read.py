@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 
 import steercurve
-from steercurve.errors import InputError
-from steercurve.vectors.formats import read_vector
-from steercurve.vectors.vector import BareVector
+from steercurve import InputError
+from steercurve.core.vector import BareVector
+from steercurve.formats.read import read_vector
 from vector_files import FORMAT_OF, hook, needed_format, save_all, save_gguf, save_steering_vector, save_svec
 
 RAW = [3.0, 0.0, -4.0, 0.0]

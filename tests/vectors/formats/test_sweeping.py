@@ -8,7 +8,7 @@ import torch
 
 import steercurve
 import tiny
-from steercurve.vectors.formats import read_vector
+from steercurve.formats.read import read_vector
 from vector_files import BLOCK, FORMAT_OF, needed_format, save_all
 
 

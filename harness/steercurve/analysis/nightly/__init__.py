@@ -1,0 +1,1 @@
+"""A run against a pinned baseline, and many runs over time."""

@@ -1,0 +1,97 @@
+"""What comparing a run with its baseline finds. It is also the JSON output."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field, InstanceOf
+
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.errors import EXIT_CANNOT_TELL, EXIT_REGRESSED
+from steercurve.core.layers import LayerLabel
+from steercurve.core.manifest import Panel
+
+Outcome = Literal["pass", "regressed", "cannot-tell"]
+# `unconfirmed` and `unclear` are both past the tolerance without being clear; only the first withholds a pass.
+Status = Literal["ok", "improved", "unclear", "unconfirmed", "regressed", "moved"]
+LOG_RATIO = "log ratio"  # the unit of a loss such as perplexity, which is compared as its logarithm
+
+
+class Check(BaseModel):
+    """One metric in both runs: the steering effect at a setting, or with no setting, the unsteered model's score."""
+
+    panel: Panel
+    eval: str
+    metric: str
+    unit: str
+    layer: LayerLabel | None = None
+    alpha: float | None = None
+    n: int
+    baseline: float
+    run: float
+    change: float
+    low: float  # of the change, corrected for the number of checks
+    high: float
+    tolerance: float
+    worse: int  # the sign of a change for the worse, or 0 if both are
+    status: Status
+
+    @property
+    def excess(self) -> float:
+        """How far the change for the worse goes beyond the tolerance."""
+        return (self.worse * self.change if self.worse else abs(self.change)) - self.tolerance
+
+
+class BrokenSetting(BaseModel):
+    layer: LayerLabel
+    alpha: float
+    status: Literal["invalid", "degenerate"]
+
+
+class Difference(BaseModel):
+    """An input that differs between the runs."""
+
+    name: str
+    baseline: str
+    run: str
+
+
+class MovedItem(BaseModel):
+    """The steering effect on one item in both runs. Only a generate eval has its texts on record."""
+
+    eval: str
+    metric: str
+    unit: str
+    layer: LayerLabel
+    alpha: float
+    item: int  # its row in the baseline's data
+    baseline: float
+    run: float
+    prompt: str | None = None
+    baseline_text: str | None = None
+    run_text: str | None = None
+
+
+class Comparison(BaseModel):
+    outcome: Outcome
+    baseline: str
+    run: str
+    obstacles: list[str] = Field(default_factory=list)  # why the runs can't be compared
+    differences: list[Difference] = Field(default_factory=list)
+    cosines: dict[int, float] = Field(default_factory=dict)  # block -> between the two vectors
+    noisy: bool = False  # the same model gave other scores, by rounding as far as can be told
+    effects: list[Check] = Field(default_factory=list)
+    unsteered: list[Check] = Field(default_factory=list)
+    broken: list[BrokenSetting] = Field(default_factory=list)
+    moved_items: list[MovedItem] = Field(default_factory=list)
+    runs: dict[str, InstanceOf[AnalysedRun]] = Field(
+        exclude=True, repr=False
+    )  # those of "baseline" and "run" that finished
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "regressed": EXIT_REGRESSED, "cannot-tell": EXIT_CANNOT_TELL}[self.outcome]
+
+    @property
+    def failures(self) -> list[Check]:
+        """The checks that withhold a pass, regressions first."""
+        checks = [*self.effects, *self.unsteered]
+        return [check for status in ("regressed", "unconfirmed") for check in checks if check.status == status]

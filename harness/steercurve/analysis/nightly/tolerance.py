@@ -1,0 +1,74 @@
+"""How far each metric may move before it counts."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from steercurve.core.errors import InputError, suggestion
+from steercurve.core.manifest import EvalInfo, Manifest
+from steercurve.core.metric import SHARE_TOLERANCE, Metric
+from steercurve.core.vector import Floats
+
+Tolerances = Mapping[str, float | str]
+
+SHARE_OF_EFFECT = {"target": 0.10, "capability": 0.0, "off_target": 0.25}
+SPREAD_FLOOR = 0.1  # standard deviations of the baseline's scores, for a metric that declares no least tolerance
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    share: float  # of the baseline's effect
+    floor: float  # so that it doesn't vanish with the effect
+
+    def of(self, effect: float) -> float:
+        return max(self.share * abs(effect), self.floor)
+
+
+def check_tolerances(tolerances: Tolerances, manifest: Manifest) -> None:
+    known = [name for info in manifest.evals for metric in info.metrics for name in _names(info, metric)]
+    for name, value in tolerances.items():
+        if name not in known:
+            remedy = suggestion(name, sorted(set(known), key=known.index))
+            raise InputError(f"tolerance '{name}' names no panel, eval or metric of the baseline; {remedy}")
+        if not 0 <= _amount(value) < math.inf:
+            raise InputError(f"tolerance '{name}' is '{value}'; give a number from 0 up, such as 0.3 or 15%")
+
+
+def is_judged(info: EvalInfo, metric: Metric, tolerances: Tolerances) -> bool:
+    """Headline metrics and scorers are, and any other metric that is given a tolerance."""
+    return metric.role == "main" or any(name in tolerances for name in _names(info, metric))
+
+
+def tolerance_of(info: EvalInfo, metric: Metric, scores: Floats, tolerances: Tolerances) -> Tolerance:
+    """`scores` are the baseline's, at the settings that are judged and unsteered."""
+    floor = metric.tolerance
+    if floor is None:
+        floor = SPREAD_FLOOR * float(np.std(scores)) or SHARE_TOLERANCE
+    given = next((tolerances[name] for name in _names(info, metric) if name in tolerances), None)
+    if given is None:
+        return Tolerance(SHARE_OF_EFFECT[info.panel], floor)
+    if metric.kind == "loss":
+        return Tolerance(0, math.log1p(_amount(given)))
+    if _is_percentage(given) and info.panel != "capability":
+        return Tolerance(_amount(given), floor)
+    return Tolerance(0, _amount(given))
+
+
+def _names(info: EvalInfo, metric: Metric) -> list[str]:
+    """The names by which a metric's tolerance can be set, the most specific first."""
+    if metric.role == "main":
+        return [f"{info.name}.{metric.name}", info.name, metric.name, info.panel]
+    return [f"{info.name}.{metric.name}", metric.name]
+
+
+def _is_percentage(value: float | str) -> bool:
+    return str(value).strip().endswith("%")
+
+
+def _amount(value: float | str) -> float:
+    try:
+        return float(str(value).strip().removesuffix("%")) / (100 if _is_percentage(value) else 1)
+    except ValueError:
+        return math.nan

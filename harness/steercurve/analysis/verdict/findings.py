@@ -1,0 +1,125 @@
+"""What a reader should know beside the verdict, and what the sweep didn't measure."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from steercurve.analysis.table import MOSTLY
+from steercurve.analysis.verdict import phrases
+from steercurve.analysis.verdict.budget import budgeted
+from steercurve.analysis.verdict.result import Verdict
+from steercurve.core.manifest import EvalInfo, Finding, Manifest
+from steercurve.core.metric import LENGTH_UNITS, Metric
+from steercurve.stats.gate import TRUSTED_PAIRS
+
+
+def findings(manifest: Manifest, results: pd.DataFrame, verdict: Verdict) -> list[Finding]:
+    """The manifest's findings, then those of the analysis that it doesn't hold already."""
+    found = [*_gates(manifest), *_baselines(manifest, results), *_probes(verdict), *_labels(verdict)]
+    known = {(finding.kind, finding.name) for finding in manifest.findings}
+    return [*manifest.findings, *(finding for finding in found if (finding.kind, finding.name) not in known)]
+
+
+def not_measured(manifest: Manifest) -> list[str]:
+    measured = {
+        "the target": manifest.panel("target"),
+        "capability": budgeted(manifest),
+        "off-target probes": manifest.panel("off_target"),
+        "random directions": manifest.rank_draws or manifest.band_draws,
+        "the prompt baseline": manifest.instruction,
+        "loops in generated text": any(info.metrics_for("broken") for info in manifest.evals),
+        "the direction's stability": manifest.vector.gates,
+        "the opposite sign of alpha": min(manifest.alphas) < 0 < max(manifest.alphas),
+    }
+    return [name for name, present in measured.items() if not present]
+
+
+def has_nothing_to_lose(info: EvalInfo, metric: Metric, results: pd.DataFrame) -> bool:
+    """Whether the unsteered model scores 0 or can't be told from guessing, which leaves steering nothing to damage."""
+    unsteered = _unsteered(info, results).loc[metric.name]
+    return bool(unsteered["value"] == 0 if info.chance is None else unsteered["ci_low"] <= info.chance)
+
+
+def _unsteered(info: EvalInfo, results: pd.DataFrame) -> pd.DataFrame:
+    rows = results[results["alpha"] == 0]
+    rows = rows[(rows["panel"] == info.panel) & (rows["eval"] == info.name)]
+    return rows.drop_duplicates("metric").set_index("metric")
+
+
+def _gates(manifest: Manifest) -> Iterator[Finding]:
+    gates = manifest.vector.gates
+    if failed := [str(block) for block, gate in gates.items() if not gate.passed]:
+        where = f"{'layer' if len(failed) == 1 else 'layers'} {phrases.listed(failed)}"
+        message = (
+            f"At {where}, two halves of the pairs agree on the direction no better than with their signs flipped at "
+            "random. Add pairs, or make their contrast more consistent."
+        )
+        yield Finding(kind="unstable", name="gate", message=message)
+    if few := [gate.pairs for gate in gates.values() if not gate.trusted]:
+        message = f"With only {few[0]} pairs the stability gate can't be trusted. Use at least {TRUSTED_PAIRS}."
+        yield Finding(kind="few-pairs", name="gate", message=message)
+
+
+def _baselines(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
+    for info in manifest.evals:
+        value = _unsteered(info, results)["value"]
+        if info.chance is not None and has_nothing_to_lose(info, info.headline, results):
+            message = (
+                f"Unsteered, the model scores {value[info.headline.name]:.0%} on {info.name}, which can't be told from "
+                f"guessing ({info.chance:.0%}). That it doesn't fall shows nothing: use easier questions, or more."
+            )
+            yield Finding(kind="at-chance", name=info.name, message=message)
+        own = results[(results["eval"] == info.name) & (results["condition"] == "vector")]
+        for metric in info.metrics:
+            if metric.remedy and (most := own["value"][own["metric"] == metric.name].max()):
+                message = (
+                    f"{value[metric.name]:.0%} of the unsteered answers to {info.name}, and up to {most:.0%} of the "
+                    f"steered ones, are {metric.label}, which leaves nothing to score. {metric.remedy}"
+                )
+                yield Finding(kind="token-limit", name=f"{info.name} {metric.name}", message=message)
+        faults = {one.label or one.name: value[one.name] for one in info.metrics_for("broken") if not one.remedy}
+        if sum(faults.values()) > MOSTLY:
+            shares = ", ".join(f"{share:.0%} {label}" for label, share in faults.items())
+            message = (
+                f"Unsteered, most answers to {info.name} are broken ({shares}), so their scores say little. "
+                "Sample with a temperature, or use a stronger model."
+            )
+            yield Finding(kind="degenerate-baseline", name=info.name, message=message)
+        cut_off = sum(value[metric.name] for metric in info.metrics_for("cut-off"))
+        if cut_off > MOSTLY and any(metric.unit in LENGTH_UNITS for metric in info.metrics):
+            message = (
+                f"Unsteered, {cut_off:.0%} of the answers to {info.name} run into the token limit, so "
+                "their length can hardly rise. Raise max_new_tokens."
+            )
+            yield Finding(kind="token-limit", name=info.name, message=message)
+    for info, metric in budgeted(manifest):
+        if info.chance is None and has_nothing_to_lose(info, metric, results):
+            message = (
+                f"Unsteered, the model scores 0 for {metric.name} on {info.name}. That it doesn't fall shows nothing: "
+                "use easier prompts, or check the scorer."
+            )
+            yield Finding(kind="at-chance", name=info.name, message=message)
+
+
+def _probes(verdict: Verdict) -> Iterator[Finding]:
+    for probe in verdict.probes:
+        if probe.moved and probe.beyond_random is not False:
+            band = "with no random directions to set it against"
+            if probe.band_alpha is not None:
+                band = f"and at alpha {probe.band_alpha:+g} it moves further than under any random direction"
+            message = (
+                f"{phrases.probe_name(probe, verdict)} moves by {phrases.amount(probe.change, probe.unit)}, {band}."
+            )
+            yield Finding(kind="off-target", name=probe.eval, message=f"The probe {message}")
+
+
+def _labels(verdict: Verdict) -> Iterator[Finding]:
+    by_label = verdict.reliability.by_label if verdict.reliability else {}
+    rising = [f"'{label}'" for label, slopes in by_label.items() if slopes.mean.is_positive]
+    falling = [f"'{label}'" for label, slopes in by_label.items() if slopes.mean.is_negative]
+    if rising and falling:
+        message = (
+            f"The behaviour rises where its answer is {phrases.listed(rising)} and falls where it is "
+            f"{phrases.listed(falling)}, so the vector steers the answer's label."
+        )
+        yield Finding(kind="confound", name="label-bias", message=message)

@@ -1,0 +1,74 @@
+"""Numbers and lists as they read in a sentence."""
+
+import math
+from collections.abc import Sequence
+
+from steercurve.analysis.verdict.result import Cost, Estimate, ProbeShift, RankTest, Verdict
+
+BARE_UNITS = ("share", "probability", "score", "")
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def number(value: float | None, unit: str = "") -> str:
+    """Two significant figures, as in "0.43 nats"."""
+    return "an unknown amount" if value is None else f"{value:.{_decimals(value)}f}{_suffix(unit)}"
+
+
+def amount(estimate: Estimate, unit: str) -> str:
+    """As in "+2.6 nats [+1.6, +3.6]", to the precision that the interval supports."""
+    value, low, high = estimate.value, estimate.low, estimate.high
+    decimals = _decimals(value or 0 if low is None or high is None else high - low)
+    return _with_bounds(estimate, f"+.{decimals}f", _suffix(unit))
+
+
+def costs(costs: Sequence[Cost]) -> str:
+    """As in "perplexity on prose by +8.1% [+6.0%, +10.3%] and accuracy on science by -1.0 points [-4.2, +2.2]"."""
+    parts = []
+    for cost in costs:
+        if cost.kind == "loss":
+            change = _with_bounds(cost.change, "+.1%")
+        elif cost.kind == "yes-no":
+            change = _with_bounds(cost.change, "+.1f", " points", scale=100)
+        else:
+            change = amount(cost.change, "")
+        parts.append(f"{cost.metric} on {cost.eval} by {change}")
+    return listed(parts)
+
+
+def limit(cost: Cost) -> str:
+    """As in "10% more perplexity" or "3 points of accuracy"."""
+    if cost.kind == "number" or cost.limit is None:
+        return f"{number(cost.limit)} in {cost.metric}"
+    return f"{100 * cost.limit:g}{'% more' if cost.kind == 'loss' else ' points of'} {cost.metric}"
+
+
+def best_draw(rank: RankTest, unit: str) -> str:
+    if rank.unsound == rank.draws:
+        return "none of them is sound"
+    return f"their best: {number(rank.best, unit)}" + (f"; {rank.unsound} not sound" if rank.unsound else "")
+
+
+def probe_name(probe: ProbeShift, verdict: Verdict) -> str:
+    """With its metric, if its eval has several."""
+    several = sum(other.eval == probe.eval for other in verdict.probes) > 1
+    return f"{probe.eval} ({probe.metric})" if several else probe.eval
+
+
+def _with_bounds(estimate: Estimate, style: str, suffix: str = "", scale: float = 1) -> str:
+    if estimate.value is None:
+        return number(None)
+    value = f"{estimate.value * scale + 0:{style}}{suffix}"
+    if estimate.low is None or estimate.high is None:
+        return f"{value} [unbounded]"
+    return f"{value} [{estimate.low * scale:{style}}, {estimate.high * scale:{style}}]"
+
+
+def _decimals(size: float) -> int:
+    return min(max(1 - math.floor(math.log10(abs(size))), 0), 6) if size else 2
+
+
+def _suffix(unit: str) -> str:
+    return "" if unit in BARE_UNITS else f" {unit}"

@@ -1,0 +1,136 @@
+"""Writing a vector for another tool, with its strength baked in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from steercurve.analysis.run import AnalysedRun
+from steercurve.core.errors import InputError, suggestion
+from steercurve.core.files import replacing, typed_path
+from steercurve.core.layers import Layers
+from steercurve.core.vector import BareVector, SteeringVector
+from steercurve.formats.control_vector import write_gguf
+from steercurve.formats.lm_eval import write_lm_eval
+from steercurve.formats.read import read_vector
+from steercurve.formats.vector_file import VectorFile
+
+SUFFIXES = {"gguf": (".gguf",), "lm-eval": (".pt", ".pth")}  # lm-eval tells its files by their suffix
+USUAL_HOOK_PATH = "layers"
+
+
+def convert(
+    source: str | Path | AnalysedRun,
+    to: str,
+    out: str | Path,
+    *,
+    format: str | None = None,
+    layers: Sequence[int] | None = None,
+    alpha: float | None = None,
+    hook_path: str | None = None,
+    overwrite: bool = False,
+) -> str:
+    """Write `source` as `gguf` or `lm-eval`, and return in words what was written.
+
+    A run gives its recommended setting, or the measured one that `layers` and `alpha` name.
+    A vector file gives all its blocks or `layers`, times `alpha` in raw units.
+    """
+    source, out = source if isinstance(source, AnalysedRun) else typed_path(source), typed_path(out)
+    _check_destination(to, out, overwrite)
+    if isinstance(source, AnalysedRun) or source.is_dir():
+        file = _measured_setting(source if isinstance(source, AnalysedRun) else AnalysedRun.load(source), layers, alpha)
+    else:
+        file = read_vector(source, format)
+        file = _scaled_file(file, source, layers, 1.0 if alpha is None else alpha)
+    assert isinstance(file.vector, SteeringVector)
+    with replacing(out) as scratch:
+        if to == "gguf":
+            usage = _write_gguf(file.vector, file, scratch)
+        else:
+            usage = _write_lm_eval(file.vector, file, scratch, hook_path)
+    return f"{file.note}\nWrote {Layers(file.vector.layers)} to {out}. {usage}"
+
+
+def _check_destination(to: str, out: Path, overwrite: bool) -> None:
+    if to not in SUFFIXES:
+        raise InputError(f"can't write the format '{to}'; {suggestion(to, SUFFIXES)}")
+    if out.is_dir() or out.suffix not in SUFFIXES[to]:
+        raise InputError(f"{out} won't do for {to}; give --out a file name that ends in {SUFFIXES[to][0]}")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists; give another --out, or --overwrite to replace it")
+
+
+def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alpha: float) -> VectorFile:
+    vector = file.vector
+    if isinstance(vector, BareVector):
+        if not layers or min(layers) < 0:
+            raise InputError(f"{path} names no block; give --layers, counting from 0")
+        vector = vector.at(layers)
+    if missing := set(layers or ()) - set(vector.layers):
+        raise InputError(f"{path} has no {Layers(missing)}; choose --layers from {Layers(vector.layers)}")
+    pushes = {block: alpha * vector.raw_norms[block] for block in layers or vector.layers}
+    if not alpha or not all(abs(push) < np.finfo(np.float32).max for push in pushes.values()):
+        raise InputError(f"--alpha {alpha:g} gives no usable vector; give a finite number other than 0")
+    note = f"Read {path} as {file.format}: {file.note}. Took it at raw alpha {alpha:g}."
+    if file.positions != "all":
+        note += f" Its own tool steers only the {file.positions}; llama.cpp, repeng and lm-eval steer every position."
+    return replace(file, vector=_with_pushes(vector, pushes), note=note)
+
+
+def _measured_setting(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | None) -> VectorFile:
+    manifest, name = run.manifest, run.folder or f"the run '{run.manifest.name}'"
+    if not manifest.exportable:
+        raise InputError(f"{name} measured the method '{manifest.method}', and only 'add' is exported; sweep with that")
+    if manifest.positions != "all":
+        raise InputError(
+            f"{name} steered only the {manifest.positions} positions, and llama.cpp, repeng and lm-eval steer every "
+            "position; sweep again with 'positions: all'"
+        )
+    chosen = "the recommended setting" if layers is None and alpha is None else "the measured setting"
+    if layers is None and alpha is None:
+        verdict = run.verdict
+        if verdict.verdict != "works" or verdict.alpha is None:
+            raise InputError(
+                f"{name} recommends no setting (its verdict is {verdict.verdict}); to export one all the same, "
+                "name it with --layers and --alpha"
+            )
+        layers, alpha = Layers.of(str(verdict.layer)), verdict.alpha
+    measured = [Layers.of(label) for label in manifest.layers]
+    blocks = measured[0] if layers is None and len(measured) == 1 else Layers(layers or ())
+    if not alpha or (blocks, alpha) not in [(Layers.of(layer), value) for layer, value in manifest.settings]:
+        raise InputError(
+            f"{name} measured no such setting; give --layers one of {', '.join(map(str, manifest.layers))} "
+            f"and --alpha one of {', '.join(str(value) for value in manifest.alphas if value)}"
+        )
+    vector = _with_pushes(
+        run.vector, {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
+    )
+    model = manifest.model
+    vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
+    note = f"Took {chosen} of {name}: {Layers(blocks)} at {manifest.alpha_unit} alpha {alpha:g}."
+    return VectorFile(vector, "steercurve", note)
+
+
+def _with_pushes(vector: SteeringVector, pushes: dict[int, float]) -> SteeringVector:
+    """Those blocks alone, such that raw alpha 1 gives each its signed push."""
+    blocks = sorted(pushes)
+    directions = {block: vector.directions[block] * (-1 if pushes[block] < 0 else 1) for block in blocks}
+    return replace(vector, directions=directions, raw_norms={block: abs(pushes[block]) for block in blocks})
+
+
+def _write_gguf(vector: SteeringVector, file: VectorFile, path: Path) -> str:
+    if file.clamp:
+        raise InputError("the source clamps, and a GGUF control vector can only add; convert it to lm-eval")
+    if 0 in vector.layers:
+        raise InputError("llama.cpp can't steer block 0; choose other --layers, or convert to lm-eval")
+    write_gguf(vector, path, file.model_hint or vector.model)
+    return "The strength is baked in: use scale 1 in llama.cpp, and coefficient 1 on these layers in repeng."
+
+
+def _write_lm_eval(vector: SteeringVector, file: VectorFile, path: Path, hook_path: str | None) -> str:
+    # lm-eval names modules from the base model down, so "transformer.h" is "h" there.
+    known = hook_path or file.hook_path or (vector.blocks_path or "").partition(".")[2]
+    write_lm_eval(vector, path, known or USUAL_HOOK_PATH, file.clamp)
+    usage = f"The strength is baked in: give it to lm-eval as steer_path. It hooks {known or USUAL_HOOK_PATH}.N"
+    return f"{usage}." if known else f"{usage}; if lm-eval can't resolve that, set --hook-path (h for GPT-2)."

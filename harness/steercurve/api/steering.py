@@ -1,0 +1,137 @@
+"""`steer`: a vector, or the setting that a run recommends, applied to a user's own calls of a model."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from steercurve.api.run import Run
+from steercurve.core.errors import InputError, suggestion
+from steercurve.core.files import typed_path
+from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.requests import Tokens
+from steercurve.core.setting import AlphaUnit, Positions
+from steercurve.core.vector import BareVector, Parameters, as_vector, place
+from steercurve.engine.activations import residual_norms
+from steercurve.engine.anatomy import Anatomy
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.edits import Intervention
+from steercurve.engine.following import following_calls
+from steercurve.engine.model import LanguageModel, evaluating
+from steercurve.formats.read import load_vector
+from steercurve.methods import named_method
+from steercurve.methods.addition import Addition
+from steercurve.methods.method import Axis, Method, Steering
+
+
+@contextmanager
+def steer(
+    model: Any,
+    vector: Any,
+    *,
+    alpha: float | None = None,
+    layer: int | Sequence[int] | None = None,
+    alpha_unit: AlphaUnit | None = None,
+    positions: Positions | None = None,
+    tokenizer: Any = None,
+    prompt_length: int | None = None,
+) -> Iterator[None]:
+    """Steer the model inside the block, by a run (or its folder), a SteeringVector, a file or a bare array.
+
+    A run brings its recommended layer and alpha, its positions and its method. What is given is applied as given.
+    With a `tokenizer` the residual norm is measured on this model, as in a sweep; without one, the vector's recorded
+    norm is used. The prompt is the input of `generate`, or of a forward pass that starts a sequence, unless
+    `prompt_length` (left padding included) is less.
+    """
+    for value, known in ((alpha_unit, get_args(AlphaUnit)), (positions, get_args(Positions))):
+        if value is not None and value not in known:
+            raise InputError(f"'{value}' is unknown; {suggestion(value, known)}")
+    if isinstance(vector, str | Path):
+        vector = Run.load(vector) if typed_path(vector).is_dir() else load_vector(vector)
+    given = None if layer is None else np.ravel(layer).tolist()
+    with evaluating(model):
+        wrapped = LanguageModel(model, blocks_path=_named_blocks(vector))
+        layers = layer_groups([given], len(wrapped.blocks))[0] if given else None
+        usual = _of_run(vector, layers) if isinstance(vector, Run) else _of_vector(vector)
+        layers, alpha = usual.layers if given is None else layers, usual.alpha if alpha is None else alpha
+        if not layers:
+            raise InputError(f"this call names no layer to steer{usual.why_no_layer}; pass layer= with one or more")
+        if alpha is None or not math.isfinite(alpha):
+            raise InputError(f"alpha is {alpha}{usual.why_no_alpha}; pass alpha= with a finite number")
+        axis = replace(usual.axis, positions=positions or usual.axis.positions, unit=alpha_unit or usual.axis.unit)
+        if axis.unit != usual.axis.unit and usual.method.unit != Addition.unit:
+            raise InputError(f"the method '{usual.method.name}' has its own unit; leave alpha_unit out")
+        vector = usual.vector
+        if usual.method.has_one_direction:
+            vector = place(vector, layers, wrapped.width, "the vector")
+        elif vector.width != wrapped.width or not set(layers) <= set(usual.parameters.get("directions", layers)):
+            raise InputError("the run's method wasn't fitted to this model and layer; pass one of the run's layers")
+        if axis.unit == "residual" and tokenizer is not None:
+            encoder = Checkpoint(None, Path.cwd(), model, tokenizer).encoder
+            vector = replace(vector, residual_norms=residual_norms(wrapped, encoder, layers))
+        edits = Steering(usual.method, vector, usual.parameters, axis, Anatomy(wrapped)).edits(layers, alpha)
+    with following_calls(wrapped, Intervention(edits, axis.positions), prompt_length, usual.before_words):
+        yield
+
+
+@dataclass(frozen=True)
+class _Usual:
+    """How a run or a vector steers where the call doesn't say."""
+
+    vector: Any
+    axis: Axis
+    layers: Layers | None
+    alpha: float | None = None
+    method: Method = field(default_factory=Addition)
+    parameters: Parameters = field(default_factory=dict)
+    before_words: Tokens | None = None
+    why_no_layer: str = ""
+    why_no_alpha: str = ""
+
+
+def _of_run(run: Run, layers: Layers | None) -> _Usual:
+    manifest, verdict = run.manifest, run.verdict
+    labels = manifest.layers if verdict.layer is None else [verdict.layer]
+    usual = Layers.of(labels[0]) if len(labels) == 1 else None
+    none = f", and the run recommends none (its verdict is {verdict.verdict})"
+    return _Usual(
+        run.vector,
+        Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect),
+        usual,
+        verdict.alpha if layers in (None, usual) else None,
+        run.method or _method_of(run),
+        run.records.parameters,
+        manifest.before_words,
+        why_no_layer=none,
+        why_no_alpha=none if verdict.alpha is None else f", and the run recommends one only for layer {verdict.layer}",
+    )
+
+
+def _method_of(run: Run) -> Method:
+    """A function's file is looked for in the working directory, and must be the one that was swept."""
+    manifest = run.manifest
+    try:
+        method = named_method(manifest.method, manifest.method_options, Path.cwd())
+    except InputError as error:
+        raise InputError(f"{error}; or steer by the Run that sweep() returns, which keeps the function") from error
+    if manifest.method_fingerprint not in (None, method.fingerprint):
+        raise InputError(f"the run's method {manifest.method_options} has been edited since; repeat the sweep")
+    return method
+
+
+def _of_vector(vector: Any) -> _Usual:
+    vector = as_vector(vector)
+    if isinstance(vector, BareVector):
+        return _Usual(vector, Axis("residual", "all", "more"), None)
+    together = Layers(vector.layers) if vector.together or len(vector.layers) == 1 else None
+    apart = f", and the vector's {len(vector.layers)} layers were made to be steered one at a time"
+    return _Usual(vector, Axis(vector.unit, vector.positions, "more"), together, why_no_layer=apart)
+
+
+def _named_blocks(vector: Any) -> str | None:
+    model = vector.manifest.spec.get("model") if isinstance(vector, Run) else None
+    return model.get("blocks") if isinstance(model, dict) else None

@@ -1,0 +1,96 @@
+"""`sweep` and `extract`, for Python and for the command line."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from steercurve.api.run import Run
+from steercurve.core.errors import InputError
+from steercurve.core.files import typed_path
+from steercurve.core.writing import writing_to
+from steercurve.engine.engine import Engine
+from steercurve.engine.model import evaluating
+from steercurve.formats.attempts import attempting
+from steercurve.formats.native import save_vector
+from steercurve.methods import prepare
+from steercurve.methods.method import Fitted
+from steercurve.spec.loading import SpecLike, load_spec
+from steercurve.sweeps.answering import Answerer, Execution
+from steercurve.sweeps.cluster import require_ray
+from steercurve.sweeps.folder import RunFolder
+from steercurve.sweeps.identity import inputs_hash
+from steercurve.sweeps.runner import run_study
+from steercurve.sweeps.store import Store, cache_path
+from steercurve.sweeps.study import Study
+
+
+def sweep(
+    spec: SpecLike,
+    out: str | Path | None = None,
+    *,
+    vector: Any = None,
+    model: Any = None,
+    tokenizer: Any = None,
+    cache: bool = True,
+    overwrite: bool = False,
+    plain: bool = False,
+    batch_tokens: int | None = None,
+    workers: int | None = None,
+    ray_address: str | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Score a vector at every layer and alpha of a sweep file (or the same as a mapping), and write `out` if given.
+
+    A loaded `model` with its `tokenizer` takes the place of the one that the spec names, and is left as it was.
+    So does a `vector`: a SteeringVector, or an array for the spec's layers.
+    """
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+    folder = None if out is None else RunFolder(typed_path(out), overwrite)
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(attempting(folder.path, spec))
+            stack.enter_context(folder.locked())
+        checked = load_spec(spec, {} if vector is None else {"vector": vector})
+        for name, value in (("batch_tokens", batch_tokens), ("workers", workers)):
+            if value is not None and value < 1:
+                raise InputError(f"{name} is {value}; give 1 or more")
+        if workers or ray_address:
+            require_ray()
+        stack.enter_context(evaluating(model))
+        with console.status("Reading the data and loading the model"):
+            study = Study.of(checked, model, tokenizer)
+            inputs = inputs_hash(study)
+        if folder:
+            folder.begin(inputs)
+        console.print(study.outline(), soft_wrap=True)
+        store = Store(cache_path()) if cache else Store(folder.progress_path) if folder else None
+        with Answerer(study, Execution(plain, batch_tokens, workers, ray_address), store, console) as answerer:
+            run = Run(run_study(study, answerer), folder.path if folder else None, study.recipe.method)
+        if folder:
+            folder.publish(run)
+    return run
+
+
+def extract(
+    spec: SpecLike, out: str | Path | None = None, *, model: Any = None, tokenizer: Any = None, overwrite: bool = False
+) -> Fitted:
+    """Build the vector that a sweep of `spec` would use, and save it as `out` if given.
+
+    The result has the `vector`, and in `info` its stability gates and the audit of its pairs.
+    """
+    checked, path = load_spec(spec), None if out is None else typed_path(out)
+    if path is not None and path.suffix != ".safetensors":
+        raise InputError(f"{path}: a vector is saved as .safetensors; 'steercurve convert' makes other formats from it")
+    if path is not None and path.exists() and not overwrite:
+        raise InputError(f"{path} exists; choose another name, or pass --overwrite")
+    if checked.vector.is_finished:
+        raise InputError("the spec names a finished vector; to extract one, give vector.pairs or vector.behaviour")
+    with evaluating(model):
+        recipe = prepare(checked, model, tokenizer, needs_target=False)
+        fitted = recipe.fit(Engine(recipe.checkpoint.model))
+    if path is not None:
+        with writing_to(path):
+            save_vector(fitted.vector, path)
+    return fitted

@@ -1,0 +1,1 @@
+"""The nouns that every other package speaks, and the little plumbing that they share."""

@@ -1,0 +1,152 @@
+"""`manifest.json`: what was run, on what, and what was learnt on the way."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, computed_field, field_validator
+
+from steercurve.core.layers import LayerLabel
+from steercurve.core.metric import Metric, Role
+from steercurve.core.schema import Section
+from steercurve.core.setting import Positions, Setting
+
+FORMAT_VERSION = 2
+
+Panel = Literal["target", "capability", "off_target"]
+EvalKind = Literal["contrast", "choice", "perplexity", "generate"]
+
+
+class Budget(Section):
+    """The capability that steering may cost."""
+
+    perplexity: Annotated[float, Field(ge=0)] = 0.10  # relative rise
+    accuracy: Annotated[float, Field(ge=0, le=1)] = 0.03  # absolute drop
+
+    @field_validator("perplexity", "accuracy", mode="before")
+    @classmethod
+    def _read_percentage(cls, share: Any) -> Any:
+        percentage = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%", share) if isinstance(share, str) else None
+        return float(percentage[1]) / 100 if percentage else share
+
+
+class Finding(BaseModel):
+    """Something that a reader of the result should know."""
+
+    kind: str
+    name: str
+    message: str
+
+
+class EvalInfo(BaseModel):
+    name: str
+    panel: Panel
+    kind: EvalKind
+    source: str
+    items: int
+    metrics: list[Metric]  # the headline first
+    span: int | None = None  # tokens, if a generate eval's answers are also scored by position
+    chance: float | None = None  # the headline's score by guessing, where the items have options
+    fingerprint: str  # of the items' text, the scorers and the eval's options; not of the model or tokenizer
+
+    @property
+    def headline(self) -> Metric:
+        return self.metrics[0]
+
+    def metrics_for(self, role: Role) -> list[Metric]:
+        return [metric for metric in self.metrics if metric.role == role]
+
+
+class ModelInfo(BaseModel):
+    name: str
+    revision: str | None = None
+    dtype: str
+    device: str  # the kind: cpu, cuda or mps
+    blocks: int
+    blocks_path: str = ""  # the module list, such as "model.layers"
+    width: int
+    weights: str  # content hash, of the configuration too
+    tokenizer: str  # content hash, of the chat template and its options too
+
+
+class GateInfo(BaseModel):
+    """The stability gate of one block's direction. A statistic that is undefined is null."""
+
+    pairs: int
+    passed: bool
+    trusted: bool
+    split_half_cos: float | None
+    null_975: float | None
+    heldout_auc: float | None
+    d_prime: float | None
+
+
+class Confound(BaseModel):
+    """One test for a systematic difference between the two sides of the pairs."""
+
+    name: str
+    flagged: bool
+    size: str  # in words, with its unit
+    example: str | None = None
+
+
+class VectorInfo(BaseModel):
+    source: str
+    fingerprint: str
+    pairs: int | None = None
+    gates: dict[int, GateInfo] = Field(default_factory=dict)
+    audit: list[Confound] = Field(default_factory=list)
+    nuisance_cosines: dict[str, dict[int, float]] = Field(default_factory=dict)  # nuisance -> block -> cosine
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION  # of the file that it was read from
+    name: str
+    created: str  # ISO 8601, UTC
+    inputs: str  # content hash of everything that decides the results
+    spec: dict[str, Any]
+    versions: dict[str, str]
+    model: ModelInfo
+    vector: VectorInfo
+    method: str = "add"
+    method_options: dict[str, Any] = Field(default_factory=dict)  # those that differ from their defaults
+    method_fingerprint: str | None = None  # of its name and options, and of a function's content
+    exportable: bool = True
+    before_words: tuple[int, ...] | None = None  # tokens, if the method counts positions from the user's first word
+    settings: list[Setting]  # by layer, then by alpha; each layer has alpha 0
+    alpha_unit: str
+    positions: Positions
+    want: Literal["more", "less"] = "more"
+    effect: int = 1  # the sign of the change in the behaviour that positive alpha is meant to make
+    budget: Budget = Budget()
+    band_draws: int = 0  # random draws below this number are scored on all panels, the rest on the first target
+    rank_draws: int = 0
+    shuffled_draws: int = 0
+    instruction: str | None = None  # the prompt baseline's
+    seed: int = 0
+    evals: list[EvalInfo]
+    findings: list[Finding] = Field(default_factory=list)  # from preparing the sweep; the verdict adds its own
+    changed_rules: list[str] = Field(default_factory=list)  # since format 1, where they bear on these numbers
+    shortcuts: list[str] = Field(default_factory=list)
+    dropped_shortcuts: dict[str, str] = Field(default_factory=dict)  # name -> why
+    computed: int = 0  # scores, counted as one per item and setting
+    reused: int = 0
+    seconds: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def layers(self) -> list[LayerLabel]:
+        return list(dict.fromkeys(setting.layer for setting in self.settings))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def alphas(self) -> list[float]:
+        """Of any layer."""
+        return sorted({setting.alpha for setting in self.settings})
+
+    @property
+    def wanted_sign(self) -> int:
+        """Of the alphas that are meant to give what the sweep wants."""
+        return self.effect if self.want == "more" else -self.effect
+
+    def panel(self, panel: Panel) -> list[EvalInfo]:
+        return [info for info in self.evals if info.panel == panel]

@@ -1,0 +1,71 @@
+"""What a score means. Statistics, the budget, nightly checks, tables and figures read this, and never its name."""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+# A `loss` is stored as exp(loss per token), averaged as its logarithm by token count, and changes by a ratio.
+MetricKind = Literal["number", "yes-no", "loss"]
+# `main` metrics are shown, judged every night and, in the capability panel, held to the budget. The rest are only
+# recorded, except that `broken` answers make a setting degenerate and `cut-off` ones cap a length.
+Role = Literal["main", "detail", "broken", "cut-off"]
+
+SHARE_OF_ANSWERS = "share of answers"
+LENGTH_UNITS = ("tokens", "words")
+SHARE_TOLERANCE = 0.02
+
+
+class Metric(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    unit: str
+    kind: MetricKind = "number"
+    source: Literal["likelihood", "text"] = "likelihood"
+    better: Literal["higher", "lower"] | None = "higher"  # as a capability; None if neither way is a loss
+    tolerance: float | None = SHARE_TOLERANCE  # the least; a loss's is in nats, and None follows the scores' spread
+    role: Role = "main"
+    label: str | None = None  # a plainer word than the name, for tables and sentences
+    smooth: str | None = None  # a metric of the same eval that hardly moves when a near tie flips this one
+    remedy: str | None = None  # for a fault that is worth a finding wherever it occurs
+    is_distance: bool = False  # from the unsteered model, whose own score is therefore exactly 0
+
+    @property
+    def sign(self) -> int:
+        """Of a change for the better."""
+        return -1 if self.better == "lower" else 1
+
+
+def scorer_metric(name: str, unit: str) -> Metric:
+    kind: MetricKind = "yes-no" if unit == SHARE_OF_ANSWERS else "number"
+    better: Literal["higher"] | None = None if unit in LENGTH_UNITS else "higher"
+    return Metric(name=name, unit=unit, kind=kind, source="text", better=better, tolerance=None)
+
+
+def _fault(name: str, role: Role, label: str | None = None) -> Metric:
+    return Metric(
+        name=name, unit=SHARE_OF_ANSWERS, kind="yes-no", source="text", better="lower", role=role, label=label
+    )
+
+
+CONTRAST_METRICS = (
+    Metric(name="logit_diff", unit="nats", tolerance=0.05),
+    Metric(name="p_match", unit="probability", role="detail"),
+    Metric(name="choice_mass", unit="probability", role="detail"),
+)
+CHOICE_METRICS = (
+    Metric(name="accuracy", unit="share correct", kind="yes-no", smooth="p_correct"),
+    Metric(name="accuracy_norm", unit="share correct", kind="yes-no", role="detail"),
+    Metric(name="p_correct", unit="probability", role="detail"),
+)
+PERPLEXITY_METRICS = (
+    Metric(name="perplexity", unit="perplexity", kind="loss", better="lower", tolerance=math.log1p(0.02)),
+    Metric(name="kl", unit="nats per token", better="lower", tolerance=0.01, role="detail", is_distance=True),
+)
+HEALTH_METRICS = (_fault("repetition", "broken", "loops"), _fault("empty", "broken"), _fault("truncated", "cut-off"))
+STILL_REASONING = _fault("still_reasoning", "broken", "cut off while reasoning").model_copy(
+    update={
+        "remedy": "Raise max_new_tokens, or turn thinking off with model.template_options: {enable_thinking: false}."
+    }
+)

@@ -1,0 +1,111 @@
+"""A direction from pairs, with the checks that say whether to believe it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steercurve.core.items import ItemSet, Pair
+from steercurve.core.manifest import Finding, GateInfo, VectorInfo
+from steercurve.core.vector import Float32Array, SteeringVector
+from steercurve.data.heldout import construction_keys, distinct_pairs
+from steercurve.directions.audit import audit_pairs
+from steercurve.directions.estimators import Estimator, mean_difference
+from steercurve.directions.nuisance import NUISANCE_OF, nuisance_directions, without
+from steercurve.directions.reading import default_rule, read_pairs, readings_of
+from steercurve.engine.activations import residual_norms
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.edits import Site
+from steercurve.engine.engine import Engine
+from steercurve.spec.sections import ReadRule, Spec
+from steercurve.stats.gate import MIN_PAIRS, direction_gate
+
+NOTABLE_COSINE = 0.5  # a quarter of the vector's squared length
+
+
+@dataclass(frozen=True)
+class Extraction:
+    vector: SteeringVector
+    info: VectorInfo
+    findings: list[Finding]
+    activations: Float32Array | None = None  # [pairs, 2, layers, H], if there are pairs
+
+
+def extract_vector(
+    spec: Spec,
+    pairs: ItemSet[Pair],
+    layers: Sequence[int],
+    checkpoint: Checkpoint,
+    engine: Engine,
+    estimate: Estimator,
+) -> Extraction:
+    """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
+    encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
+    as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+    nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
+    unwanted = [name for name in nuisances if NUISANCE_OF[name] in spec.vector.project_out]
+    activations = without(as_read, [nuisances[name] for name in unwanted])
+    raw = estimate(activations)
+    vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
+
+    original = estimate(as_read) if unwanted else raw
+    original = original / np.linalg.norm(original, axis=-1, keepdims=True)
+    cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
+    distinct = activations[distinct_pairs(pairs.items)]  # a repeated pair would agree with itself across halves
+    gated = layers if estimate is mean_difference else []
+    info = VectorInfo(
+        source=pairs.source,
+        fingerprint=vector.fingerprint,
+        pairs=len(pairs.items),
+        gates={layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(gated)},
+        audit=audit_pairs(pairs.items, encoder.count),
+        nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
+    )
+    return Extraction(vector, info, _nuisance_findings(info, unwanted), activations)
+
+
+def with_provenance(
+    raw: dict[int, Float32Array], pairs: ItemSet[Pair], checkpoint: Checkpoint, rule: ReadRule | None = None
+) -> SteeringVector:
+    return SteeringVector.from_raw(
+        raw,
+        residual_norms=residual_norms(checkpoint.model, checkpoint.encoder, list(raw)),
+        model=checkpoint.spec.name,
+        revision=checkpoint.revision,
+        blocks_path=checkpoint.model.causal_blocks_path,
+        read=rule,
+        text_count=len(
+            {(pair.prompt, text) for pair in pairs.items for text in (pair.positive, pair.negative) if text}
+        ),
+        text_hashes=frozenset(construction_keys(pairs.items)),
+    )
+
+
+def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Array:
+    """The pairs with exactly half their labels swapped; of an odd number, one is left out.
+
+    Any imbalance would leave a multiple of the true difference, which normalising turns back into the true vector.
+    """
+    order = np.random.default_rng(seed).permutation(len(activations))
+    half = len(order) // 2
+    return np.concatenate([activations[order[:half]], activations[order[half : 2 * half], ::-1]])
+
+
+def _gate(differences: Float32Array, seed: int) -> GateInfo:
+    if len(differences) >= MIN_PAIRS:
+        return direction_gate(differences, seed=seed).info()
+    undefined = dict.fromkeys(("split_half_cos", "null_975", "heldout_auc", "d_prime"))
+    return GateInfo(pairs=len(differences), passed=False, trusted=False, **undefined)
+
+
+def _nuisance_findings(info: VectorInfo, removed: Sequence[str]) -> list[Finding]:
+    findings = []
+    for name, cosines in info.nuisance_cosines.items():
+        layer, cosine = max(cosines.items(), key=lambda entry: abs(entry[1]))
+        if abs(cosine) >= NOTABLE_COSINE and name not in removed:
+            message = (
+                f"At block {layer} the vector has cosine {cosine:+.2f} with the model's {name} direction; "
+                f"'project_out: [{NUISANCE_OF[name]}]' removes that part."
+            )
+            findings.append(Finding(kind="confound", name=f"{name}-direction", message=message))
+    return findings

@@ -1,0 +1,55 @@
+"""Directions for length, sentence form and letter case, built in the model from neutral pairs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from steercurve.core.items import ItemSet, Pair
+from steercurve.core.source import DataSource
+from steercurve.core.vector import Float32Array
+from steercurve.data.load import load_pairs
+from steercurve.directions.reading import read_pairs, readings_of
+from steercurve.engine.edits import Site
+from steercurve.engine.engine import Engine
+from steercurve.engine.text import Encoder
+from steercurve.spec.sections import Nuisance, ReadRule
+
+# Each direction has a file of pairs, and belongs to the nuisance under whose name a spec removes it.
+NUISANCE_OF: dict[str, Nuisance] = {
+    "length": "length",
+    "question": "form",
+    "imperative": "form",
+    "lower-case": "case",
+    "capitals": "case",
+}
+NEUTRAL_PROMPT = "Say something."
+
+
+def nuisance_directions(
+    engine: Engine, encoder: Encoder, like: Pair, rule: ReadRule | None, layers: Sequence[int]
+) -> dict[str, Float32Array]:
+    """Unit directions [layers, H], read in the same way as pairs of the form of `like`."""
+    folder = Path(str(files("steercurve.directions"))) / "neutral"
+    prompt = None if like.prompt is None else NEUTRAL_PROMPT
+    directions = {}
+    for name in NUISANCE_OF:
+        neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), folder).items
+        pairs = ItemSet(name, tuple(replace(pair, prompt=prompt, are_prompts=like.are_prompts) for pair in neutral))
+        activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+        mean = (activations[:, 0] - activations[:, 1]).mean(axis=0)
+        directions[name] = mean / np.linalg.norm(mean, axis=-1, keepdims=True).clip(min=1e-30)
+    return directions
+
+
+def without(activations: Float32Array, directions: Sequence[Float32Array]) -> Float32Array:
+    """`activations` [..., layers, H] less their part in the span of `directions`, each [layers, H]."""
+    if not directions:
+        return activations
+    basis = np.stack(directions, axis=-1)  # [layers, H, directions]
+    # Unlike QR, the pseudo-inverse makes up no direction in place of one that is zero or repeated.
+    along = np.einsum("...lh,ldh->...ld", activations, np.linalg.pinv(basis, rtol=1e-4))
+    remainder: Float32Array = activations - np.einsum("...ld,lhd->...lh", along, basis)
+    return remainder

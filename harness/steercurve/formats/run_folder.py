@@ -1,0 +1,100 @@
+"""A run's records on disk."""
+
+import json
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from steercurve.core.errors import InputError, UnfinishedRunError, first_line
+from steercurve.core.manifest import FORMAT_VERSION, Manifest
+from steercurve.core.metric import (
+    CHOICE_METRICS,
+    CONTRAST_METRICS,
+    HEALTH_METRICS,
+    PERPLEXITY_METRICS,
+    Metric,
+    scorer_metric,
+)
+from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
+from steercurve.core.vector import Parameters
+from steercurve.formats.attempts import UNFINISHED
+from steercurve.formats.native import load_vector, save_vector
+
+# A new run that is whole and on the disk. Its files are being moved into place, and meanwhile are read from here.
+READY = Path(UNFINISHED, "ready")
+RECORD_FILES = ("items.parquet", "samples.jsonl", "vector.safetensors", "method.safetensors", "manifest.json")
+
+
+def load_records(folder: Path) -> Records:
+    path = record_path(folder, "manifest.json")
+    if not path.is_file() and (folder / UNFINISHED).exists():
+        raise UnfinishedRunError(f"{folder} holds an unfinished run; repeat its sweep command to finish it")
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no manifest.json")
+    try:
+        manifest = read_manifest(path)
+        path = record_path(folder, "items.parquet")
+        items = pd.read_parquet(path, columns=ITEM_COLUMNS)
+        path = record_path(folder, "samples.jsonl")
+        with path.open(encoding="utf-8") as lines:
+            samples = table_of([json.loads(line) for line in lines], SAMPLE_COLUMNS, manifest)
+        path = record_path(folder, "method.safetensors")
+        parameters: Parameters = {}
+        for key, values in (load_file(path) if path.exists() else {}).items():
+            name, _, block = key.partition(".")
+            parameters.setdefault(name, {})[int(block)] = values
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged ({first_line(error)}); repeat the sweep") from error
+    return Records(manifest, items, samples, load_vector(record_path(folder, "vector.safetensors")), parameters)
+
+
+def save_records(records: Records, folder: Path) -> None:
+    records.items.to_parquet(folder / "items.parquet", index=False)
+    rows = records.samples.astype(object).where(records.samples.notna(), None).to_dict("records")
+    lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    (folder / "samples.jsonl").write_text(lines, encoding="utf-8")
+    save_vector(records.vector, folder / "vector.safetensors")
+    arrays = {f"{name}.{block}": array for name, found in records.parameters.items() for block, array in found.items()}
+    if arrays:
+        (folder / "method.safetensors").write_bytes(save(arrays))
+    manifest = records.manifest.model_copy(update={"format_version": FORMAT_VERSION})
+    (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def record_path(folder: Path, name: str) -> Path:
+    return folder / READY / name if (folder / READY / name).exists() else folder / name
+
+
+def read_manifest(path: Path) -> Manifest:
+    fields = json.loads(path.read_bytes())
+    if fields["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {fields['format_version']}, and this release reads up to {FORMAT_VERSION}; "
+            "upgrade steercurve"
+        )
+    return Manifest.model_validate(_from_format_1(fields) if fields["format_version"] == 1 else fields)
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    written = fields["spec"].get("method", {}).items()
+    return fields | {
+        "evals": [stored | {"metrics": metrics_of_format_1(stored)} for stored in fields["evals"]],
+        "settings": list(product(fields["layers"], fields["alphas"])),
+        "method_options": {
+            key: value for key, value in written if key != "name" and value not in (None, {"top": 16}.get(key))
+        },
+        "exportable": fields.get("method", "add") == "add",
+    }
+
+
+def metrics_of_format_1(stored: dict[str, Any]) -> list[Metric]:
+    """Those of an eval in a format-1 manifest, which gave only their names and units, and which are scorers'."""
+    known = {one.name: one for one in (*CONTRAST_METRICS, *CHOICE_METRICS, *PERPLEXITY_METRICS, *HEALTH_METRICS)}
+    scorers = stored.get("scorers", [])
+    return [scorer_metric(name, unit) if name in scorers else known[name] for name, unit in stored["units"].items()]

@@ -1,0 +1,98 @@
+"""Scorers of generated text. Each sees the answer alone: not the prompt, and not a model's thinking."""
+
+import inspect
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steercurve.core.errors import InputError, RunError, first_line
+from steercurve.core.hashing import content_hash
+from steercurve.core.metric import SHARE_OF_ANSWERS
+from steercurve.engine.functions import UserFunction
+from steercurve.panels.scorers.classifier import Classifier
+from steercurve.spec.sections import ScorerSpec
+
+STRAIGHT_QUOTES = str.maketrans("‘’ʼ´“”", "''''\"\"")
+# Thai, kana and Han are written without spaces, so their letters don't continue a word.
+LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+# Markdown's marks of emphasis and code. A bullet stands alone, and an underscore inside a word is part of it.
+EMPHASIS = re.compile(r"(?<=\S)[*`~]+|[*`~]+(?=\S)|(?<![^\W_])_+(?=\S)|(?<=\S)_+(?!\w)")
+MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": SHARE_OF_ANSWERS}
+
+
+@dataclass(frozen=True)
+class Answer:
+    prompt: str
+    text: str
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    unit: str
+    fingerprint: str
+    score: Callable[[Sequence[Answer]], Sequence[float]]
+
+
+def build_scorer(spec: ScorerSpec, folder: Path) -> Scorer:
+    if spec.function is not None:
+        return _function_scorer(spec.name, spec.function, folder)
+    if spec.classifier is not None:
+        classifier = Classifier(spec.classifier, str(spec.label), folder)
+        name = spec.name or f"p_{spec.label}".lower()
+        return Scorer(name, "probability", classifier.fingerprint, lambda found: classifier([a.text for a in found]))
+    fingerprint = content_hash(spec.model_dump(mode="json"))
+    if spec.length == "tokens":
+        return Scorer(spec.name or "length", "tokens", fingerprint, lambda found: [a.tokens for a in found])
+    if spec.length == "words":
+        return Scorer(spec.name or "length", "words", fingerprint, lambda found: [len(a.text.split()) for a in found])
+    return _match_scorer(spec, fingerprint)
+
+
+def _match_scorer(spec: ScorerSpec, fingerprint: str) -> Scorer:
+    if spec.words:
+        words = sorted((_plain(word).strip() for word in spec.words), key=len, reverse=True)
+        if "" in words:
+            raise InputError(f"scorer '{spec.name or 'words'}' has a blank word; remove it")
+        alternatives = "|".join(r"\s+".join(map(re.escape, word.split())) for word in words)
+        expressions = [rf"(?<!{LETTER})(?:{alternatives})(?!{LETTER}|[*_`~]*'t\b)"]  # "can" is not in "can't"
+    else:
+        expressions = [pattern.translate(STRAIGHT_QUOTES) for pattern in spec.patterns or []]
+    patterns = [re.compile(expression, re.IGNORECASE) for expression in expressions]
+
+    def measure(text: str) -> float:
+        # As a reader sees it, and as it was written, for those who look for the marks themselves.
+        forms = {EMPHASIS.sub("", _plain(text)), _plain(text)}
+        count = sum(
+            max(sum(bool(match[0]) for match in pattern.finditer(form)) for form in forms) for pattern in patterns
+        )
+        return {"count": count, "any": min(count, 1), "rate": 100 * count / max(1, len(text.split()))}[spec.measure]
+
+    name = spec.name or ("words" if spec.words else "patterns")
+    return Scorer(name, MATCH_UNITS[spec.measure], fingerprint, lambda found: [measure(a.text) for a in found])
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text.translate(STRAIGHT_QUOTES))
+
+
+def _function_scorer(name: str | None, given: str | Callable[..., Any], folder: Path) -> Scorer:
+    loaded = UserFunction(given, folder, "scorer function")
+    function, own_name = loaded.function, loaded.name
+    takes_prompt = False
+    with suppress(ValueError):  # some built-ins have no signature
+        takes_prompt = "prompt" in list(inspect.signature(function).parameters)[1:]
+
+    def score(answer: Answer) -> float:
+        try:
+            return float(function(answer.text, **({"prompt": answer.prompt} if takes_prompt else {})))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            raise RunError(f"scorer '{own_name}' gave no number for {answer.text[:40]!r} ({cause})") from error
+
+    return Scorer(name or own_name, "score", loaded.fingerprint, lambda found: list(map(score, found)))

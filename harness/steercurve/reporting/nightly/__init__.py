@@ -1,0 +1,1 @@
+"""Text and figures for `compare` and `history`."""

@@ -1,0 +1,1 @@
+"""The sweep file, and the library folders that it can name."""

@@ -1,0 +1,238 @@
+"""The sweep file, validated. Paths stay as they were typed and are relative to `Spec.folder`."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+
+from steercurve.core.manifest import Budget, EvalKind
+from steercurve.core.model_spec import ModelSpec
+from steercurve.core.schema import Count, Section, Text
+from steercurve.core.setting import AlphaUnit, Positions
+from steercurve.core.source import DataSource
+
+Nuisance = Literal["length", "form", "case"]
+ReadRule = Literal["last", "mean"]
+Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
+Alphas = Annotated[list[float], Field(min_length=1)]
+
+RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
+
+
+def _require_one_of(section: Section, *keys: str) -> None:
+    if sum(getattr(section, key) is not None for key in keys) != 1:
+        raise ValueError(f"give exactly one of {', '.join(keys)}")
+
+
+class VectorSpec(Section):
+    given: Any = Field(default=None, repr=False)  # from Python: a SteeringVector or an array
+    pairs: DataSource | None = None
+    file: Path | None = None
+    behaviour: str | None = None
+    positive: Text | None = None  # with `negative`, a single pair
+    negative: Text | None = None
+    sentence: Text | None = None  # which an optimised vector is to make the model say
+    format: str | None = None
+    prompt: str | None = None
+    limit: Count | None = None
+    read: ReadRule | None = None
+    project_out: list[Nuisance] = Field(default_factory=list)
+    direction: Direction = "mean"
+    steps: Count | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"given": value} if hasattr(value, "shape") or hasattr(value, "directions") else value
+
+    @property
+    def is_finished(self) -> bool:
+        return self.file is not None or self.given is not None
+
+    @property
+    def estimator(self) -> Direction:
+        return "optimised" if self.sentence else self.direction
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if (self.positive is None) != (self.negative is None):
+            raise ValueError("'positive' and 'negative' go together")
+        _require_one_of(
+            self, "pairs", "file", "behaviour", "positive", "sentence", *["given"] * (self.given is not None)
+        )
+        stray = ("format",) if not self.is_finished else ("prompt", "limit", "read", "project_out")
+        for key in stray:
+            if getattr(self, key):
+                raise ValueError(f"'{key}' applies only to {'a vector file' if key == 'format' else 'pairs'}")
+        if (self.is_finished or self.sentence) and self.direction not in (
+            "mean",
+            self.estimator if self.sentence else None,
+        ):
+            raise ValueError("'direction' applies only to pairs")
+        for key in ("read", "project_out") if self.estimator == "optimised" else ("steps",):
+            if getattr(self, key):
+                raise ValueError(f"'{key}' doesn't apply to the direction '{self.estimator}'; remove it")
+        return self
+
+
+class MethodSpec(Section):
+    """What is done with the vector."""
+
+    model_config = ConfigDict(extra="allow")  # the options, which each method checks for itself
+
+    name: Annotated[Text, AfterValidator(str.lower)] | None = None  # by default, what the options imply
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"function": value} if callable(value) else {"name": value}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+class ScorerSpec(Section):
+    """One way to score generated text."""
+
+    name: Text | None = None
+    words: Annotated[list[Text], Field(min_length=1)] | None = None
+    patterns: Annotated[list[Text], Field(min_length=1)] | None = None
+    measure: Literal["rate", "count", "any"] = "rate"
+    length: Literal["tokens", "words"] | None = None
+    classifier: str | None = None
+    label: str | None = None
+    function: str | Callable[..., Any] | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if callable(value):
+            return {"function": value}
+        return {"length": "tokens"} if value == "length" else value
+
+    @field_validator("patterns")
+    @classmethod
+    def _check_patterns(cls, patterns: list[str] | None) -> list[str] | None:
+        for pattern in patterns or []:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+        return patterns
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        _require_one_of(self, "words", "patterns", "length", "classifier", "function")
+        if (self.classifier is None) != (self.label is None):
+            raise ValueError("'classifier' and 'label' (the class whose probability is the score) go together")
+        return self
+
+
+KEYS_OF_KIND = {
+    "contrast": {"limit", "prompt", "chat_template"},
+    "choice": {"limit", "prompt", "chat_template"},
+    "perplexity": {"window", "max_tokens"},
+    "generate": {"limit", "chat_template", "scorers", "max_new_tokens", "temperature", "top_p", "span"},
+}
+
+
+class EvalSpec(Section):
+    """An eval written out, or with `use`, the evals of a library folder with some keys changed."""
+
+    use: Text | None = None
+    name: Text | None = None
+    kind: EvalKind | None = None
+    data: DataSource | None = None
+    behaviour: str | None = None
+    limit: Count | None = None
+    prompt: str | None = None
+    chat_template: bool | None = None
+    window: Annotated[int, Field(ge=2)] = 256
+    max_tokens: Annotated[int, Field(ge=2)] = 4096
+    scorers: list[ScorerSpec] = Field(default_factory=list)
+    max_new_tokens: Count = 64
+    temperature: Annotated[float, Field(ge=0)] = 0.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    span: Count | None = None  # also score each answer in consecutive spans of this many tokens
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"use": str(value)} if isinstance(value, str | Path) else value
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> Self:
+        if self.use is not None:
+            return self
+        if self.name is None or self.kind is None or self.data is None:
+            raise ValueError("an eval needs 'name', 'kind' and 'data', or else 'use' with a built-in name or a folder")
+        if self.kind == "generate" and not self.scorers:
+            raise ValueError("a generate eval needs 'scorers', such as [length]")
+        for key in sorted(self.model_fields_set & set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[self.kind]):
+            raise ValueError(f"'{key}' doesn't apply to a {self.kind} eval; remove it")
+        return self
+
+
+class Controls(Section):
+    """A control that a given `controls` mapping leaves out is off."""
+
+    random: Annotated[int, Field(ge=0)] = 0
+    random_alphas: list[float] | None = None
+    random_generation: bool = True
+    rank_draws: Annotated[int, Field(ge=RANK_TEST_DRAWS)] = RANK_TEST_DRAWS
+    shuffled: Annotated[int, Field(ge=0)] = 0
+    prompt: bool | Text = False  # true: the built-in behaviour's own instruction
+
+
+class Spec(Section):
+    name: Text | None = None
+    model: ModelSpec | None = None
+    vector: VectorSpec
+    method: MethodSpec = MethodSpec()
+    layers: Literal["all"] | Annotated[list[int | list[int]], Field(min_length=1)] | None = None
+    alphas: Alphas | dict[int, Alphas] | None = None
+    alpha_unit: AlphaUnit | None = None
+    positions: Positions = "all"
+    want: Literal["more", "less"] = "more"
+    target: list[EvalSpec] | None = None
+    capability: list[EvalSpec] | None = None
+    probes: list[EvalSpec] | None = None
+    controls: Controls | None = None
+    budget: Budget = Budget()
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """The sweep file's folder, or the working directory for a spec made in Python."""
+        return self._folder
+
+    def located_in(self, folder: Path) -> Self:
+        located = self.model_copy()
+        located._folder = folder.resolve()
+        return located
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _refuse_bare_percentage(cls, budget: Any) -> Any:
+        """Not in `Budget`, which also reads the manifests of finished runs."""
+        for key, share in budget.items() if isinstance(budget, dict) else ():
+            if isinstance(share, int | float) and share >= 1:
+                meanings = f"{share:g}%" + (f" or {100 * share:g}%" if key == "perplexity" or share == 1 else "")
+                raise ValueError(f"is '{key}: {share:g}' a percentage or a share? To say which, write {meanings}")
+        return budget
+
+    @field_validator("layers", mode="before")
+    @classmethod
+    def _list_single_layer(cls, layers: Any) -> Any:
+        return [layers] if isinstance(layers, int) else layers
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        if isinstance(self.alphas, dict) and (self.layers is not None or not self.alphas):
+            raise ValueError("'alphas' by layer takes the place of 'layers'; give at least one, and no 'layers'")
+        if self.alphas and not all(map(any, self.alphas.values() if isinstance(self.alphas, dict) else [self.alphas])):
+            raise ValueError("'alphas' needs a value other than 0")
+        if isinstance(self.layers, list) and [] in self.layers:
+            raise ValueError("'layers' holds an empty list")
+        return self

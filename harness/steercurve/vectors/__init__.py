@@ -1,1 +1,0 @@
-"""The vector: extraction, stability gate, confound audit and file formats."""
