@@ -19,6 +19,7 @@ lint: .venv/installed
 bench: .venv/installed .venv-peers/installed
 	@test -d "$(STEERCURVE_TEST_DATA)" || { echo "Set STEERCURVE_TEST_DATA: see docs/development.md"; exit 2; }
 	$(BIN)/python tests/bench/run.py $(PEERS)/python "$(STEERCURVE_TEST_DATA)"
+	$(BIN)/python tests/bench/shortcuts.py "$(STEERCURVE_TEST_DATA)"
 	$(BIN)/python tests/bench/scaling.py "$(STEERCURVE_TEST_DATA)"
 
 peers: .venv/installed .venv-peers/installed

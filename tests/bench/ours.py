@@ -21,9 +21,9 @@ def loaded():
     return model, AutoTokenizer.from_pretrained(cases.MODEL)
 
 
-def timed_sweep(case, evaluation, ready=None):
+def timed_sweep(case, evaluation):
     """The run, its seconds, and the floating-point operations of its linear layers."""
-    model, tokenizer = ready or loaded()
+    model, tokenizer = loaded()
     operations = 0
 
     def count(module, inputs, output):
@@ -53,15 +53,15 @@ def choice_eval(rows):
     return {"capability": [{"name": "questions", "kind": "choice", "data": rows}]}
 
 
-def run_case(name, data, ready=None):
+def run_case(name, data):
     case = cases.CASES[name]
     if name == "generation":
         prompts = cases.open_prompts(case["items"])
         entry = {"name": "open", "kind": "generate", "data": prompts, "scorers": ["length"]}
-        run, seconds, operations = timed_sweep(case, {"target": [{**entry, "max_new_tokens": cases.NEW_TOKENS}]}, ready)
+        run, seconds, operations = timed_sweep(case, {"target": [{**entry, "max_new_tokens": cases.NEW_TOKENS}]})
         values = run.samples.sort_values(["layer", "alpha", "item"]).text.tolist()
     else:
-        run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])), ready)
+        run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])))
         scores = run.items[run.items.metric == "p_correct"].sort_values(["layer", "alpha", "item"])
         values = np.log(scores.value).tolist()
     return {"seconds": seconds, "operations": operations, "values": values}

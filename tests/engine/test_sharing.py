@@ -1,9 +1,6 @@
 """What the engine computes only once, and how much it holds at a time."""
 
 import math
-import platform
-import subprocess
-import sys
 from collections import Counter
 from unittest import mock
 
@@ -119,26 +116,3 @@ def test_generation_writes_its_keys_in_place_also_after_rows_have_left():
     assert [len(step) for step in keys] == [2, 2, 2, 1, 1, 1]
     assert len({step.data_ptr() for step in keys}) == 1
     assert numbers(responses) == pytest.approx(plain(model, prompts, [Intervention()]), abs=1e-3)
-
-
-FAULTS_INSIDE_AND_AFTER = """
-import resource
-from steercurve.engine.allocator import reusing_memory
-
-def faults():
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    for _ in range(10):
-        [bytearray(20 << 20) for _ in range(5)]
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-
-with reusing_memory():
-    print(faults())
-print(faults())
-"""
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
-def test_freed_memory_is_reused_during_the_work_and_given_back_after_it():
-    done = subprocess.run([sys.executable, "-c", FAULTS_INSIDE_AND_AFTER], capture_output=True, text=True, check=True)
-    inside, after = map(int, done.stdout.split())
-    assert 3 * inside < after

@@ -10,7 +10,7 @@ import torch
 T = TypeVar("T")
 
 # In the order in which they are tried, each after those that it needs. One that disagrees with the plain path goes.
-SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles", "last_block", "twins", "products")
+SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles", "duplicates", "products")
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
 

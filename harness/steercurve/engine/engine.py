@@ -12,9 +12,8 @@ from torch import nn
 from steercurve.core.errors import RunError
 from steercurve.core.requests import BRIEF_GENERATION, Generate, Request, Response, Score
 from steercurve.core.vector import Float32Array
-from steercurve.engine import generation, plain, products, scoring, tiles, twins
+from steercurve.engine import duplicates, generation, plain, products, scoring, tiles
 from steercurve.engine.activations import Reading, read_means
-from steercurve.engine.allocator import reusing_memory
 from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_batch_tokens, is_out_of_memory
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
@@ -29,7 +28,7 @@ class Engine:
         applies = {
             "tree": model.takes_any_mask,
             "tiles": tiles.applies_to(model),
-            "twins": twins.applies_to(model),
+            "duplicates": duplicates.applies_to(model),
             "products": products.applies_to(model),
         }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
@@ -48,8 +47,7 @@ class Engine:
         """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                with reusing_memory():
-                    return work()
+                return work()
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from steercurve.engine.batching import Tuning, evenly
@@ -33,7 +31,7 @@ class Pass:
 class PackRunner:
     """A pack, with the unsteered pass over it that all interventions build on.
 
-    `wanted` lists the tokens whose last hidden state will be read. With None, keys and values are kept instead.
+    With `keep`, each pass keeps its keys and values.
     """
 
     def __init__(
@@ -42,14 +40,10 @@ class PackRunner:
         pack: Pack,
         interventions: Sequence[Intervention],
         tuning: Tuning,
-        wanted: NDArray[np.int64] | None,
+        keep: bool = False,
     ) -> None:
         self._model, self._pack, self._interventions, self._tuning = model, pack, interventions, tuning
-        self._wanted, self._keep = wanted, wanted is None
-        self._last = Site(len(model.blocks) - 1)
-        sites_edited = {edit.site for intervention in interventions for edit in intervention.edits}
-        edits_inside_last = any(site.block == self._last.block and site.module for site in sites_edited)
-        self._may_narrow = tuning.uses("last_block") and not edits_inside_last
+        self._keep, self._last = keep, Site(len(model.blocks) - 1)
         self._by_resume_point: dict[int, list[int]] = defaultdict(list)
         self._unchanged: list[int] = []
         for index, intervention in enumerate(interventions):
@@ -60,7 +54,7 @@ class PackRunner:
 
         cache = SharedPrefix({}, keep=self._keep or pack.clean > 0)
         sites = {self._last, *(Site(block) for block in self._by_resume_point if block >= 0)}
-        with recording(model.blocks, sites) as self._saved, self._narrowing(copies=1, start=0):
+        with recording(model.blocks, sites) as self._saved:
             run_pack(model, pack, tuning, cache=cache)
         self.unsteered = Pass([], self._saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
 
@@ -92,16 +86,9 @@ class PackRunner:
             nullcontext() if hidden is None else model.resuming_after(resume_after, hidden),
             editing(model.blocks, [self._interventions[index] for index in indices], rows),
             recording(model.blocks, [self._last]) as recorded,
-            self._narrowing(copies, start),
         ):
             run_pack(model, self._pack, self._tuning, copies, start, cache)
         return Pass(indices, recorded[self._last].reshape(copies, -1, model.width), start, cache.kept)
-
-    def _narrowing(self, copies: int, start: int) -> AbstractContextManager[None]:
-        if self._wanted is None or not self._may_narrow:
-            return nullcontext()
-        rows = np.arange(copies)[:, None] * (self._pack.tokens.size - start) + self._wanted - start
-        return self._model.finishing_only(self._model.tensor(rows.ravel()))
 
 
 def run_pack(

@@ -14,13 +14,13 @@ from transformers import DynamicCache
 from steercurve.core.requests import Generate, Generated
 from steercurve.engine.batching import Tuning, evenly
 from steercurve.engine.caches import reserve
+from steercurve.engine.duplicates import DuplicateRows
 from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.forward import PackRunner
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import TokenSequence, pack_tree
 from steercurve.engine.sampling import TokenPicker
-from steercurve.engine.twins import Twins
 
 
 def generate(
@@ -54,14 +54,14 @@ def _decode(
     live = np.arange(len(tokens))
     limits = [request.max_new_tokens for request in requests] * len(interventions)
     responses = [Generated((), finished=False, logprob=0.0)] * len(live)
-    rows, twins = Rows([], positions, positions), Twins(model)
+    rows, duplicates = Rows([], positions, positions), DuplicateRows(model)
     with (
         editing(model.blocks, interventions, rows),
-        twins.sharing(interventions) if tuning.uses("twins") else nullcontext(),
+        duplicates.sharing(interventions) if tuning.uses("duplicates") else nullcontext(),
     ):
         for step in range(max(limits)):
-            if tuning.uses("twins"):
-                twins.regroup([(row % len(requests), responses[row].tokens) for row in live])
+            if tuning.uses("duplicates"):
+                duplicates.regroup([(row % len(requests), responses[row].tokens) for row in live])
             rows.counts = np.bincount(live // len(requests), minlength=len(interventions)).tolist()
             rows.positions = positions[:, -tokens.shape[1] :].clamp(min=0)
             rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
@@ -111,7 +111,7 @@ def _shared_prefill(
         return None
     pack = pack_tree(sequences, interventions[0].positions)
     places = model.tensor([_left_padded(path, len(pack.paths[0])) for path in pack.paths])  # [requests, T]
-    runner = PackRunner(model, pack, interventions, tuning, wanted=None)
+    runner = PackRunner(model, pack, interventions, tuning, keep=True)
     unsteered = runner.unsteered.keys_values
     found = {index: (run, row) for run in runner.passes() for row, index in enumerate(run.indices)}
 

@@ -93,24 +93,6 @@ class LanguageModel:
         skipped = zip(self.blocks[: block + 1], self._extra_outputs, strict=False)
         return overriding((module, partial(saved, extra)) for module, extra in skipped)
 
-    def finishing_only(self, rows: Tensor) -> AbstractContextManager[None]:
-        """Run the last block's feed-forward part on some of the flattened [rows * T] tokens, and give 0 for the rest.
-
-        No attention follows it, so the other tokens' outputs there affect nothing.
-        """
-        feed_forward = max(self.blocks[-1].children(), key=lambda part: sum(map(Tensor.numel, part.parameters())))
-        whole = feed_forward.forward
-
-        def narrow(*args: Any, **kwargs: Any) -> Any:
-            if len(args) != 1 or kwargs:  # it needs more than the tokens, so it may not be what it was taken for
-                return whole(*args, **kwargs)
-            tokens = args[0].flatten(end_dim=-2)
-            done = whole(tokens[rows.to(tokens.device)][None])[0]
-            spread = done.new_zeros(len(tokens), done.shape[-1]).index_copy_(0, rows.to(done.device), done)
-            return spread.view(*args[0].shape[:-1], -1)
-
-        return overriding([(feed_forward, narrow)])
-
     def logprobs_of(self, hidden: Tensor) -> Tensor:
         """Log-probabilities [n, V] from the last block's output [n, H].
 

@@ -35,7 +35,6 @@ class Readout:
         # Options that begin alike are predicted by the same positions.
         nodes, self._node_of_token = np.unique(np.array([own, reference]), axis=1, return_inverse=True)
         self._nodes, self._reference_nodes = nodes
-        self.nodes_read = np.unique(nodes)
         self._logprobs = torch.zeros(settings, len(own), device=model.device)
         self._kl = torch.zeros(settings, len(self._nodes), device=model.device)
 

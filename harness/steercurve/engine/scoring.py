@@ -18,7 +18,7 @@ def score(
     responses = {}
     for batch, pack in _packs(model, requests, interventions, tuning):
         readout = Readout(model, batch, pack, len(interventions), tuning.head_rows)
-        runner = PackRunner(model, pack, interventions, tuning, wanted=readout.nodes_read)
+        runner = PackRunner(model, pack, interventions, tuning)
         readout.read(runner.passes(), runner.unsteered)
         responses.update(readout.responses())
     return responses

@@ -1,6 +1,6 @@
 """Rows of a generation batch that have the same prompt and have written the same text so far.
 
-Up to the first steered block such twins compute the same, whatever their settings. Mild settings stay twins for long.
+Up to the first steered block such rows compute the same, whatever their settings. Mild settings agree for long.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -18,22 +18,22 @@ def applies_to(model: LanguageModel) -> bool:
     return model.is_on_cpu
 
 
-class Twins:
+class DuplicateRows:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
-        self._distinct = self._twin_of_row = model.tensor([])
+        self._distinct = self._original_of_row = model.tensor([])
         self._is_narrowed = False
 
     def regroup(self, texts: Sequence[Hashable]) -> None:
-        """Rows of the next pass are twins where their `texts` are equal."""
+        """Rows of the next pass are duplicates where their `texts` are equal."""
         last_row = {text: row for row, text in enumerate(texts)}
         place = {text: at for at, text in enumerate(last_row)}
         self._distinct = self._model.tensor(list(last_row.values()))
-        self._twin_of_row = self._model.tensor([place[text] for text in texts])
+        self._original_of_row = self._model.tensor([place[text] for text in texts])
 
     @contextmanager
     def sharing(self, interventions: Sequence[Intervention]) -> Iterator[None]:
-        """Have the linear layers below all edits compute one row for all its twins. Each row keeps its own cache."""
+        """Have the linear layers below all edits compute one row for all its copies. Each row keeps its own cache."""
         blocks = self._model.blocks
         last_clean = min((one.last_clean_block for one in interventions if one.edits), default=-1)
         # A layer that several blocks use is hooked once, and not at all if a steered block is among them.
@@ -49,8 +49,8 @@ class Twins:
 
     def _narrow(self, inputs: Tensor) -> Tensor:
         # Only in [rows, T, width] is it known which row is which: an expert, say, sees a choice of tokens.
-        self._is_narrowed = inputs.ndim == 3 and len(inputs) == len(self._twin_of_row) > len(self._distinct)
+        self._is_narrowed = inputs.ndim == 3 and len(inputs) == len(self._original_of_row) > len(self._distinct)
         return inputs.index_select(0, self._distinct) if self._is_narrowed else inputs
 
     def _spread(self, outputs: Tensor) -> Tensor:
-        return outputs.index_select(0, self._twin_of_row) if self._is_narrowed else outputs
+        return outputs.index_select(0, self._original_of_row) if self._is_narrowed else outputs
