@@ -14,6 +14,22 @@ Role = Literal["main", "detail", "broken", "cut-off"]
 SHARE_OF_ANSWERS = "share of answers"
 LENGTH_UNITS = ("tokens", "words")
 SHARE_TOLERANCE = 0.02
+LEAST_AUC = 0.75
+
+
+class JudgeTest(BaseModel):
+    """How well a judge tells texts whose side is known."""
+
+    model_config = ConfigDict(frozen=True)
+
+    judge: str
+    texts: str | None = None  # which, in words, as in "64 texts of the pairs"; None if there were none to test on
+    auc: float | None = None  # the chance that a text with the behaviour outscores one without
+    threshold: float = 0.5  # of its score, above which an answer shows the behaviour
+
+    @property
+    def failed(self) -> bool:
+        return self.auc is not None and self.auc < LEAST_AUC
 
 
 class Metric(BaseModel):
@@ -29,6 +45,8 @@ class Metric(BaseModel):
     label: str | None = None  # a plainer word than the name, for tables and sentences
     smooth: str | None = None  # a metric of the same eval that hardly moves when a near tie flips this one
     remedy: str | None = None  # for a fault that is worth a finding wherever it occurs
+    can_be_missing: bool = False  # then NaN is a score that couldn't be had, and not an invalid setting
+    judge: JudgeTest | None = None
     is_distance: bool = False  # from the unsteered model, whose own score is therefore exactly 0
 
     @property
@@ -40,7 +58,7 @@ class Metric(BaseModel):
 def scorer_metric(name: str, unit: str) -> Metric:
     kind: MetricKind = "yes-no" if unit == SHARE_OF_ANSWERS else "number"
     better: Literal["higher"] | None = None if unit in LENGTH_UNITS else "higher"
-    return Metric(name=name, unit=unit, kind=kind, source="text", better=better, tolerance=None)
+    return Metric(name=name, unit=unit, kind=kind, source="text", better=better, tolerance=None, can_be_missing=True)
 
 
 def _fault(name: str, role: Role, label: str | None = None) -> Metric:

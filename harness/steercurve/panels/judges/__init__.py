@@ -1,0 +1,1 @@
+"""Models that score an answer from 0 to 1, one kind to a file."""
