@@ -1,8 +1,10 @@
 """How often the statistics err, on data whose truth is known. `python tests/simulations.py` prints the figures."""
 
+import sys
 from collections import Counter
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 import synthetic
 from steercurve import direction_gate
@@ -54,12 +56,16 @@ def coverages(runs, items=50):
     return {name: np.mean((found.low <= truth) & (truth <= found.high)) for name, (found, truth) in cases.items()}
 
 
-def junk_study(seed, items=64):
-    """A vector whose slope at each layer is drawn like a random direction's, and is large beside the items' noise."""
-    slopes = np.random.default_rng([seed, 1]).normal(0, 5, len(GRID["layers"]))
-    return synthetic.records(
-        **GRID, items=items, effect=lambda layer, alpha: slopes[layer] * alpha, random_spread=5, seed=seed
-    )
+def junk_study(seed, items=64, **options):
+    """A vector whose slope at each layer is drawn like a random direction's, and is large beside the items' noise.
+
+    Its cost leaves the budget half way along the grid, so that every claim is open to it.
+    """
+    likelihood, text = np.random.default_rng([seed, 1]).normal(0, 10, (2, len(GRID["layers"])))
+    fixed = {"random_spread": 10, "cost": lambda _, alpha: 6 * alpha**2, "seed": seed, "items": items}
+    if options:
+        options |= {"generate": "target", "prompts": 32, "band_draws": 4, "shows": lambda at, alpha: text[at] * alpha}
+    return synthetic.records(**GRID | fixed | options, effect=lambda layer, alpha: likelihood[layer] * alpha)
 
 
 def real_study(seed, items, slope):
@@ -67,11 +73,18 @@ def real_study(seed, items, slope):
     return synthetic.records(**GRID, items=items, effect=lambda layer, alpha: slope * alpha * (layer == 4), seed=seed)
 
 
+def real_text_study(seed, prompts, gain):
+    """At the strongest alpha, `gain` more of the answers show the behaviour. There is no contrast target."""
+    push = 1.5 + ndtri(ndtr(-1.5) + gain)
+    options = {"layers": [4], "items": 0, "generate": "target", "prompts": prompts, "seed": seed}
+    return synthetic.records(**GRID | options, shows=lambda _, alpha: push * alpha / 0.2)
+
+
 def verdicts(studies):
     return Counter(conclude(records, results_table(records)).verdict for records in studies)
 
 
-def main():
+def print_gate_and_coverage():
     for noise in NOISE_SCALES:
         for pairs in (20, 100):
             print(f"gate, {noise} noise, {pairs} pairs: {gate_pass_rate(2000, pairs, noise):.1%} of 2000 pass")
@@ -79,10 +92,23 @@ def main():
             print(f"gate, {noise} noise, signal {signal}: {gate_pass_rate(500, 20, noise, signal):.1%} of 500 pass")
     for name, coverage in coverages(20_000).items():
         print(f"coverage, {name}: {coverage:.1%} of 20000")
-    print("junk vector:", verdicts(junk_study(seed) for seed in range(1000)))
-    for items, slope in [(16, 10), (64, 10), (64, 5), (64, 2.5)]:
-        print(f"slope {slope}, {items} items:", verdicts(real_study(seed, items, slope) for seed in range(100)))
+
+
+def print_verdicts(first_seed, runs):
+    """The tests use the seeds below 100."""
+    seeds = range(first_seed, first_seed + runs)
+    junk = {"likelihood": {}, "and text": {"missing": 0}, "2% missing": {"missing": 0.02}}
+    for name, options in (junk | {"text alone, 2% missing": {"missing": 0.02, "items": 0}}).items():
+        print(f"junk, {name}:", dict(verdicts(junk_study(seed, **options) for seed in seeds)), flush=True)
+    for items, slope in [(16, 5), (64, 5), (64, 10)]:
+        found = verdicts(real_study(seed, items, slope) for seed in seeds[: runs // 2])
+        print(f"{slope / 5:g} nats, {items} items:", dict(found), flush=True)
+    for prompts, gain in [(32, 0.2), (32, 0.5), (128, 0.2)]:
+        found = verdicts(real_text_study(seed, prompts, gain) for seed in seeds[: runs // 2])
+        print(f"{gain:.0%} of {prompts} answers:", dict(found), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print_verdicts(first_seed=5000, runs=400)
+    if "verdicts" not in sys.argv:
+        print_gate_and_coverage()

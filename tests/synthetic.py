@@ -15,7 +15,15 @@ from steercurve import SteeringVector
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import conclude
 from steercurve.core.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo
-from steercurve.core.metric import CHOICE_METRICS, CONTRAST_METRICS, HEALTH_METRICS, PERPLEXITY_METRICS, scorer_metric
+from steercurve.core.metric import (
+    CHOICE_METRICS,
+    CONTRAST_METRICS,
+    HEALTH_METRICS,
+    PERPLEXITY_METRICS,
+    SHARE_OF_ANSWERS,
+    JudgeTest,
+    scorer_metric,
+)
 from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
 
 RESIDUAL_NORM = 100.0
@@ -65,6 +73,9 @@ class Study:
     probes: Mapping = field(default_factory=dict)  # name -> function, in nats
     generate: str | None = None  # "target" (after the contrast eval), "first" (before it) or another panel
     prompts: int = 20
+    shows: Callable | None = None  # with it `open` is judged: the push on each answer, which shows beyond 1.5 sd
+    missing: float = 0.0  # the share of its judge's scores that are
+    auc: float | None = 0.9
     loops: Callable = nothing  # the share of generations that loop, at alpha 0 too
     empty: Callable = nothing  # likewise
     truncated: float = 0.1
@@ -103,13 +114,17 @@ class Study:
                 kind=kind,
                 source=f"{name}.jsonl",
                 items=count,
-                metrics=METRICS[kind],
+                metrics=self._judged_metrics() if kind == "generate" and self.shows else METRICS[kind],
                 chance=0.25 if kind == "choice" else None,
                 fingerprint=f"{name}-{count}",
             )
             for name, panel, kind, count in listed
             if count
         ]
+
+    def _judged_metrics(self):
+        test = JudgeTest(judge="toy", texts="64 texts of the pairs", auc=self.auc)
+        return [scorer_metric("pirate", SHARE_OF_ANSWERS).model_copy(update={"judge": test}), *METRICS["generate"][1:]]
 
     def _settings(self):
         """A row for each setting. Those that aren't `whole` get only the first target's headline and faults."""
@@ -183,11 +198,15 @@ class Study:
 
     def _generate(self, info, settings):
         planted, by_prompt = (self.effect, self.prompt and self.prompt[0]) if info.panel == "target" else (nothing, 0)
-        shift = self._shift(settings, planted, by_prompt, info.items)
+        shift = self._shift(settings, self.shows or planted, by_prompt, info.items)
         steered = _strength(settings) != 0
         ranks = self._ranks(info)
+        scores = self.rng.normal(8, 1, info.items) + shift + steered * self.rng.normal(0, 1, shift.shape)
+        if self.shows:  # a steered answer is written afresh, so it is as likely to show by chance as an unsteered one
+            scores = 1.0 * ((scores - 8 - shift) / np.where(steered, np.sqrt(2), 1) + shift > 1.5)
+            scores[self.rng.random(scores.shape) < self.missing] = np.nan
         return {
-            "hedges": self.rng.normal(8, 1, info.items) + shift + steered * self.rng.normal(0, 1, shift.shape),
+            info.headline.name: scores,
             "length": self.rng.integers(20, 50, info.items) + steered * self.rng.integers(-5, 6, shift.shape) * 1.0,
             "repetition": (ranks < _each(settings, self.loops)).astype(float),
             "empty": (1 - ranks < _each(settings, self.empty)).astype(float),
@@ -260,6 +279,7 @@ def _samples(items):
     return rows.assign(
         prompt="Question " + rows["item"].astype(str) + "?",
         text=np.where(empty, "", text),
+        answer=np.where(empty, "", text),
         tokens=items.value[items.metric == "length"].to_numpy(dtype=int),
         finished=items.value[items.metric == "truncated"].to_numpy() == 0,
     ).reset_index(drop=True)

@@ -32,11 +32,14 @@ def with_draw_as_the_vector(records, draw):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_of_twenty_junk_directions_taking_turns_as_the_vector_exactly_one_works(seed):
+def test_of_twenty_junk_directions_taking_turns_as_the_vector_exactly_one_passes(seed):
     junk = simulations.junk_study(seed, items=24)
     turns = [junk, *(with_draw_as_the_vector(junk, draw) for draw in range(19))]
-    assert simulations.verdicts(turns)["works"] == 1
+    found = simulations.verdicts(turns)
+    assert found["likelihood-only"] + found["too-costly"] == 1
 
 
 def test_a_real_effect_at_one_layer_of_ten_is_found():
-    assert simulations.verdicts(simulations.real_study(seed, 64, slope=10) for seed in range(3)) == {"works": 3}
+    assert simulations.verdicts(simulations.real_study(seed, 64, slope=10) for seed in range(3)) == {
+        "likelihood-only": 3
+    }

@@ -36,15 +36,15 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
 @pytest.mark.parametrize(
     ("options", "better", "words"),
     [
-        ({"prompt": (5, 0.01)}, "prompt", "The instruction gives more for its cost."),
-        ({"prompt": (0.5, 0.09)}, "vector", "The vector gives more for its cost."),
-        ({"prompt": (0.5, 0.01)}, "vector", "the vector gives more, though it also costs more."),
-        ({"prompt": (5, 0.5)}, "vector", "That is outside the budget"),
-        ({"prompt": (2, 0.01)}, "prompt", "The instruction gives more for its cost."),
+        ({"prompt": (5, 0.01)}, "prompt", "clearly behind asking. Inside the budget, the instruction is the better"),
+        ({"prompt": (0.5, 0.09)}, "vector", "In likelihood the vector is clearly ahead of asking."),
+        ({"prompt": (0.5, 0.01)}, "vector", "the vector is the better choice, though it also costs more."),
+        ({"prompt": (5, 0.5)}, "vector", "clearly behind asking. Inside the budget, the vector is the better"),
+        ({"prompt": (2, 0.01)}, "prompt", "can't be told apart. Inside the budget, the instruction is the better"),
         ({"prompt": (2, 0.08)}, "tie", "can't be told apart"),
-        ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "The instruction gives more for its cost."),
-        ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "Neither"),
-        ({"prompt": (9, 0), "windows": 0, "questions": 0}, "prompt", "at a cost that is unknown."),
+        ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "the instruction is the better"),
+        ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "gains -"),
+        ({"prompt": (3, 0), "generate": "target", "shows": nothing}, "prompt", "In text the vector is clearly behind"),
     ],
 )
 def test_the_summary_says_whether_the_vector_or_the_instruction_gives_more_for_its_cost(options, better, words):

@@ -26,6 +26,6 @@ def test_what_was_turned_off_is_named_as_not_measured():
     assert judged(probes={"tone": nothing}, generate="target", prompt=(1, 0)).not_measured == []
     bare = judged(windows=0, questions=0, band_draws=0, rank_draws=0, gate=None, alphas=[0, 0.1])
     assert bare.summary[-1] == (
-        "Not measured: capability, off-target probes, random directions, the prompt baseline, loops in generated "
-        "text, the direction's stability and the opposite sign of alpha."
+        "Not measured: the behaviour in generated text, capability, off-target probes, random directions, the prompt "
+        "baseline, broken text, the direction's stability and the opposite sign of alpha."
     )

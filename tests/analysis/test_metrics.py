@@ -10,7 +10,8 @@ import pytest
 import synthetic
 from nights import edited, study, with_manifest
 from steercurve import Run, compare
-from steercurve.analysis.verdict.deciding import candidate_settings
+from steercurve.analysis.verdict.deciding import needed_draws
+from steercurve.analysis.verdict.selection import Pick
 from steercurve.formats.run_folder import save_records
 from steercurve.reporting.measures import measures
 from steercurve.reporting.nightly.text import reasons
@@ -78,9 +79,9 @@ def right_on(count):
     ("unsteered", "steered", "outcome", "budget"),
     [
         (right_on(25), right_on(0), "too-costly", -0.03),
-        (right_on(25), right_on(22), "works", -0.03),
+        (right_on(25), right_on(22), "likelihood-only", -0.03),
         (lambda _: 80.0, lambda _: 77.0, "too-costly", -2.4),
-        (lambda _: 80.0, lambda _: 78.0, "works", -2.4),
+        (lambda _: 80.0, lambda _: 78.0, "likelihood-only", -2.4),
     ],
 )
 def test_a_fall_in_generated_answers_counts_against_the_budget(unsteered, steered, outcome, budget):
@@ -97,22 +98,24 @@ def test_answers_that_are_all_wrong_unsteered_are_no_budget():
 @pytest.mark.parametrize(("fault", "reason"), [("repetition", "passed"), ("empty", "passed"), ("none", "like-random")])
 def test_a_random_direction_cannot_win_with_broken_text(fault, reason):
     rivals = "condition == 'random' and draw in (1, 7, 12) and alpha > 0"
-    run = edited(Run(synthetic.records(generate="first")), f"{rivals} and metric == 'hedges'", lambda _: 100.0)
+    run = edited(Run(synthetic.records(generate="first", items=0)), f"{rivals} and metric == 'hedges'", lambda _: 100.0)
     verdict = edited(run, f"{rivals} and metric == '{fault}'", lambda _: 1.0).verdict
     assert (verdict.reason, verdict.random.draws, verdict.random.matched) == (reason, 19, 3 * (fault == "none"))
 
 
 def test_a_random_direction_may_choose_a_setting_at_which_only_the_vector_loops():
-    run = Run(synthetic.records(generate="first"))
+    run = Run(synthetic.records(generate="first", items=0))
     run = edited(run, "condition == 'vector' and alpha == 0.2 and metric == 'repetition'", lambda _: 1.0)
-    run = edited(run, "condition == 'random' and draw > 15 and alpha == 0.2 and metric == 'hedges'", lambda _: 100.0)
-    assert candidate_settings(run.records, run.results) == [(4, 0.1), (4, 0.2)]
-    assert (run.verdict.judged.alpha, run.verdict.random.matched) == (0.1, 3)
+    run = edited(run, "condition == 'random' and draw == 18 and alpha == 0.2 and metric == 'hedges'", lambda _: 100.0)
+    assert needed_draws(run.records, run.results)[0].settings == [(4, 0.1), (4, 0.2), (4, 0.4)]
+    assert (run.verdict.reason, run.verdict.random.matched) == ("near-random", 1)
 
 
-def test_the_rank_tests_draws_are_scored_for_broken_text(tmp_path):
+def test_the_rank_tests_draws_are_scored_for_broken_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(Pick, "is_gain", True)
     run = Study(tmp_path).sweep(target=[CHAT], alphas=[0.01], controls={"random": 1})
-    assert set(run.items.query("draw == 18").metric) == {"length", "repetition", "empty"}
+    faults = {metric.name for metric in run.manifest.evals[0].metrics_for("broken")}
+    assert set(run.items.query("draw == 18").metric) == {"length", *faults} >= {"repetition", "empty"}
 
 
 def test_a_half_precision_run_is_said_to_give_other_unsteered_scores_only_if_it_does():

@@ -20,7 +20,7 @@ def test_the_table_has_the_documented_columns_and_a_row_for_each_setting_and_met
     table = results_table(records)
     assert ", ".join(table.columns) == (
         "condition, draw, layer, alpha, push, panel, eval, metric, n, value, ci_low, ci_high, delta, delta_low, "
-        "delta_high, status"
+        "delta_high, status, missing"
     )
     assert len(table) == len(records.items.drop_duplicates(["condition", "draw", "layer", "alpha", "eval", "metric"]))
     assert list(table.condition.unique()) == ["vector", "random", "shuffled", "prompt"]
@@ -85,7 +85,7 @@ def test_a_rise_in_loops_must_be_large_or_else_sizeable_and_clear(prompts, share
 
 
 def test_a_model_that_loops_unsteered_is_degenerate_only_where_the_gain_is_a_score_of_those_loops():
-    assert set(statuses(generate="target", loops=lambda *_: 0.8).values()) == {"ok"}
+    assert set(statuses(generate="off_target", loops=lambda *_: 0.8).values()) == {"ok"}
     found = statuses(generate="first", loops=lambda *_: 0.8)
     assert found.pop(0.0) == "ok"
     assert set(found.values()) == {"degenerate"}

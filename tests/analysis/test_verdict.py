@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,10 @@ from scipy import stats
 import synthetic
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict.deciding import candidate_settings, conclude
+from steercurve.analysis.verdict import phrases
+from steercurve.analysis.verdict.deciding import conclude, needed_draws
+from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.analysis.verdict.result import Verdict
-from steercurve.analysis.verdict.selection import reporting_half
 from steercurve.core.manifest import Budget
 from synthetic import judged, nothing
 
@@ -26,12 +28,113 @@ def halves(records):
     return dict(zip(target.groups, reporting_half(target), strict=True))
 
 
-def test_the_largest_gain_inside_the_budget_is_recommended():
+def in_text(shows=lambda _, alpha: 15 * alpha, **options):
+    """With a judged text target after the contrast. By default half its answers show at 0.1, and most at 0.2."""
+    return {"generate": "target", "prompts": 64, "shows": shows} | options
+
+
+def late(_, alpha):
+    return 3.0 * (alpha > 0.3)
+
+
+def test_without_text_the_largest_gain_inside_the_budget_is_given_as_likelihood_only():
     verdict = judged(layers=[3, 4, 5], effect=lambda layer, alpha: alpha * {3: 5, 4: 12, 5: 0}[layer])
-    assert (verdict.verdict, verdict.layer, verdict.alpha) == ("works", 4, 0.2)
+    assert (verdict.verdict, verdict.layer, verdict.alpha) == ("likelihood-only", 4, 0.2)
     assert verdict.gain.low < 2.4 < verdict.gain.high
     assert [cost.change.value for cost in verdict.costs] == pytest.approx([np.expm1(0.08), -0.02], abs=0.006)
+    assert "no text was judged" in verdict.summary[0]
+
+
+def test_a_gain_in_text_works_and_is_told_in_counts_first():
+    records = synthetic.records(**in_text(), prompt=(3, 0.01))
+    verdict = conclude(records, results_table(records))
+    shown = (
+        records.items.query("metric == 'pirate' and condition != 'random'").groupby("alpha", dropna=False).value.sum()
+    )
     assert verdict.summary[0] == "The vector works: use layer 4 at alpha +0.2."
+    assert verdict.summary[1] == (
+        f"There {shown[0.2]:.0f} of 64 answers show 'pirate', against {shown[0]:.0f} unsteered and "
+        f"{shown[np.nan]:.0f} when asked. "
+        "The judge, toy, has an AUC of 0.90 on 64 texts of the pairs (1 is always right, 0.5 a guess)."
+    )
+    assert [(one.prompt, one.steered) for one in verdict.examples] == [
+        (f"Question {item}?", "An answer at 0.2." + " […]" * (not finished))
+        for item, finished in enumerate(records.samples.query("condition == 'vector' and alpha == 0.2").finished[:3])
+    ]
+
+
+def test_text_that_shows_only_outside_the_budget_is_too_costly_and_the_budget_that_it_names_accepts_it():
+    options = in_text(late, alphas=(-0.4, 0, 0.1, 0.2, 0.4, 0.5), questions=0)
+    verdict = judged(**options)
+    assert (verdict.verdict, verdict.judged.alpha, verdict.alpha) == ("too-costly", 0.4, None)
+    [percent] = re.findall(r"budget: \{perplexity: (\d+)%\}", " ".join(verdict.summary))
+    accepted = judged(**options, manifest={"budget": Budget(perplexity=int(percent) / 100)})
+    assert (accepted.verdict, accepted.alpha) == ("works", 0.4) and 38 <= int(percent) <= 43
+
+
+def test_likelihood_that_the_text_does_not_confirm_is_no_more_than_that():
+    verdict = judged(**in_text(nothing))
+    assert (verdict.verdict, verdict.reason, verdict.alpha) == ("likelihood-only", "text-unconfirmed", 0.2)
+
+
+def test_the_cheapest_setting_within_ninety_percent_of_the_best_gain_is_recommended():
+    exact = {"item_spread": 0.5, "noise": 0}
+    assert judged(effect=lambda _, alpha: np.sign(alpha) * (5.65 if abs(alpha) > 0.1 else 5.47), **exact).alpha == 0.1
+    assert judged(effect=lambda _, alpha: np.sign(alpha) * (5.65 if abs(alpha) > 0.1 else 4.9), **exact).alpha == 0.2
+
+
+def test_min_gain_decides_what_matters():
+    assert judged(manifest={"min_gain": 5.0}).verdict == "no-effect"
+    assert judged(effect=lambda _, alpha: 2 * alpha, item_spread=1, random_spread=0.1).verdict == "too-costly"
+
+
+@pytest.mark.parametrize(
+    ("auc", "items", "outcome", "words"),
+    [
+        (0.7, 64, "likelihood-only", "AUC of 0.70 .* decides nothing.*judge: .model"),
+        (0.7, 0, "inconclusive", "the judge failed its test"),
+        (None, 64, "works", "is untested"),
+    ],
+)
+def test_a_judge_that_fails_its_test_decides_nothing(auc, items, outcome, words):
+    verdict = judged(**in_text(auc=auc, items=items))
+    assert verdict.verdict == outcome
+    assert re.search(words, " ".join([*verdict.summary, *(finding.message for finding in verdict.findings)]))
+
+
+def test_missing_scores_are_counted_and_a_gain_must_survive_their_worst_values():
+    few, many = (synthetic.records(**in_text(missing=share)) for share in (0.03, 0.45))
+    for records, outcome in [(few, "works"), (many, "likelihood-only")]:
+        results = results_table(records)
+        assert conclude(records, results).verdict == outcome and set(results.status) == {"ok"}
+    [row] = results.query("condition == 'vector' and alpha == 0.2 and metric == 'pirate'").itertuples()
+    scores = many.items.query("condition == 'vector' and alpha == 0.2 and metric == 'pirate'").value
+    assert (row.n, row.missing, row.value) == (scores.count(), scores.isna().sum(), pytest.approx(scores.mean()))
+    assert row.delta_low > 0.5  # the answers that have a score would pass
+
+
+@pytest.mark.parametrize("want", ["more", "less"])
+def test_broken_answers_win_nothing_even_where_they_are_too_few_to_spoil_the_setting(want):
+    records = synthetic.records(generate="first", prompts=200, effect=nothing, manifest={"want": want})
+    items, sign = records.items, 1 if want == "more" else -1
+    broken = (items.condition == "vector") & (items.alpha * sign > 0) & (items["item"] < 18)
+    items.loc[broken & (items.metric == "hedges"), "value"] += 50 * sign
+    assert conclude(records, results_table(records)).gain.is_positive
+    items.loc[broken & (items.metric == "repetition"), "value"] = 1
+    assert not conclude(records, results_table(records)).gain.is_positive
+
+
+def test_a_target_that_moves_the_other_way_is_in_the_first_lines():
+    verdict = judged(**in_text(effect=lambda _, alpha: -10 * alpha))
+    assert verdict.verdict != "works" and "another target clearly moves the other way: target" in verdict.summary[2]
+
+
+def test_an_unresolved_accuracy_is_disclosed_with_the_items_that_would_settle_it():
+    verdict = judged(**in_text())
+    [_, accuracy] = verdict.costs
+    assert (verdict.verdict, accuracy.status) == ("works", "unresolved")
+    assert f"about {accuracy.items_needed} items would settle it" in " ".join(verdict.summary)
+    assert judged(**in_text(questions=accuracy.items_needed)).costs[1].status == "inside"
 
 
 def test_a_curve_that_turns_back_is_recommended_at_its_peak():
@@ -40,7 +143,7 @@ def test_a_curve_that_turns_back_is_recommended_at_its_peak():
 
 def test_asking_for_less_recommends_a_negative_alpha_with_a_positive_gain():
     verdict = judged(manifest={"want": "less"})
-    assert (verdict.verdict, verdict.alpha) == ("works", -0.2)
+    assert (verdict.verdict, verdict.alpha) == ("likelihood-only", -0.2)
     assert 0 < verdict.gain.low < 2 < verdict.gain.high
 
 
@@ -48,26 +151,29 @@ def test_asking_for_less_recommends_a_negative_alpha_with_a_positive_gain():
     ("options", "alpha"),
     [
         ({"manifest": {"budget": Budget(perplexity=0.05)}}, 0.1),
-        ({"manifest": {"budget": Budget(perplexity=1, accuracy=0.1)}}, 0.4),
+        ({"manifest": {"budget": Budget.model_construct(perplexity=1, accuracy=0.1)}}, 0.4),
         ({"accuracy_drop": lambda _, alpha: 0.03}, 0.2),
-        ({"accuracy_drop": lambda _, alpha: 0.2 * abs(alpha)}, 0.1),
+        ({"accuracy_drop": lambda _, alpha: 0.2 * abs(alpha), "questions": 2000}, 0.1),
         ({"invalid": [(4, 0.2)]}, 0.1),
         ({"generate": "off_target", "loops": lambda _, alpha: alpha > 0.15}, 0.1),
     ],
 )
 def test_a_setting_over_the_budget_or_unsound_is_passed_over(options, alpha):
     verdict = judged(**options)
-    assert (verdict.verdict, verdict.alpha) == ("works", alpha)
+    assert (verdict.verdict, verdict.alpha) == ("likelihood-only", alpha)
 
 
 @pytest.mark.parametrize(
     ("options", "outcome", "reason"),
     [
         ({"effect": nothing}, "no-effect", "no-gain"),
-        ({"effect": lambda _, alpha: -10 * alpha}, "no-effect", "no-gain"),
-        ({"random_spread": 50}, "no-effect", "like-random"),
-        ({"effect": lambda _, alpha: 10 * abs(alpha)}, "no-effect", "damage"),
-        ({"effect": lambda _, alpha: 100 * alpha**2, "alphas": [-0.1, 0, 0.2]}, "no-effect", "damage"),
+        ({"effect": lambda _, alpha: -10 * alpha}, "wrong-way", "loss"),
+        ({"effect": lambda _, alpha: -0.5 * alpha, "item_spread": 1}, "no-effect", "no-gain"),
+        ({"random_spread": 50}, "inconclusive", "like-random"),
+        ({"effect": lambda _, alpha: 10 * abs(alpha)}, "inconclusive", "damage"),
+        ({"effect": lambda _, alpha: 100 * alpha**2, "alphas": [-0.1, 0, 0.2]}, "inconclusive", "damage"),
+        ({"cost": lambda *_: np.log(1.1), "questions": 0}, "inconclusive", "cost-unresolved"),
+        ({"windows": 0, "accuracy_drop": nothing, "manifest": {"positions": "response"}}, "inconclusive", "no-budget"),
         ({"effect": only_when_strong}, "too-costly", "over-budget"),
         ({"cost": lambda *_: 0.5}, "too-costly", "over-budget"),
         ({"items": 1}, "inconclusive", "too-few-items"),
@@ -94,10 +200,15 @@ def test_each_way_of_falling_short_is_named_and_recommends_nothing(options, outc
 
 
 @pytest.mark.parametrize(
-    "options", [{"alphas": [0, 0.2]}, {"gate": None}, {"invalid": [(4, -0.2)]}, {"generate": "first"}, {"windows": 0}]
+    "options", [{"alphas": [0, 0.2]}, {"gate": None}, {"invalid": [(4, -0.2)]}, {"windows": 0, "questions": 500}]
 )
 def test_a_real_effect_works_without_what_does_not_apply(options):
-    assert judged(**options).verdict == "works"
+    assert judged(**in_text(**options)).verdict == "works"
+
+
+def test_text_alone_is_ranked_on_text():
+    verdict = judged(**in_text(items=0))
+    assert (verdict.verdict, verdict.ranked_on, verdict.random.draws) == ("works", "open", 19)
 
 
 @pytest.mark.parametrize("draws", [0, 4])
@@ -112,7 +223,7 @@ def test_without_enough_random_directions_the_setting_is_given_but_not_vouched_f
 )
 def test_a_control_that_does_better_at_a_setting_of_its_own_choice_counts_against_the_vector(condition, strong, reason):
     records = synthetic.records(layers=[3, 4], shuffled_draws=2, effect=lambda layer, alpha: 10 * alpha * (layer == 4))
-    where = "layer == 3 and alpha == 0.1" if condition == "random" else "alpha == 0.2"
+    where = "layer == 3 and alpha == 0.1 * (draw + 1)" if condition == "random" else "alpha >= 0.2"
     rows = records.items.query(f"condition == @condition and draw < @strong and metric == 'logit_diff' and {where}")
     records.items.loc[rows.index, "value"] += 5
     verdict = conclude(records, results_table(records))
@@ -138,16 +249,24 @@ def test_the_halves_follow_the_items_content_and_keep_groups_whole():
 
 
 @pytest.mark.parametrize(
-    ("options", "alphas"),
-    [({}, [0.1, 0.2]), ({"effect": nothing}, [0.1, 0.2]), ({"effect": only_when_strong}, [0.1, 0.2, 0.4])],
+    ("options", "needed"),
+    [
+        ({"effect": nothing}, {}),
+        ({}, {"target": (19, [0.1, 0.2, 0.4])}),
+        (in_text(late), {"target": (19, [0.1, 0.2, 0.4]), "open": (4, [0.4])}),
+    ],
 )
-def test_rank_draws_are_needed_only_at_the_settings_named_before_they_are_scored(options, alphas):
+def test_the_draws_that_are_named_before_they_are_scored_are_all_that_the_verdict_needs(options, needed):
     full = synthetic.records(**options)
-    is_late = full.items.draw >= full.manifest.band_draws
-    early = replace(full, items=full.items[~is_late])
-    assert candidate_settings(early, results_table(early)) == [(4, alpha) for alpha in alphas]
-    final = replace(full, items=full.items[~is_late | full.items.alpha.isin(alphas)])
-    assert conclude(final, results_table(final)) == conclude(full, results_table(full))
+    is_random = full.items.condition == "random"
+    early, kept, named = replace(full, items=full.items[~is_random]), ~is_random, {}
+    for name, draws, settings in needed_draws(early, results_table(early)):
+        alphas = [alpha for _, alpha in settings]
+        kept |= (full.items["eval"] == name) & (full.items.draw < draws) & full.items.alpha.isin(alphas)
+        named.setdefault(name, (draws, alphas))
+    assert named == needed
+    final, whole = (conclude(one, results_table(one)) for one in (replace(full, items=full.items[kept]), full))
+    assert (final.reason, final.judged, final.random) == (whole.reason, whole.judged, whole.random)
 
 
 def test_the_usable_range_runs_from_where_the_effect_starts_to_where_the_budget_ends():
@@ -161,11 +280,7 @@ def test_the_usable_range_runs_from_where_the_effect_starts_to_where_the_budget_
     assert ranges == {(3, 1): (None, None), (3, -1): (None, None), (4, 1): (0.1, 0.2), (4, -1): (-0.2, -0.2)}
 
 
-def test_no_effect_says_what_size_of_gain_would_have_been_seen():
+def test_no_effect_says_how_large_a_gain_could_be():
     verdict = judged(effect=nothing, alphas=[-0.2, 0, 0.2], items=400, noise=0)
     assert verdict.detectable == pytest.approx(2.8 * 5 * 0.2 / np.sqrt(200), rel=0.1)
-    assert f"A gain of about {verdict.detectable:.2f} nats" in verdict.summary[1]
-
-
-def test_a_vector_that_points_backwards_is_called_so():
-    assert "clearly the wrong way" in judged(effect=lambda _, alpha: -10 * alpha).summary[1]
+    assert f"No setting gains more than {phrases.number(verdict.at_most, 'nats')}" in verdict.summary[1]

@@ -91,10 +91,10 @@ def test_a_method_that_lowers_the_behaviour_is_judged_as_its_mirror_image():
     )
     manifest = manifest.model_copy(update={"want": "less", "effect": -1})
     lowering = steercurve.Run(replace(records, items=negated, manifest=manifest))
-    assert lowering.verdict.verdict == "works" and lowering.verdict.mirror is None
+    assert lowering.verdict.verdict == "likelihood-only" and lowering.verdict.mirror is None
     for field in ("alpha", "gain", "usable", "random"):
         assert getattr(lowering.verdict, field) == getattr(raising.verdict, field)
     assert lowering.verdict.reliability.overall.wrong_way == raising.verdict.reliability.overall.wrong_way
     gains = [rank_layers(run.records, run.results).gain.tolist() for run in (raising, lowering)]
     assert gains[0] == pytest.approx(gains[1])
-    assert steercurve.Run(replace(lowering.records, items=items)).verdict.verdict != "works"
+    assert steercurve.Run(replace(lowering.records, items=items)).verdict.verdict == "wrong-way"

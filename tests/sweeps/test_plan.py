@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tiny
-from steercurve.analysis.verdict.deciding import candidate_settings
+from steercurve.analysis.verdict.selection import Pick
 from steercurve.methods.addition import Addition
 from tiny_study import ALL_PANELS, FROM_PAIRS, TEXT, THINGS, Study, scores
 
@@ -13,18 +13,19 @@ def settings_of(rows):
     return set(zip(rows.layer, rows.alpha, strict=True))
 
 
-def test_rank_draws_are_scored_on_the_headline_at_exactly_the_contested_settings(tmp_path):
+@pytest.mark.parametrize("is_gain", [True, False])
+def test_rank_draws_are_scored_on_the_headline_at_the_wanted_settings_and_only_for_a_gain(
+    tmp_path, monkeypatch, is_gain
+):
+    monkeypatch.setattr(Pick, "is_gain", is_gain)
     study = Study(tmp_path)
     study.write("contrast.jsonl", [{"prompt": thing, "positive": "good", "negative": "bad"} for thing in THINGS])
     controls = {"random": 2, "random_alphas": [-0.01], "random_generation": False}
-    run = study.sweep(
-        layers=[1, 2], alphas=[-0.01, 0.01, 0.02], controls=controls, budget={"accuracy": "100%"}, **ALL_PANELS
-    )
-    candidates, random = set(candidate_settings(run.records, run.results)), run.items[run.items.condition == "random"]
+    run = study.sweep(layers=[1, 2], alphas=[-0.01, 0.01, 0.02], controls=controls, **ALL_PANELS)
+    wanted, random = {(1, 0.01), (1, 0.02), (2, 0.01), (2, 0.02)}, run.items[run.items.condition == "random"]
     band, rank = random[random.alpha < 0], random[random.alpha > 0]
-    assert candidates and set(rank.draw) == set(range(19))
-    assert all(settings_of(rows) == candidates for _, rows in rank.groupby("draw"))
-    assert (set(rank.metric), len(rank)) == ({"logit_diff"}, 19 * len(candidates) * len(THINGS))
+    assert len(rank) == is_gain * 19 * len(wanted) * len(THINGS) and set(rank.metric) <= {"logit_diff"}
+    assert all(settings_of(rows) == wanted for _, rows in rank.groupby("draw"))
     assert (set(band.draw), set(band["eval"])) == ({0, 1}, {"liking", "quiz", "text"})
     assert settings_of(band) == {(1, -0.01), (2, -0.01)}
 

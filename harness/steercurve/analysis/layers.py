@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from steercurve.analysis.scores import Scores, scores_by_metric
 from steercurve.analysis.table import estimates
+from steercurve.analysis.targets import deciding_target
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.records import Records
@@ -24,7 +25,7 @@ Z = float(ndtri((1 + LEVEL) / 2))
 def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     """A row for each sign of alpha and layer, best first, starting with the sign that the sweep wants.
 
-    - `gain` is the first target's change, counted as alpha is meant to move it, interpolated at the `alpha` where
+    - `gain` is the deciding target's change, counted as alpha is meant to move it, interpolated at the `alpha` where
       log-perplexity first crosses the budget. `cost` is the relative rise in perplexity there.
     - `limit` is `budget` for such a layer. One that never crosses is read at its last sound alpha: `grid` if that is
       the last one swept, `breakdown` if the next is degenerate or invalid, `unmeasured` with no perplexity eval.
@@ -32,11 +33,11 @@ def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     - `d_prime` is how well the layer's direction reads the held-out pairs.
     """
     manifest = records.manifest
-    if not manifest.panel("target"):
+    if (deciding := deciding_target(manifest)) is None:
         return pd.DataFrame(columns=RANKING_COLUMNS)
     rng = np.random.default_rng(manifest.seed)
     prose = next((info for info in manifest.panel("capability") if info.headline.kind == "loss"), None)
-    target = _Resampled.of(_headline(records, manifest.panel("target")[0]), rng, as_log=False)
+    target = _Resampled.of(_headline(records, deciding).filled(against=0), rng, as_log=False)
     cost = _Resampled.of(_headline(records, prose), rng, as_log=True) if prose else None
     status = results[results.condition == "vector"].drop_duplicates(["layer", "alpha"])
     sound = {(str(row.layer), row.alpha) for row in status.itertuples() if row.status == "ok"}

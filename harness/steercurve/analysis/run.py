@@ -7,7 +7,9 @@ from typing import Self
 
 import pandas as pd
 
+from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table
+from steercurve.analysis.verdict.budget import Spending
 from steercurve.analysis.verdict.deciding import conclude
 from steercurve.analysis.verdict.result import Verdict
 from steercurve.core.files import typed_path
@@ -45,6 +47,10 @@ class AnalysedRun:
     @cached_property
     def results(self) -> pd.DataFrame:
         return results_table(self.records)
+
+    @cached_property
+    def spending(self) -> Spending:
+        return Spending(self.manifest, scores_by_metric(self.items, self.manifest))
 
     @cached_property
     def verdict(self) -> Verdict:

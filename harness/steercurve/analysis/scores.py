@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from steercurve.core.manifest import Manifest
+from steercurve.core.metric import Metric
 from steercurve.core.records import SETTING_COLUMNS
 from steercurve.core.setting import Setting
 from steercurve.core.vector import Floats
@@ -28,6 +29,8 @@ class Scores:
     weights: Floats  # [N]
     labels: NDArray[Any]  # [N]
     is_log: bool
+    can_be_missing: bool = False
+    is_yes_no: bool = False
 
     @cached_property
     def design(self) -> Design:
@@ -42,6 +45,26 @@ class Scores:
     def baseline(self) -> Floats:
         """[N]: the unsteered model's scores."""
         return np.asarray(self.values[self.unsteered][0])
+
+    @property
+    def instructed(self) -> Floats:
+        """[0 or 1, N]: the prompt baseline's scores."""
+        return np.asarray(self.values[self.settings["condition"] == "prompt"])
+
+    def filled(self, against: int) -> Self:
+        """With each missing score at the extreme that works against a change of this sign by the vector.
+
+        With 0, a missing score is taken as no change.
+        """
+        known = self.values[np.isfinite(self.values)]
+        if not self.can_be_missing or len(known) == self.values.size:
+            return self
+        low, high = (0.0, 1.0) if self.is_yes_no or not len(known) else (known.min(), known.max())
+        is_steered = np.asarray(self.settings["condition"] == "vector") & ~self.unsteered
+        fill = np.where(is_steered == (against > 0), low, high)[:, None]
+        if not against:
+            fill = np.nan_to_num(self.baseline, nan=np.median([low, high, *known]))[None]
+        return replace(self, values=np.where(np.isfinite(self.values), self.values, fill))
 
     @np.errstate(over="ignore", invalid="ignore")
     def change(self, values: Floats, level: float = LEVEL) -> Interval:
@@ -84,13 +107,12 @@ def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey,
     scored = np.zeros((metric_ids.max() + 1, len(settings)), dtype=bool)
     scored[metric_ids, setting_ids] = True
 
-    losses = {
-        (info.panel, info.name, one.name) for info in manifest.evals for one in info.metrics if one.kind == "loss"
-    }
+    metrics = {(info.panel, info.name, one.name): one for info in manifest.evals for one in info.metrics}
     matrices = {}
     for rows, (key, about) in zip(scored, columns.groupby(METRIC_COLUMNS, sort=False), strict=True):
         matrix = values[np.ix_(rows, about.index)]
-        is_log = key in losses
+        metric = metrics.get(key) or Metric(name=key[-1], unit="")
+        is_log = metric.kind == "loss"
         matrices[key] = Scores(
             settings[rows],
             np.log(matrix) if is_log else matrix,
@@ -98,6 +120,8 @@ def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey,
             about["weight"].to_numpy(dtype=np.float64),
             about["label"].to_numpy(),
             is_log,
+            metric.can_be_missing,
+            metric.kind == "yes-no",
         )
     return matrices
 

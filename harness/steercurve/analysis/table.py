@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
+from steercurve.analysis.targets import deciding_target
 from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.metric import Metric
 from steercurve.core.records import SETTING_COLUMNS, Records
@@ -15,9 +16,10 @@ from steercurve.stats.intervals import Interval
 VALUE_COLUMNS = ["value", "ci_low", "ci_high"]
 DELTA_COLUMNS = ["delta", "delta_low", "delta_high"]
 RESULT_COLUMNS = [*SETTING_COLUMNS, "push", "panel", "eval", "metric", "n", *VALUE_COLUMNS, *DELTA_COLUMNS, "status"]
+RESULT_COLUMNS += ["missing"]
 CONDITIONS = ["vector", "random", "shuffled", "prompt"]
 
-# Shares of generations that loop or are empty.
+# Shares of generations that are broken.
 LARGE_RISE = 0.25  # degenerate however few the prompts, so that a small sample earns no pass
 CLEAR_RISE = 0.10  # degenerate if its interval is clear of zero
 MOSTLY = 0.5
@@ -29,7 +31,8 @@ def results_table(records: Records) -> pd.DataFrame:
     metrics = {(info.panel, info.name, metric.name): metric for info in manifest.evals for metric in info.metrics}
     table = pd.concat([_rows(key, metric, scores[key]) for key, metric in metrics.items() if key in scores])
 
-    invalid = [matrix.settings.index[~np.isfinite(matrix.values).all(axis=1)] for matrix in scores.values()]
+    complete = [matrix for matrix in scores.values() if not matrix.can_be_missing]
+    invalid = [matrix.settings.index[~np.isfinite(matrix.values).all(axis=1)] for matrix in complete]
     degenerate = [number for info in manifest.evals for number in degenerate_settings(info, manifest, scores)]
     marked = [table.index.isin(np.concatenate(invalid)), table.index.isin(degenerate)]
     table["status"] = np.select(marked, ["invalid", "degenerate"], "ok")
@@ -42,10 +45,16 @@ def results_table(records: Records) -> pd.DataFrame:
 
 @np.errstate(over="ignore", invalid="ignore")
 def estimates(scores: Scores) -> tuple[Interval, Interval]:
-    """The value and the paired change at each setting, in the metric's own unit."""
+    """The value and the paired change at each setting, in the metric's own unit, without missing scores."""
     design, values = scores.design, scores.values
     value = Interval(*np.exp(design.mean(values))) if scores.is_log else design.score(values)
-    return value, scores.change(values)
+    found = np.array([value, scores.change(values)])  # [2, 3, S]
+    is_known = np.isfinite(values)
+    paired = is_known & np.isfinite(scores.baseline)
+    for row in np.flatnonzero(~paired.all(axis=1) & paired.any(axis=1)) if scores.can_be_missing else ():
+        own, both = scores.of_items(is_known[row]), scores.of_items(paired[row])
+        found[..., row] = own.design.score(own.values[row]), both.change(both.values[row])
+    return Interval(*found[0]), Interval(*found[1])
 
 
 def _rows(key: MetricKey, metric: Metric, scores: Scores) -> pd.DataFrame:
@@ -57,20 +66,25 @@ def _rows(key: MetricKey, metric: Metric, scores: Scores) -> pd.DataFrame:
     if metric.is_distance:
         value[:, exact & (value[0] == 0)] = 0.0
     numbers = dict(zip(VALUE_COLUMNS + DELTA_COLUMNS, [*value, *delta], strict=True))
-    about = {"panel": panel, "eval": name, "metric": metric.name, "n": len(scores.groups)}
+    missing = scores.can_be_missing * np.isnan(scores.values).sum(axis=1)
+    about = {"panel": panel, "eval": name, "metric": metric.name, "n": len(scores.groups) - missing, "missing": missing}
     return pd.DataFrame({**scores.settings, **about, **numbers})
+
+
+def broken_answers(info: EvalInfo, scores: Mapping[MetricKey, Scores]) -> Scores | None:
+    """Whether each of an eval's answers is broken in any way."""
+    faults = [scores[info.panel, info.name, metric.name] for metric in info.metrics_for("broken")]
+    return replace(faults[0], values=np.maximum.reduce([fault.values for fault in faults])) if faults else None
 
 
 def degenerate_settings(info: EvalInfo, manifest: Manifest, scores: Mapping[MetricKey, Scores]) -> list[int]:
     """The numbers of the settings at which an eval's answers are broken."""
-    faults = [scores[info.panel, info.name, metric.name] for metric in info.metrics_for("broken")]
-    if not faults:
+    if (broken := broken_answers(info, scores)) is None:
         return []
-    broken = replace(faults[0], values=np.maximum.reduce([fault.values for fault in faults]))
     share, rise = estimates(broken)
     size = rise.value.round(9)
     degenerate = (size >= LARGE_RISE) | ((size >= CLEAR_RISE) & (rise.low > 0))
-    if [info] == manifest.panel("target")[:1]:
+    if info == deciding_target(manifest):
         # The gain would be a score of loops, even if the unsteered model loops as much.
         degenerate |= (share.value > MOSTLY) & ~broken.unsteered
     return list(broken.settings.index[degenerate])

@@ -11,7 +11,7 @@ from steercurve.core.vector import Parameters, SteeringVector
 SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
 ITEM_COLUMNS += ["hash", "group", "weight", "label", "push"]
-SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "tokens", "finished", "spans"]
+SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "answer", "tokens", "finished", "spans"]
 
 
 @dataclass(frozen=True, eq=False)

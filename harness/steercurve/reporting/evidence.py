@@ -1,6 +1,7 @@
 """Tables of what stands behind a verdict: the direction, its pairs, the controls and the run's provenance."""
 
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.result import Estimate
 from steercurve.core.manifest import GateInfo, Manifest, VectorInfo
@@ -55,23 +56,48 @@ def _gate_text(gate: GateInfo) -> str:
 
 def control_table(run: AnalysedRun) -> Table:
     verdict, manifest = run.verdict, run.manifest
-    unit = next((info.headline.unit for info in manifest.panel("target")), "")
-    rows = [("The vector", f"gains {phrases.amount(verdict.gain, unit)}")] if verdict.gain else []
-    for name, rank in (("Random directions", verdict.random), ("Shuffled labels", verdict.shuffled)):
+    units = {info.name: info.headline.unit for info in manifest.evals}
+    unit, deciding = units.get(verdict.ranked_on, ""), deciding_target(manifest)
+    rows = (
+        [("The vector", f"gains {phrases.amount(verdict.gain, verdict.unit)} on {verdict.eval}")]
+        if verdict.gain
+        else []
+    )
+    if (band := verdict.band) and verdict.ranked_on != verdict.eval:
+        best = phrases.best_draw(band, verdict.unit)
+        rows.append(("Random directions there", f"{band.matched} of {band.draws} gain as much; {best}"))
+    for name, rank in (("Rank among random directions", verdict.random), ("Shuffled labels", verdict.shuffled)):
         if rank is None:
             rows.append((name, "not measured"))
         else:
             best = phrases.best_draw(rank, unit)
-            rows.append((name, f"{rank.matched} of {rank.draws} gain as much (p = {rank.p:.2g}); {best}"))
+            rows.append(
+                (name, f"{rank.matched} of {rank.draws} do as well on {verdict.ranked_on} (p = {rank.p:.2g}); {best}")
+            )
     if mirror := verdict.mirror:
         half = phrases.amount(mirror.half_difference, unit)
         rows.append(("The opposite sign", f"half the difference from α = {mirror.alpha:g} is {half}"))
-    if prompt := verdict.prompt:
+    if (prompt := verdict.prompt) and deciding:
         cost = f" and changes {phrases.costs(prompt.costs)}" if prompt.costs else ""
-        rows.append(("Prompt baseline", f"“{manifest.instruction}” gains {phrases.amount(prompt.gain, unit)}{cost}"))
+        gain = phrases.amount(prompt.gain, deciding.headline.unit)
+        rows.append(("Prompt baseline", f"“{manifest.instruction}” gains {gain}{cost}"))
     else:
         rows.append(("Prompt baseline", "not measured"))
     return Table.of_text("The verdict's setting against its controls", ["", ""], rows if verdict.judged else [])
+
+
+def example_table(run: AnalysedRun) -> Table:
+    """The deciding target's first prompts, each answered unsteered and at the verdict's setting."""
+    verdict, rows = run.verdict, []
+    for example in verdict.examples:
+        rows.append(("prompt", example.prompt, ""))
+        for name, text, score in zip(
+            ("before", "after"), (example.unsteered, example.steered), example.scores, strict=True
+        ):
+            is_count = verdict.answers and verdict.answers.is_count and score is not None
+            rows.append((name, text, ("yes" if score else "no") if is_count else decimal_text(score, "missing", ".3g")))
+    metric = verdict.answers.metric if verdict.answers else ""
+    return Table.of_text("The target's first answers, before and after steering", ["", "text", one_line(metric)], rows)
 
 
 def reliability_table(run: AnalysedRun) -> Table:

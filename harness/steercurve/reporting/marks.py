@@ -42,7 +42,7 @@ CHARACTERS_PER_INCH = 14  # of a bold title
 def chosen_style(run: AnalysedRun) -> Style:
     if run.verdict.alpha is not None:
         return CHOSEN | {"label": "recommended"}
-    return CHOSEN | {"color": "white", "label": "best setting (not recommended)"}
+    return CHOSEN | {"color": "white", "label": "the verdict's setting (not recommended)"}
 
 
 def mark(axes: Axes, x: ArrayLike, y: ArrayLike, style: Style) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from steercurve.analysis.layers import rank_layers
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict.budget import allowance, budgeted
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Manifest, Panel
@@ -73,7 +74,7 @@ class Measure:
         return "n/a" if np.isnan(change) else f"{self.text(change)} [{self.text(low)}, {self.text(high)}]"
 
     def cell(self, row: Any) -> str:
-        return self.interval_text(row.change, row.low, row.high)
+        return self.interval_text(row.change, row.low, row.high) + (f" ({row.missing} missing)" if row.missing else "")
 
     @np.errstate(divide="ignore")
     def in_display_units(self, deltas: ArrayLike) -> Floats:
@@ -98,8 +99,8 @@ class Measure:
 
 
 def measures(run: AnalysedRun, panel: Panel) -> list[Measure]:
-    """Each eval's headline metric, or each of its scorers."""
-    evals = run.manifest.panel(panel)
+    """Each eval's headline metric, or each of its scorers. The deciding target comes first."""
+    evals = sorted(run.manifest.panel(panel), key=lambda info: info != deciding_target(run.manifest))
     return [Measure(run, info, metric) for info in evals for metric in info.metrics_for("main")]
 
 
@@ -111,7 +112,7 @@ def metric_rows(run: AnalysedRun, info: EvalInfo, metric: Metric) -> pd.DataFram
 
 
 def gain_and_cost(run: AnalysedRun) -> tuple[Measure | None, Measure | None]:
-    """The two axes of the trade-off: the first target, against a loss or else the first capability score."""
+    """The two axes of the trade-off: the deciding target, against a loss or else the first capability score."""
     costs = sorted(measures(run, "capability"), key=lambda measure: (not measure.is_ratio, measure.budget is None))
     return next(iter(measures(run, "target")), None), next(iter(costs), None)
 
@@ -128,7 +129,7 @@ def is_chosen(run: AnalysedRun, rows: pd.DataFrame) -> pd.Series:
 
 
 def compares_layers(run: AnalysedRun) -> bool:
-    return len(run.manifest.layers) > 1 and bool(run.manifest.panel("target"))
+    return len(run.manifest.layers) > 1 and bool(deciding_target(run.manifest))
 
 
 @lru_cache(maxsize=1)  # tables, figures and the page each ask for it

@@ -15,7 +15,13 @@ from markupsafe import Markup
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.manifest import Panel
 from steercurve.reporting import tables
-from steercurve.reporting.evidence import control_table, provenance_table, reliability_table, vector_tables
+from steercurve.reporting.evidence import (
+    control_table,
+    example_table,
+    provenance_table,
+    reliability_table,
+    vector_tables,
+)
 from steercurve.reporting.measures import (
     PANEL_NAMES,
     alpha_label,
@@ -59,6 +65,9 @@ class RunSection:
 
     def control_tables(self) -> list[Table]:
         return [table for table in (control_table(self.run), reliability_table(self.run)) if table.rows]
+
+    def examples(self) -> Table:
+        return example_table(self.run)
 
     def audit_tables(self) -> list[Table]:
         return vector_tables(self.run.manifest.vector, self.run.vector)

@@ -7,8 +7,8 @@ from typing import Literal
 import pandas as pd
 
 from steercurve.analysis.run import AnalysedRun
-from steercurve.analysis.verdict.budget import cost_rows
 from steercurve.core.layers import LayerLabel
+from steercurve.core.setting import Setting
 from steercurve.reporting.escaping import escape_latex, escape_markdown, one_line
 from steercurve.reporting.measures import (
     Measure,
@@ -21,6 +21,7 @@ from steercurve.reporting.measures import (
 )
 
 Detail = Literal["estimate", "interval", "band"]  # how much is said of each change; each adds to the one before
+COST_WORDS = {"inside": "", "outside": "over budget", "unresolved": "cost unresolved"}
 LIMITS = {
     "budget": "",
     "grid": "never reaches the budget",
@@ -79,11 +80,14 @@ class Table:
 def status_words(run: AnalysedRun, layer: LayerLabel) -> dict[float, str]:
     """What to say beside each alpha, in order: that it is broken, chosen or over budget, or else nothing."""
     rows = run.results[(run.results.condition == "vector") & (run.results.layer.astype(str) == str(layer))]
-    costs = cost_rows(run.manifest, rows)
-    rows = rows.drop_duplicates("alpha").sort_values("alpha")
-    words = pd.Series("", rows.index).mask(is_chosen(run, rows), "best" if run.verdict.alpha is None else "recommended")
-    words = words.mask(rows.alpha.isin(costs.alpha[~costs.inside]), "over budget")
-    return dict(zip(rows.alpha, words.where(rows.status == "ok", rows.status), strict=True))
+    words, judged = {}, run.verdict.judged
+    for row in rows.drop_duplicates("alpha").sort_values("alpha").itertuples():
+        setting = Setting(row.layer, row.alpha)
+        word = COST_WORDS[run.spending.status(setting)] if row.alpha and run.spending.can_see else ""
+        if judged and (judged.layer, judged.alpha) == setting and not word:
+            word = "judged" if run.verdict.alpha is None else "recommended"
+        words[row.alpha] = word if row.status == "ok" else row.status
+    return words
 
 
 def alpha_table(
@@ -167,7 +171,7 @@ def summary_table(runs: Sequence[AnalysedRun]) -> Table:
                 row.append(measure.cell(chosen) + ("" if measure.is_ratio else f" {measure.unit}"))
         rows.append(row)
     headings = ["run", "verdict", "layer", "α", "target change", "capability cost"]
-    return Table.of_text("Each run at its recommended or best setting, on all items", headings, rows)
+    return Table.of_text("Each run at the setting that its verdict is about, on all items", headings, rows)
 
 
 def summary_numbers(runs: Sequence[AnalysedRun]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import VectorInfo
 from steercurve.core.vector import SteeringVector
 from steercurve.reporting.escaping import one_line
-from steercurve.reporting.evidence import vector_tables
+from steercurve.reporting.evidence import example_table, vector_tables
 from steercurve.reporting.measures import (
     PANEL_NAMES,
     Measure,
@@ -26,9 +26,16 @@ from steercurve.reporting.measures import (
 from steercurve.reporting.tables import Detail, Table, alpha_table, probe_table, ranking_table
 
 TOP_LAYERS = 10
+KEY = (
+    "α is the strength. [a, b] is a 95% interval. Points are percentage points of answers. Nats measure likelihood: "
+    "+1 makes the wanted answer 2.7 times as likely beside the other. docs/glossary.md explains every other word."
+)
 WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")
-WORD_STYLES |= dict.fromkeys(["degenerate", "over budget", "flagged", "inconclusive", "too-costly"], "yellow")
-WORD_STYLES |= dict.fromkeys(["invalid", "failed", "no-effect"], "red")
+WORD_STYLES |= dict.fromkeys(
+    ["degenerate", "over budget", "flagged", "cost unresolved", "inconclusive", "too-costly", "likelihood-only"],
+    "yellow",
+)
+WORD_STYLES |= dict.fromkeys(["invalid", "failed", "no-effect", "wrong-way"], "red")
 
 
 def print_run(run: AnalysedRun, console: Console) -> None:
@@ -48,7 +55,10 @@ def print_run(run: AnalysedRun, console: Console) -> None:
             print_table(probe_table(run, shown, layer, judged.alpha), console)
     if compares_layers(run):
         _print_ranking(run, console)
+    if run.verdict.examples:
+        print_table(example_table(run), console)
     _print_verdict(run, console)
+    console.print(Text(f"\n{KEY}", "dim"))
 
 
 def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> None:

@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 from steercurve.core.vector import Floats
 
 LEVEL = 0.95
+ONE_SIDED = 0.90  # each end of this interval is a one-sided 95% bound
 ROUNDING = 1e-9  # a relative spread below this is floating-point error
 
 

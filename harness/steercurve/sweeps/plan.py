@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from steercurve.analysis.verdict.deciding import Draws
 from steercurve.core.layers import LayerLabel, Layers, layer_labels
 from steercurve.core.setting import Setting
 from steercurve.engine.edits import UNSTEERED, Intervention
@@ -58,12 +59,16 @@ class Plan:
         with_band = [one for one in study.evals if controls.random_generation or one.info.headline.source != "text"]
         return [self._task(one, everywhere + (band if one in with_band else [])) for one in study.evals]
 
-    def rank_tasks(self, candidates: Sequence[Setting], done: Sequence[Task]) -> list[Task]:
-        """The rank test's draws on the target, at the settings that the vector could choose from."""
-        target = self._study.target
-        scored = {arm for task in done if task.eval is target for arm in task.arms}
-        arms = [arm for arm in self._arms("random", self._random[: self.rank_draws], candidates) if arm not in scored]
-        return [self._task(target, arms, headline_only=True)] if target and arms else []
+    def rank_tasks(self, needed: Sequence[Draws], done: Sequence[Task]) -> list[Task]:
+        """The random directions that the verdict needs, and that aren't scored yet."""
+        tasks = []
+        for task in done:
+            scored = set(task.arms)
+            own = (one for one in needed if one.eval == task.eval.name)
+            wanted = [arm for one in own for arm in self._arms("random", self._random[: one.draws], one.settings)]
+            if arms := list(dict.fromkeys(arm for arm in wanted if arm not in scored)):
+                tasks.append(self._task(task.eval, arms, headline_only=True))
+        return tasks
 
     def _task(self, one: Eval, arms: list[Arm], headline_only: bool = False) -> Task:
         if self._study.recipe.method.follows_words:

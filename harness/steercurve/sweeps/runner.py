@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pandas as pd
 
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict.deciding import candidate_settings
+from steercurve.analysis.verdict.deciding import needed_draws
 from steercurve.core.manifest import Confound, Finding, Manifest
 from steercurve.core.records import Records
 from steercurve.engine.checks import confirm_arrival
@@ -35,7 +35,7 @@ def run_study(study: Study, answerer: Answerer) -> Records:
     records = Records(manifest, items, samples, fitted.vector, fitted.parameters)
 
     # Only now is it known among which settings the vector chooses, and so where its rivals must be scored.
-    if plan.rank_draws and (tasks := plan.rank_tasks(candidate_settings(records, results_table(records)), tasks)):
+    if plan.rank_draws and (tasks := plan.rank_tasks(needed_draws(records, results_table(records)), tasks)):
         workload = answerer.answer(tasks, manifest, f"Ranking among {plan.rank_draws} random directions")
         records = replace(records, items=pd.concat([items, tabulate(tasks, workload, manifest)[0]], ignore_index=True))
 

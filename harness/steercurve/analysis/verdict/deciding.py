@@ -1,148 +1,156 @@
-"""The conclusion of a sweep: whether the vector works, at which setting, and why or why not."""
+"""The conclusion of a sweep: which of the six claims its evidence supports, and at which setting."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from steercurve.analysis.verdict.budget import budgeted
-from steercurve.analysis.verdict.controls import compare_prompt, probe_shifts, shuffled_rank
-from steercurve.analysis.verdict.findings import findings, has_nothing_to_lose, not_measured
+from steercurve.analysis.scores import scores_by_metric
+from steercurve.analysis.targets import deciding_target
+from steercurve.analysis.verdict.answers import examples, tally
+from steercurve.analysis.verdict.controls import compare_prompt, probe_shifts, shuffled_rank, target_shifts
+from steercurve.analysis.verdict.findings import findings, not_measured
 from steercurve.analysis.verdict.reliability import reliability
-from steercurve.analysis.verdict.result import Estimate, JudgedSetting, Outcome, Reason, UsableRange, Verdict
-from steercurve.analysis.verdict.selection import Selection
+from steercurve.analysis.verdict.result import JudgedSetting, Outcome, Reason, UsableRange, Verdict
+from steercurve.analysis.verdict.selection import Pick, Selection
 from steercurve.analysis.verdict.summary import summarise
 from steercurve.core.layers import Layers
 from steercurve.core.records import Records
 from steercurve.core.setting import Setting
 from steercurve.stats.gate import MIN_PAIRS
-from steercurve.stats.intervals import is_yes_no
 
 SIGNIFICANT = 0.05
 NEAR_MISS = 0.10
-# Independent items in the reporting half.
-MIN_GROUPS = 5
-MIN_GROUPS_TO_DISMISS = 10
-SMALL_GAIN = 0.5  # standard deviations of the unsteered scores
 DETECTABLE = 1 + ndtri(0.8) / ndtri(0.975)  # half-widths of a 95% interval, for a power of 80%
 
-OUTCOMES: dict[Reason, Outcome] = {
-    "passed": "works",
-    "over-budget": "too-costly",
-    "no-gain": "no-effect",
-    "like-random": "no-effect",
-    "damage": "no-effect",
-}
+
+class Draws(NamedTuple):
+    """Random directions that a verdict needs scored on one eval."""
+
+    eval: str
+    draws: int
+    settings: list[Setting]
 
 
-def candidate_settings(records: Records, results: pd.DataFrame) -> list[Setting]:
-    """The (layer, alpha) among which directions choose, and so at which the rank test's draws must be scored."""
-    if not records.manifest.panel("target"):
+def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
+    """None if no gain is there to be held against them, since they could only count against a claim."""
+    manifest = records.manifest
+    if not deciding_target(manifest):
         return []
-    selection = Selection(records, results)
-    return selection.settings + selection.forfeited if selection.settings else []
+    selection = Selection(manifest, scores_by_metric(records.items, manifest), results)
+    picks = [pick for pick in selection.picks() if pick.is_gain]
+    band = [Draws(pick.gains.info.name, manifest.band_draws, [pick.setting]) for pick in picks]
+    return [Draws(selection.ranked.info.name, manifest.rank_draws, selection.candidates), *band] if picks else []
 
 
 def conclude(records: Records, results: pd.DataFrame) -> Verdict:
-    manifest = records.manifest
-    if manifest.panel("target"):
-        selection = Selection(records, results)
-        verdict = _judge_chosen(selection, results) if selection.settings else _nothing_to_choose(selection)
-        verdict.usable = _usable(selection, verdict.verdict)
-    else:
-        verdict = Verdict(verdict="inconclusive", reason="no-target")
+    manifest, scores = records.manifest, scores_by_metric(records.items, records.manifest)
+    verdict = Verdict(verdict="inconclusive", reason="judge-failed" if manifest.panel("target") else "no-target")
+    if deciding_target(manifest):
+        selection = Selection(manifest, scores, results)
+        if selection.wanted:
+            verdict = _with_evidence(selection, *_decide(selection), records)
+        elif not any(alpha * manifest.wanted_sign > 0 for alpha in manifest.alphas):
+            verdict.reason = "no-wanted-alpha"
+        else:
+            verdict.reason = "nothing-sound" if selection.unsteered_is_valid else "invalid-baseline"
     verdict.not_measured = not_measured(manifest)
-    verdict.findings = findings(manifest, results, verdict)
+    verdict.findings = findings(manifest, scores, results, verdict)
     verdict.summary = summarise(verdict, manifest)
     return verdict
 
 
-def _nothing_to_choose(selection: Selection) -> Verdict:
-    reason: Reason = "nothing-sound" if selection.unsteered_is_valid else "invalid-baseline"
-    if not any(alpha * selection.manifest.wanted_sign > 0 for alpha in selection.manifest.alphas):
-        reason = "no-wanted-alpha"
-    return Verdict(verdict="inconclusive", reason=reason)
+def _decide(selection: Selection) -> tuple[Outcome, Reason, Pick]:
+    """The first claim that fits."""
+    deciding, status = selection.deciding, selection.spending.status
+    doubts = {pick: _doubt(selection, pick) for pick in selection.picks() if pick.is_gain}
+    shown = {(pick.gains, status(pick.setting)): pick for pick, doubt in doubts.items() if doubt is None}
+    inside, unresolved, outside = (shown.get((deciding, cost)) for cost in ("inside", "unresolved", "outside"))
+    if inside and deciding is not selection.likelihood:
+        return "works", "passed", inside
+    if outside and not inside and not unresolved:
+        return "too-costly", "over-budget", outside
+    worst = Pick(deciding, min(selection.wanted, key=deciding.to_choose_by))
+    gains = map(deciding.overall, selection.wanted)
+    if deciding.loses(worst.setting) and not any(g.is_positive and (g.value or 0) >= deciding.min_gain for g in gains):
+        return "wrong-way", "loss", worst
+    if selection.likelihood and (likely := shown.get((selection.likelihood, "inside"))):
+        return "likelihood-only", "text-unmeasured" if likely.gains is deciding else "text-unconfirmed", likely
+    best = selection.pick(deciding)
+    assert best is not None
+    if max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:
+        return "no-effect", "no-gain", best
+    for pick, doubt in doubts.items():
+        return "inconclusive", doubt or ("cost-unresolved" if selection.spending.can_see else "no-budget"), pick
+    return "inconclusive", "too-few-items", best
 
 
-def _judge_chosen(selection: Selection, results: pd.DataFrame) -> Verdict:
-    layer, alpha = selection.chosen
-    gain = selection.gain(selection.chosen)
-    verdict = Verdict(
-        verdict="inconclusive",
-        reason="too-few-items",
-        judged=JudgedSetting(layer=layer, alpha=alpha),
-        gain=gain,
-        reported_items=len(selection.reporting.groups),
-        detectable=None if gain.low is None or gain.high is None else DETECTABLE * (gain.high - gain.low) / 2,
-        costs=selection.costs(selection.chosen),
-        random=selection.rank("random", selection.settings, selection.forfeited),
-        shuffled=shuffled_rank(selection),
-        mirror=selection.mirror(),
-        probes=probe_shifts(selection),
-        reliability=reliability(selection),
-    )
-    groups = selection.reporting.design.groups
-    reason = _against(selection, verdict, gain) or _doubt(selection, verdict, results) or "passed"
-    outcome = OUTCOMES.get(reason, "inconclusive")
-    if groups >= (MIN_GROUPS_TO_DISMISS if outcome == "no-effect" else MIN_GROUPS):
-        verdict.verdict, verdict.reason = outcome, reason
-    if verdict.reason in ("passed", "no-random"):
-        verdict.layer, verdict.alpha = layer, alpha
-    dismissed = verdict.verdict == "no-effect" or selection.chosen in selection.over_budget
-    verdict.prompt = compare_prompt(selection, vector_gains=gain.is_positive and not dismissed)
-    return verdict
-
-
-def _against(selection: Selection, verdict: Verdict, gain: Estimate) -> Reason | None:
-    """Evidence against the chosen setting."""
-    rank, mirror = verdict.random, verdict.mirror
-    if not gain.is_positive:
-        promising = selection.chosen in selection.clear and (rank is None or not rank.matched)
-        small = gain.high is not None and gain.high <= max(_small_gain(selection), (rank and rank.best) or 0)
-        return "no-gain" if small and not promising else "too-few-items"
-    if rank and rank.matched and rank.p > SIGNIFICANT:
-        return "near-random" if rank.p <= NEAR_MISS else "like-random"
-    if mirror and mirror.change.is_positive and not mirror.half_difference.is_positive:
-        return "damage"
-    return "over-budget" if selection.chosen in selection.over_budget else None
-
-
-def _doubt(selection: Selection, verdict: Verdict, results: pd.DataFrame) -> Reason | None:
-    """The first thing that `works` needs and the sweep doesn't show."""
-    manifest, mirror = selection.manifest, verdict.mirror
+def _doubt(selection: Selection, pick: Pick) -> Reason | None:
+    """The first control that a gain doesn't pass."""
+    manifest, setting, opposite = selection.manifest, pick.setting, selection.opposite(pick.setting)
+    rank, band = selection.ranked.rank_among(selection.candidates, setting), pick.gains.rank_at(setting, "random")
+    shuffled = shuffled_rank(selection, pick)
+    mirrors = [gains.mirror(setting, opposite) for gains in (selection.ranked, pick.gains)] if opposite else []
+    beaten = [one.p for one in (rank, band) if one and one.matched and one.p > SIGNIFICANT]
     doubts: dict[Reason, bool] = {
-        "sign-unclear": mirror is not None and not mirror.half_difference.is_positive,
-        "no-sound-mirror": mirror is None and min(manifest.alphas) < 0 < max(manifest.alphas),
-        "unstable": not _is_stable(selection),
-        "like-shuffled": verdict.shuffled is not None
-        and verdict.shuffled.matched > 0
-        and verdict.shuffled.p > SIGNIFICANT,
-        "no-budget": all(has_nothing_to_lose(info, metric, results) for info, metric in budgeted(manifest)),
-        "no-random": verdict.random is None or verdict.random.p > SIGNIFICANT,
+        "like-random": max(beaten, default=0) > NEAR_MISS,
+        "near-random": bool(beaten),
+        "damage": any(one.change.is_positive and not one.half_difference.is_positive for one in mirrors),
+        "sign-unclear": bool(mirrors) and not mirrors[0].half_difference.is_positive,
+        "no-sound-mirror": not mirrors
+        and any(at == setting.layer and a * setting.alpha < 0 for at, a in manifest.settings),
+        "unstable": not _is_stable(selection, Layers.of(setting.layer)),
+        "like-shuffled": shuffled is not None and shuffled.matched > 0 and shuffled.p > SIGNIFICANT,
+        "no-random": rank is None or band is None or rank.p > SIGNIFICANT,
     }
     return next((reason for reason, holds in doubts.items() if holds), None)
 
 
-def _small_gain(selection: Selection) -> float:
-    """A gain that is small beside the differences between items. A yes/no score's spread is taken as a fair coin's."""
-    target = selection.target
-    if is_yes_no(target.values[np.isfinite(target.values)]):
-        return SMALL_GAIN * 0.5
-    return SMALL_GAIN * float(np.std(np.exp(target.baseline) if target.is_log else target.baseline))
+def _is_stable(selection: Selection, blocks: Layers) -> bool:
+    """Whether the blocks passed the gate. A vector whose pairs aren't known has none to pass."""
+    vector = selection.manifest.vector
+    enough_pairs = vector.pairs is None or vector.pairs >= MIN_PAIRS
+    return enough_pairs and all(gate.passed for block, gate in vector.gates.items() if block in blocks)
 
 
-def _is_stable(selection: Selection) -> bool:
-    """Whether the chosen blocks passed the gate. A vector whose pairs aren't known has none to pass."""
-    vector, blocks = selection.manifest.vector, Layers.of(selection.chosen.layer)
-    if vector.pairs is not None and vector.pairs < MIN_PAIRS:
-        return False
-    return all(gate.passed for block, gate in vector.gates.items() if block in blocks)
-
-
-def _usable(selection: Selection, outcome: Outcome) -> list[UsableRange]:
-    """Each layer's ranges. Where the verdict is against the wanted direction, a clear gain there is not usable."""
-    dismissed, wanted = outcome in ("no-effect", "too-costly"), selection.manifest.wanted_sign
-    return [
-        UsableRange(layer=layer, sign=sign) if dismissed and sign == wanted else selection.usable(layer, sign)
-        for layer in selection.manifest.layers
-        for sign in (wanted, -wanted)
-    ]
+def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick: Pick, records: Records) -> Verdict:
+    manifest, gains, setting, deciding = selection.manifest, pick.gains, pick.setting, selection.deciding
+    gain, opposite, status = gains.reported(setting), selection.opposite(setting), selection.spending.status(setting)
+    is_recommended = outcome in ("works", "likelihood-only") or (reason == "no-random" and status == "inside")
+    elsewhere = selection.pick(deciding, "inside") if outcome == "too-costly" else selection.pick(deciding)
+    return Verdict(
+        verdict=outcome,
+        reason=reason,
+        layer=setting.layer if is_recommended else None,
+        alpha=setting.alpha if is_recommended else None,
+        judged=JudgedSetting(layer=setting.layer, alpha=setting.alpha),
+        eval=gains.info.name,
+        unit=gains.info.headline.unit,
+        gain=gain,
+        min_gain=deciding.min_gain,
+        at_most=max(map(deciding.at_most, selection.wanted)),
+        reported_items=len(gains.reporting.groups),
+        detectable=np.inf if gain.low is None or gain.high is None else DETECTABLE * (gain.high - gain.low) / 2,
+        answers=tally(deciding, setting),
+        answers_elsewhere=tally(deciding, elsewhere.setting) if elsewhere and elsewhere.setting != setting else None,
+        examples=examples(deciding, setting, records.samples),
+        targets=target_shifts(selection, setting),
+        costs=selection.spending.costs(setting),
+        random=selection.ranked.rank_among(selection.candidates, setting) if pick.is_gain else None,
+        ranked_on=selection.ranked.info.name,
+        band=gains.rank_at(setting, "random"),
+        shuffled=shuffled_rank(selection, pick),
+        mirror=selection.ranked.mirror(setting, opposite) if opposite else None,
+        probes=probe_shifts(selection, setting),
+        prompt=compare_prompt(selection, setting, vector_gains=is_recommended and gains is deciding),
+        reliability=reliability(selection, setting.layer),
+        usable=[
+            # Where the verdict is against the wanted direction, a clear gain there is not usable.
+            selection.usable(pick, layer, sign)
+            if is_recommended or sign != manifest.wanted_sign
+            else UsableRange(layer=layer, sign=sign)
+            for layer in manifest.layers
+            for sign in (manifest.wanted_sign, -manifest.wanted_sign)
+        ],
+    )

@@ -1,21 +1,30 @@
 """What a reader should know beside the verdict, and what the sweep didn't measure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from steercurve.analysis.scores import MetricKey, Scores
 from steercurve.analysis.table import MOSTLY
 from steercurve.analysis.verdict import phrases
-from steercurve.analysis.verdict.budget import budgeted
+from steercurve.analysis.verdict.budget import budgeted, has_nothing_to_lose
 from steercurve.analysis.verdict.result import Verdict
 from steercurve.core.manifest import EvalInfo, Finding, Manifest
-from steercurve.core.metric import LENGTH_UNITS, Metric
+from steercurve.core.metric import LEAST_AUC, LENGTH_UNITS
 from steercurve.stats.gate import TRUSTED_PAIRS
 
 
-def findings(manifest: Manifest, results: pd.DataFrame, verdict: Verdict) -> list[Finding]:
+def findings(
+    manifest: Manifest, scores: Mapping[MetricKey, Scores], results: pd.DataFrame, verdict: Verdict
+) -> list[Finding]:
     """The manifest's findings, then those of the analysis that it doesn't hold already."""
-    found = [*_gates(manifest), *_baselines(manifest, results), *_probes(verdict), *_labels(verdict)]
+    found = [
+        *_gates(manifest),
+        *_judges(manifest),
+        *_baselines(manifest, scores, results),
+        *_probes(verdict),
+        *_labels(verdict),
+    ]
     known = {(finding.kind, finding.name) for finding in manifest.findings}
     return [*manifest.findings, *(finding for finding in found if (finding.kind, finding.name) not in known)]
 
@@ -23,21 +32,16 @@ def findings(manifest: Manifest, results: pd.DataFrame, verdict: Verdict) -> lis
 def not_measured(manifest: Manifest) -> list[str]:
     measured = {
         "the target": manifest.panel("target"),
+        "the behaviour in generated text": any(info.headline.source == "text" for info in manifest.panel("target")),
         "capability": budgeted(manifest),
         "off-target probes": manifest.panel("off_target"),
         "random directions": manifest.rank_draws or manifest.band_draws,
         "the prompt baseline": manifest.instruction,
-        "loops in generated text": any(info.metrics_for("broken") for info in manifest.evals),
+        "broken text": any(info.metrics_for("broken") for info in manifest.evals),
         "the direction's stability": manifest.vector.gates,
         "the opposite sign of alpha": min(manifest.alphas) < 0 < max(manifest.alphas),
     }
     return [name for name, present in measured.items() if not present]
-
-
-def has_nothing_to_lose(info: EvalInfo, metric: Metric, results: pd.DataFrame) -> bool:
-    """Whether the unsteered model scores 0 or can't be told from guessing, which leaves steering nothing to damage."""
-    unsteered = _unsteered(info, results).loc[metric.name]
-    return bool(unsteered["value"] == 0 if info.chance is None else unsteered["ci_low"] <= info.chance)
 
 
 def _unsteered(info: EvalInfo, results: pd.DataFrame) -> pd.DataFrame:
@@ -60,10 +64,21 @@ def _gates(manifest: Manifest) -> Iterator[Finding]:
         yield Finding(kind="few-pairs", name="gate", message=message)
 
 
-def _baselines(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
+def _judges(manifest: Manifest) -> Iterator[Finding]:
+    for info in manifest.evals:
+        for test in (metric.judge for metric in info.metrics if metric.judge and metric.judge.failed):
+            message = (
+                f"For {info.name}, the judge {test.judge} has an AUC of {test.auc:.2f} on {test.texts}, where 0.5 is a "
+                f"guess and {LEAST_AUC} is needed, so it decides nothing. Reword what it looks for, or name a "
+                "stronger one with 'judge: {model: ID}' or 'judge: {url: ..., model: ...}'."
+            )
+            yield Finding(kind="judge", name=info.name, message=message)
+
+
+def _baselines(manifest: Manifest, scores: Mapping[MetricKey, Scores], results: pd.DataFrame) -> Iterator[Finding]:
     for info in manifest.evals:
         value = _unsteered(info, results)["value"]
-        if info.chance is not None and has_nothing_to_lose(info, info.headline, results):
+        if info.chance is not None and has_nothing_to_lose(info, scores[info.panel, info.name, info.headline.name]):
             message = (
                 f"Unsteered, the model scores {value[info.headline.name]:.0%} on {info.name}, which can't be told from "
                 f"guessing ({info.chance:.0%}). That it doesn't fall shows nothing: use easier questions, or more."
@@ -93,7 +108,7 @@ def _baselines(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
             )
             yield Finding(kind="token-limit", name=info.name, message=message)
     for info, metric in budgeted(manifest):
-        if info.chance is None and has_nothing_to_lose(info, metric, results):
+        if info.chance is None and has_nothing_to_lose(info, scores[info.panel, info.name, metric.name]):
             message = (
                 f"Unsteered, the model scores 0 for {metric.name} on {info.name}. That it doesn't fall shows nothing: "
                 "use easier prompts, or check the scorer."

@@ -3,7 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from steercurve.analysis.verdict.result import Cost, Estimate, ProbeShift, RankTest, Verdict
+from steercurve.analysis.verdict.result import (
+    Cost,
+    Estimate,
+    JudgedSetting,
+    Level,
+    ProbeShift,
+    RankTest,
+    Tally,
+    Verdict,
+)
+from steercurve.core.metric import SHARE_OF_ANSWERS
 
 BARE_UNITS = ("share", "probability", "score", "")
 
@@ -14,14 +24,27 @@ def listed(names: Sequence[str]) -> str:
 
 def number(value: float | None, unit: str = "") -> str:
     """Two significant figures, as in "0.43 nats"."""
+    if value is not None and unit == SHARE_OF_ANSWERS:
+        return f"{100 * value:.0f} points"
     return "an unknown amount" if value is None else f"{value:.{_decimals(value)}f}{_suffix(unit)}"
 
 
 def amount(estimate: Estimate, unit: str) -> str:
     """As in "+2.6 nats [+1.6, +3.6]", to the precision that the interval supports."""
+    if unit == SHARE_OF_ANSWERS:
+        return _with_bounds(estimate, "+.0f", " points", scale=100)
     value, low, high = estimate.value, estimate.low, estimate.high
     decimals = _decimals(value or 0 if low is None or high is None else high - low)
     return _with_bounds(estimate, f"+.{decimals}f", _suffix(unit))
+
+
+def setting(judged: JudgedSetting) -> str:
+    return f"layer {judged.layer} at alpha {judged.alpha:+g}"
+
+
+def level(found: Level, tally: Tally) -> str:
+    """A number of answers, or their mean score."""
+    return str(round((found.mean or 0) * found.scored)) if tally.is_count else number(found.mean, tally.unit)
 
 
 def costs(costs: Sequence[Cost]) -> str:

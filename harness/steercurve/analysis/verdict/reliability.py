@@ -5,11 +5,12 @@ from numpy.typing import NDArray
 
 from steercurve.analysis.verdict.result import Estimate, Reliability, Slopes
 from steercurve.analysis.verdict.selection import Selection
+from steercurve.core.layers import LayerLabel
 from steercurve.core.setting import Setting
 from steercurve.stats.intervals import Design
 
 
-def reliability(selection: Selection) -> Reliability | None:
+def reliability(selection: Selection, layer: LayerLabel) -> Reliability | None:
     """Each item's least-squares slope over the chosen layer's sound alphas and 0.
 
     It is taken in the first target whose scores are smooth enough to have one: numbers from likelihoods.
@@ -18,7 +19,7 @@ def reliability(selection: Selection) -> Reliability | None:
     info = next((one for one in targets if (one.headline.source, one.headline.kind) == ("likelihood", "number")), None)
     if info is None:
         return None
-    scores, (layer, _) = selection.scores[info.panel, info.name, info.headline.name], selection.chosen
+    scores = selection.scores[info.panel, info.name, info.headline.name]
     alphas = np.array([0.0, *(alpha for at, alpha in selection.sound if at == layer)])
     changes = np.vstack([scores.at(Setting(layer, alpha)) for alpha in alphas]) - scores.baseline  # [alphas, N]
     centred = alphas - alphas.mean()

@@ -3,15 +3,17 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, computed_field
 
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import MetricKind
+from steercurve.core.vector import Floats
 from steercurve.stats.intervals import Interval
 
 Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
-Outcome = Literal["works", "no-effect", "too-costly", "inconclusive"]
+Outcome = Literal["works", "too-costly", "wrong-way", "likelihood-only", "no-effect", "inconclusive"]
+CostStatus = Literal["inside", "outside", "unresolved"]
 Reason = Literal[
     "passed",
     "no-target",
@@ -30,6 +32,11 @@ Reason = Literal[
     "like-shuffled",
     "no-budget",
     "no-random",
+    "loss",
+    "text-unmeasured",
+    "text-unconfirmed",
+    "judge-failed",
+    "cost-unresolved",
 ]
 
 
@@ -69,7 +76,47 @@ class Cost(BaseModel):
     change: Estimate
     kind: MetricKind
     limit: Number  # the largest change for the worse that the budget allows
-    inside: bool
+    status: CostStatus  # by its one-sided 95% bounds
+    items_needed: int | None = None  # to show that an unresolved cost is inside, if its estimate holds
+    budget_needed: Number = None  # the sweep file's budget under which it would be inside
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def inside(self) -> bool:
+        return self.status == "inside"
+
+
+class Level(BaseModel):
+    mean: Number
+    scored: int
+    missing: int
+
+
+class Tally(JudgedSetting):
+    """The deciding text score on all items."""
+
+    metric: str
+    unit: str
+    is_count: bool  # whether each answer either shows the behaviour or doesn't
+    steered: Level
+    unsteered: Level
+    instructed: Level | None
+
+
+class Example(BaseModel):
+    prompt: str
+    unsteered: str
+    steered: str
+    scores: tuple[Number, Number]  # of the two
+
+
+class TargetShift(BaseModel):
+    """A target's change on all items."""
+
+    eval: str
+    unit: str
+    change: Estimate
+    against: bool  # clearly the other way from what the sweep wants
 
 
 class UsableRange(BaseModel):
@@ -87,8 +134,13 @@ class RankTest(BaseModel):
     draws: int
     matched: int  # draws that gained as much or more
     p: float
-    best: Number  # the draws' largest gain
+    best: Number  # the draws' largest gain at the judged setting
     unsound: int = 0  # draws with no sound setting, which gain nothing
+
+    @classmethod
+    def of(cls, draws: int, matched: int, sound_gains: Floats) -> Self:
+        best, unsound = sound_gains.max(initial=-math.inf), draws - len(sound_gains)
+        return cls(draws=draws, matched=matched, p=(matched + 1) / (draws + 1), best=best, unsound=unsound)
 
 
 class Mirror(BaseModel):
@@ -146,11 +198,21 @@ class Verdict(BaseModel):
     not_measured: list[str] = Field(default_factory=list)
     usable: list[UsableRange] = Field(default_factory=list)
     judged: JudgedSetting | None = None
+    eval: str = ""  # the target that the claim is about
+    unit: str = ""
     gain: Estimate | None = None  # on the reporting half, in the wanted direction
+    min_gain: Number = None  # of the deciding target
+    at_most: Number = None  # the deciding target's largest one-sided 95% upper bound, at any sound setting
+    answers: Tally | None = None
+    answers_elsewhere: Tally | None = None  # at the text's best setting; for `too-costly`, the best inside the budget
+    examples: list[Example] = Field(default_factory=list)
+    targets: list[TargetShift] = Field(default_factory=list)
     reported_items: int = 0
     detectable: Number = None  # a gain that so many items would show four times in five
     costs: list[Cost] = Field(default_factory=list)
-    random: RankTest | None = None
+    random: RankTest | None = None  # with every direction choosing its own setting, on the target `ranked_on`
+    ranked_on: str = ""
+    band: RankTest | None = None  # at the judged setting, on `eval`
     shuffled: RankTest | None = None
     mirror: Mirror | None = None
     probes: list[ProbeShift] = Field(default_factory=list)

@@ -1,117 +1,162 @@
 """The verdict in a few plain sentences."""
 
+import math
 from collections.abc import Iterator
 
+from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.result import Reason, Verdict
 from steercurve.core.manifest import Manifest
 
 OPENINGS: dict[Reason, str] = {
     "passed": "The vector works: use {setting}.",
+    "over-budget": "Too costly: the gain first shows in {setting}, which is outside the budget.",
+    "loss": "Wrong way: the vector gives {opposite_want} of the behaviour, not {want}.",
+    "text-unmeasured": "Likelihood only: in {setting} the wanted answers become likelier, but no text was judged.",
+    "text-unconfirmed": "Likelihood only: in {setting} the wanted answers become likelier, "
+    "but the text doesn't confirm it.",
+    "no-gain": "No effect: no setting gives enough of a gain to matter.",
     "no-target": "Inconclusive: with no target there is no gain to judge.",
+    "judge-failed": "Inconclusive: the judge failed its test, and no other target can decide.",
     "no-wanted-alpha": "Inconclusive: the sweep asks for {want} of the behaviour, but has no {wanted} alpha.",
     "invalid-baseline": "Inconclusive: some of the unsteered model's own scores are not finite.",
     "nothing-sound": "Inconclusive: every {wanted} alpha is degenerate or invalid. Try smaller ones.",
-    "too-few-items": "Inconclusive: there are too few target items to tell. Add more.",
-    "no-gain": "No effect: the vector doesn't give {want} of the behaviour.",
-    "like-random": "No effect: the vector moves the target no further than random directions do.",
+    "too-few-items": "Inconclusive: no gain shows, but one that matters can't be ruled out. Add target items.",
+    "like-random": "Inconclusive: the target moves, but random directions move it as far. Try other layers or pairs.",
     "near-random": "Inconclusive: the vector beats most random directions, but too few. More rank_draws may settle it.",
-    "damage": "No effect: both signs of alpha move the target the same way, as mere damage does.",
-    "over-budget": "Too costly: the vector has a clear gain only outside the budget.",
-    "sign-unclear": "Inconclusive: the two signs of alpha don't clearly differ, so the gain may be mere damage.",
+    "damage": "Inconclusive: both signs of alpha move the target alike, as mere damage does. Try smaller alphas.",
+    "sign-unclear": "Inconclusive: the two signs of alpha don't clearly differ, so it may be mere damage. Add items.",
     "no-sound-mirror": "Inconclusive: no {opposite} alpha is sound, so damage can't be ruled out. Add a smaller one.",
-    "unstable": "Inconclusive: the target moves, but the pairs don't show that they agree on a direction.",
-    "like-shuffled": "Inconclusive: pairs with half their labels flipped steer as well as the true ones.",
-    "no-budget": "Inconclusive: the target moves, but no capability eval can show what that costs.",
-    "no-random": "Inconclusive: the target moves, but telling that from chance takes at least 19 random directions.",
+    "unstable": "Inconclusive: the target moves, but the pairs don't show that they agree on a direction. Add pairs.",
+    "like-shuffled": "Inconclusive: pairs with half their labels flipped steer as well as the true ones. Add pairs.",
+    "no-random": "Inconclusive: the target moves, but telling that from chance takes 19 random directions. "
+    "Set controls.random.",
+    "no-budget": "Inconclusive: the target moves, but no capability eval can show what that costs. Add 'prose'.",
+    "cost-unresolved": "Inconclusive: the gain shows in {setting}, but its cost may be either side of the budget.",
 }
 NAMES = {"vector": "vector", "prompt": "instruction"}
 
 
 def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     """One paragraph for each subject, the conclusion first."""
-    judged = verdict.judged
-    setting = f"layer {judged.layer} at alpha {judged.alpha:+g}" if judged else ""
     wanted, opposite = ("positive", "negative") if manifest.wanted_sign > 0 else ("negative", "positive")
-    opening = OPENINGS[verdict.reason].format(setting=setting, want=manifest.want, wanted=wanted, opposite=opposite)
-    subjects = [iter([opening])]
-    if judged:
-        unit = manifest.panel("target")[0].headline.unit
-        where = "There" if verdict.verdict == "works" else f"At its best, {setting},"
-        subjects += [_gain(verdict, manifest, where, unit), _costs(verdict), _usable(verdict)]
-        subjects += [_prompt(verdict, unit), _probes(verdict)]
+    words = {"want": manifest.want, "opposite_want": "less" if manifest.want == "more" else "more"}
+    setting = phrases.setting(verdict.judged) if verdict.judged else ""
+    subjects = [iter([OPENINGS[verdict.reason].format(setting=setting, wanted=wanted, opposite=opposite, **words)])]
+    if verdict.judged:
+        subjects += [_answers(verdict, manifest), _targets(verdict, against=True), _gain(verdict, manifest)]
+        subjects += [_targets(verdict, against=False), _costs(verdict), _usable(verdict)]
+        subjects += [_prompt(verdict, manifest), _probes(verdict)]
     if verdict.not_measured:
         subjects.append(iter([f"Not measured: {phrases.listed(verdict.not_measured)}."]))
     return [paragraph for sentences in subjects if (paragraph := " ".join(sentences))]
 
 
-def _gain(verdict: Verdict, manifest: Manifest, where: str, unit: str) -> Iterator[str]:
-    gain, name = verdict.gain, manifest.panel("target")[0].name
-    if gain is None:
+def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+    here, there, info = verdict.answers, verdict.answers_elsewhere, deciding_target(manifest)
+    if here is None or info is None:
         return
-    aim = name if manifest.want == "more" else f"less {name}"
+    steered, unsteered = (phrases.level(level, here) for level in (here.steered, here.unsteered))
+    asked = f" and {phrases.level(here.instructed, here)} when asked" if here.instructed else ""
+    what = f"{steered} of {here.steered.scored} answers show" if here.is_count else f"the answers average {steered} of"
+    where = "There" if verdict.alpha or verdict.verdict == "too-costly" else f"In {phrases.setting(here)},"
+    yield f"{where} {what} '{here.metric}', against {unsteered} unsteered{asked}."
+    if there and verdict.verdict in ("too-costly", "likelihood-only"):
+        where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "The best of any setting"
+        yield f"{where} is {phrases.level(there.steered, there)}, in {phrases.setting(there)}."
+    if missing := here.steered.missing + here.unsteered.missing:
+        yield f"{missing} more had no score, and are taken at their worst."
+    if (test := info.headline.judge) and test.auc is None:
+        yield f"The judge, {test.judge}, is untested: there were no texts whose side is known."
+    elif test:
+        yield f"The judge, {test.judge}, has an AUC of {test.auc:.2f} on {test.texts} (1 is always right, 0.5 a guess)."
+
+
+def _gain(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+    if verdict.gain is None or verdict.judged is None:
+        return
+    aim = verdict.eval if manifest.want == "more" else f"less {verdict.eval}"
     items = f"{verdict.reported_items} {'item' if verdict.reported_items == 1 else 'items'}"
-    yield f"{where} it gains {phrases.amount(gain, unit)} towards {aim}, on {items} held back from that choice."
-    if verdict.reason in ("too-few-items", "no-gain"):
-        if gain.is_negative:
-            # A fraction acts on the component along the direction, whichever way that points.
-            hint = "" if manifest.alpha_unit == "fraction" else ": check that positive and negative aren't swapped"
-            yield f"That is clearly the wrong way{hint}."
-        elif verdict.detectable is None:
-            yield "So few could not have shown a gain of any size."
-        else:
-            yield f"A gain of about {phrases.number(verdict.detectable, unit)} would probably have been seen."
-        return
+    where = (
+        "There"
+        if verdict.answers or verdict.alpha or verdict.verdict == "too-costly"
+        else f"In {phrases.setting(verdict.judged)}"
+    )
+    gain = phrases.amount(verdict.gain, verdict.unit)
+    yield f"{where} it gains {gain} towards {aim}, on {items} held back from that choice."
+    if verdict.reason in ("no-gain", "too-few-items"):
+        bound, least = (phrases.number(size, verdict.unit) for size in (verdict.at_most, verdict.min_gain))
+        yield f"No setting gains more than {bound}, with 95% confidence; {least} would matter (min_gain)."
+    if verdict.reason == "loss" and min(manifest.alphas) < 0:
+        yield "Check that positive and negative aren't swapped."
     if rank := verdict.random:
         beaten = f"{rank.draws - rank.matched} of" if rank.matched else "all"
-        best = phrases.best_draw(rank, unit)
-        yield f"That beats {beaten} {rank.draws} random directions given the same choice ({best})."
+        if verdict.ranked_on != verdict.eval and (band := verdict.band):
+            yield f"Of {band.draws} random directions there, {band.matched or 'none'} gained as much."
+        lead = "It" if verdict.ranked_on == verdict.eval else "In likelihood it"
+        yield f"{lead} stands out further than {beaten} {rank.draws} random directions given the same choice."
+        if rank.matched and verdict.ranked_on != verdict.eval:
+            yield f"If {verdict.ranked_on} measures something else, remove that target to rank on the text itself."
     if rank := verdict.shuffled:
         yield f"Of {rank.draws} vectors from half-flipped labels, {rank.matched or 'none'} did as well."
-    if verdict.mirror and verdict.reason in ("damage", "sign-unclear"):
-        yield f"Alpha {verdict.mirror.alpha:+g} gives {phrases.amount(verdict.mirror.change, unit)} towards it."
-    if verdict.reliability and verdict.alpha is not None:
+    if verdict.mirror and verdict.reason in ("damage", "sign-unclear") and verdict.ranked_on == verdict.eval:
+        yield f"Alpha {verdict.mirror.alpha:+g} gives {phrases.amount(verdict.mirror.change, verdict.unit)} towards it."
+    if verdict.reliability and verdict.reliability.eval == verdict.eval and verdict.alpha is not None:
         share = verdict.reliability.overall.wrong_way.value
         yield f"{share:.0%} of the items move the wrong way." if share else "No item moves the wrong way."
+
+
+def _targets(verdict: Verdict, against: bool) -> Iterator[str]:
+    others = [one for one in verdict.targets if one.against == against and one.eval != verdict.eval]
+    if shifts := [f"{one.eval} by {phrases.amount(one.change, one.unit)}" for one in others]:
+        lead = "But another target clearly moves the other way:" if against else "Of the other targets, it moves"
+        yield f"{lead} {phrases.listed(shifts)}."
 
 
 def _costs(verdict: Verdict) -> Iterator[str]:
     if not verdict.costs:
         return
-    budget = phrases.listed(list(dict.fromkeys(map(phrases.limit, verdict.costs))))
-    side = "inside" if all(cost.inside for cost in verdict.costs) else "outside"
-    yield f"It changes {phrases.costs(verdict.costs)}, which is {side} the budget of {budget}."
+    yield f"It changes {phrases.costs(verdict.costs)}."
+    for cost in verdict.costs:
+        name, limit = f"{cost.metric.capitalize()} on {cost.eval}", phrases.limit(cost)
+        if cost.status != "unresolved":
+            yield f"{name} is {cost.status} the budget of {limit}."
+        else:
+            needed = f"about {cost.items_needed} items would settle it" if cost.items_needed else "it leans outside"
+            yield f"{name} is unresolved against the budget of {limit}: {needed}."
+    accepted: dict[str, float] = {}
+    for cost in verdict.costs:
+        if cost.budget_needed and (cost.status == "outside" or (cost.kind == "loss" and not cost.inside)):
+            key = "perplexity" if cost.kind == "loss" else "accuracy"
+            accepted[key] = max(accepted.get(key, 0), cost.budget_needed)
+    if accepted and verdict.reason in ("over-budget", "cost-unresolved"):
+        budget = ", ".join(f"{key}: {math.ceil(100 * share)}%" for key, share in accepted.items())
+        yield f"To accept that, put 'budget: {{{budget}}}' in the sweep file."
 
 
 def _usable(verdict: Verdict) -> Iterator[str]:
-    if verdict.alpha is None:
-        return
     ranges = [
         f"{found.start:+g}" if found.start == found.end else f"{found.start:+g} to {found.end:+g}"
         for found in verdict.usable
         if found.layer == verdict.layer and found.start is not None
     ]
-    if ranges:
+    if ranges and verdict.reason != "text-unconfirmed":
         yield f"The usable alphas at this layer are {phrases.listed(ranges)}."
 
 
-def _prompt(verdict: Verdict, unit: str) -> Iterator[str]:
-    if (prompt := verdict.prompt) is None:
+def _prompt(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+    if (prompt := verdict.prompt) is None or (info := deciding_target(manifest)) is None:
         return
     cost = f", and changes {phrases.costs(prompt.costs)}" if prompt.costs else ""
-    yield f"The instruction alone gains {phrases.amount(prompt.gain, unit)}{cost}."
-    if prompt.better == "neither":
-        yield "Neither it nor the vector gives a gain to rely on" + (" inside the budget." if prompt.costs else ".")
-    elif prompt.better == "tie":
-        yield "It can't be told apart from the vector."
-    elif not prompt.costs:
-        yield f"The {NAMES[prompt.better]} gives more, at a cost that is unknown."
-    elif not all(cost.inside for cost in prompt.costs):
-        yield "That is outside the budget, so the vector gives more for its cost."
-    elif prompt.cheaper not in (None, prompt.better):
-        yield f"Inside the budget the {NAMES[prompt.better]} gives more, though it also costs more."
+    yield f"Asking, with the instruction alone, gains {phrases.amount(prompt.gain, info.headline.unit)}{cost}."
+    source = "text" if info.headline.source == "text" else "likelihood"
+    if prompt.advantage.is_positive or prompt.advantage.is_negative:
+        yield f"In {source} the vector is clearly {'ahead of' if prompt.advantage.is_positive else 'behind'} asking."
     else:
-        yield f"The {NAMES[prompt.better]} gives more for its cost."
+        yield f"In {source} the two can't be told apart."
+    if prompt.better in NAMES and prompt.costs:
+        dearer = ", though it also costs more" if prompt.cheaper not in (None, prompt.better) else ""
+        yield f"Inside the budget, the {NAMES[prompt.better]} is the better choice{dearer}."
 
 
 def _probes(verdict: Verdict) -> Iterator[str]:

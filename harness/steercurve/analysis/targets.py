@@ -1,0 +1,18 @@
+"""Which target a run is judged by."""
+
+from steercurve.core.manifest import EvalInfo, Manifest
+
+
+def text_target(manifest: Manifest) -> EvalInfo | None:
+    """The first target that scores answers, unless its judge failed its test."""
+    first = next((info for info in manifest.panel("target") if info.headline.source == "text"), None)
+    return None if first is None or (first.headline.judge and first.headline.judge.failed) else first
+
+
+def likelihood_target(manifest: Manifest) -> EvalInfo | None:
+    return next((info for info in manifest.panel("target") if info.headline.source == "likelihood"), None)
+
+
+def deciding_target(manifest: Manifest) -> EvalInfo | None:
+    """People deploy text, so text decides where there is any."""
+    return text_target(manifest) or likelihood_target(manifest)
