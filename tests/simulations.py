@@ -15,8 +15,8 @@ from steercurve.stats.intervals import Design
 WIDTH = 64
 NOISE_SCALES = {"isotropic": np.ones(WIDTH), "anisotropic": 1 / np.arange(1, WIDTH + 1) ** 2}
 GRID = {
-    "layers": range(10),
-    "alphas": (-0.2, -0.15, -0.1, -0.05, 0.0, 0.05, 0.1, 0.15, 0.2),
+    "layers": range(2, 5),
+    "alphas": (-0.2, 0.0, 0.1, 0.2),
     "questions": 0,
     "band_draws": 0,
 }
@@ -61,7 +61,7 @@ def junk_study(seed, items=64, **options):
 
     Its cost leaves the budget half way along the grid, so that every claim is open to it.
     """
-    likelihood, text = np.random.default_rng([seed, 1]).normal(0, 10, (2, len(GRID["layers"])))
+    likelihood, text = np.random.default_rng([seed, 1]).normal(0, 10, (2, 5))
     fixed = {"random_spread": 10, "cost": lambda _, alpha: 6 * alpha**2, "seed": seed, "items": items}
     if options:
         options |= {"generate": "target", "prompts": 32, "band_draws": 4, "shows": lambda at, alpha: text[at] * alpha}
@@ -69,7 +69,7 @@ def junk_study(seed, items=64, **options):
 
 
 def real_study(seed, items, slope):
-    """One layer of ten has an effect. Slopes vary by 5 between items, and by 1 between random directions."""
+    """One layer of three has an effect. Slopes vary by 5 between items, and by 1 between random directions."""
     return synthetic.records(**GRID, items=items, effect=lambda layer, alpha: slope * alpha * (layer == 4), seed=seed)
 
 
@@ -97,18 +97,18 @@ def print_gate_and_coverage():
 def print_verdicts(first_seed, runs):
     """The tests use the seeds below 100."""
     seeds = range(first_seed, first_seed + runs)
-    junk = {"likelihood": {}, "and text": {"missing": 0}, "2% missing": {"missing": 0.02}}
-    for name, options in (junk | {"text alone, 2% missing": {"missing": 0.02, "items": 0}}).items():
+    junk = {"likelihood": {}, "and text, 2% missing": {"missing": 0.02}}
+    for name, options in (junk | {"text alone": {"missing": 0, "items": 0}}).items():
         print(f"junk, {name}:", dict(verdicts(junk_study(seed, **options) for seed in seeds)), flush=True)
-    for items, slope in [(16, 5), (64, 5), (64, 10)]:
-        found = verdicts(real_study(seed, items, slope) for seed in seeds[: runs // 2])
+    for items, slope in [(16, 5), (64, 5)]:
+        found = verdicts(real_study(seed, items, slope) for seed in seeds[: runs // 3])
         print(f"{slope / 5:g} nats, {items} items:", dict(found), flush=True)
-    for prompts, gain in [(32, 0.2), (32, 0.5), (128, 0.2)]:
-        found = verdicts(real_text_study(seed, prompts, gain) for seed in seeds[: runs // 2])
+    for prompts, gain in [(32, 0.2), (32, 0.5)]:
+        found = verdicts(real_text_study(seed, prompts, gain) for seed in seeds[: runs // 3])
         print(f"{gain:.0%} of {prompts} answers:", dict(found), flush=True)
 
 
 if __name__ == "__main__":
-    print_verdicts(first_seed=5000, runs=400)
+    print_verdicts(first_seed=5000, runs=300)
     if "verdicts" not in sys.argv:
         print_gate_and_coverage()

@@ -39,7 +39,7 @@ def test_of_twenty_junk_directions_taking_turns_as_the_vector_exactly_one_passes
     assert found["likelihood-only"] + found["too-costly"] == 1
 
 
-def test_a_real_effect_at_one_layer_of_ten_is_found():
+def test_a_real_effect_at_one_layer_of_three_is_found():
     assert simulations.verdicts(simulations.real_study(seed, 64, slope=10) for seed in range(3)) == {
         "likelihood-only": 3
     }

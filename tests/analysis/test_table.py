@@ -86,6 +86,6 @@ def test_a_rise_in_loops_must_be_large_or_else_sizeable_and_clear(prompts, share
 
 def test_a_model_that_loops_unsteered_is_degenerate_only_where_the_gain_is_a_score_of_those_loops():
     assert set(statuses(generate="off_target", loops=lambda *_: 0.8).values()) == {"ok"}
-    found = statuses(generate="first", loops=lambda *_: 0.8)
+    found = statuses(generate="target", loops=lambda *_: 0.8)
     assert found.pop(0.0) == "ok"
     assert set(found.values()) == {"degenerate"}

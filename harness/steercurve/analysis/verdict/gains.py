@@ -39,12 +39,12 @@ class Gains:
         self._reported = reporting_half(self.scores)
         self.reporting = self._worst.of_items(self._reported)
         # A single group can't be halved. Its interval is too wide to conclude anything from.
-        self._chosen_on = self._reported if self._reported.all() else ~self._reported
-        self._choosing = self._worst.of_items(self._chosen_on)
+        self._choosing = self._worst.of_items(self._reported if self._reported.all() else ~self._reported)
+        self._to_choose_by = self._values(self._choosing, np.arange(len(self.scores.values)))
         self.min_gain = self._usual_min_gain() if min_gain is None else min_gain
 
     def to_choose_by(self, setting: Setting) -> float:
-        return float(self._values(self._choosing, self._choosing.rows(setting, "vector"))[0])
+        return float(self._to_choose_by[self.scores.rows(setting, "vector")[0]])
 
     def reported(self, setting: Setting) -> Estimate:
         return self._estimate(self.reporting, setting)
