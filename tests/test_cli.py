@@ -12,7 +12,6 @@ from huggingface_hub.errors import GatedRepoError
 
 import steercurve
 import tiny
-from steercurve.api import sweeping
 from steercurve.commands import main as cli
 from steercurve.core.errors import RunError
 from steercurve.sweeps.store import cache_path
@@ -115,7 +114,7 @@ def test_a_failure_never_exits_as_a_regression_does(study, command, monkeypatch,
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(sweeping, "sweep", fail)
+    monkeypatch.setattr(steercurve, "sweep", fail)
     for stream in ("stdout", "stderr"):  # typer wraps them after a broken pipe
         monkeypatch.setattr(sys, stream, getattr(sys, stream))
     assert command("sweep", study.file(), "--out", "run")[0] == status

@@ -4,9 +4,9 @@ from .api.baking import bake as bake
 from .api.converting import convert as convert
 from .api.inspecting import inspect as inspect
 from .api.run import Run as Run
-from .api.starting import demo as demo
 from .api.starting import init as init
 from .api.steering import steer as steer
+from .api.sweeping import demo as demo
 from .api.sweeping import extract as extract
 from .api.sweeping import sweep as sweep
 from .core.errors import InputError as InputError

@@ -11,7 +11,7 @@ from steercurve import InputError
 from steercurve.core.items import Pair, PromptItem
 from steercurve.core.source import DataSource
 from steercurve.core.text_files import MAX_ROW_CHARS
-from steercurve.data.heldout import check_held_out, construction_keys, item_texts
+from steercurve.data.heldout import check_held_out, item_texts, source_keys
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 from steercurve.spec.loading import load_spec
 
@@ -148,7 +148,7 @@ def test_a_git_lfs_pointer_is_refused(read, tmp_path, name):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_question_with_options_appended_is_not_held_out(options, order):
     built, asked = ["Should I buy?", "Should I buy?" + options][::order]
-    keys = construction_keys([Pair(0, "Wait.", "Go.", built)])
+    keys = source_keys([Pair(0, "Wait.", "Go.", built)])
     check_held_out("items", item_texts([PromptItem(0, "Should I sell?" + options)]), keys, "pairs")
     with pytest.raises(InputError, match="not held out"):
         check_held_out("items", item_texts([PromptItem(0, asked)]), keys, "pairs")

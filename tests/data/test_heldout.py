@@ -4,7 +4,7 @@ import pytest
 
 from steercurve import InputError
 from steercurve.core.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
-from steercurve.data.heldout import check_held_out, construction_keys, corpus_texts, item_texts, split_pairs
+from steercurve.data.heldout import check_held_out, corpus_texts, item_texts, source_keys, split_pairs
 
 ASKED = [Pair(0, "I'd wait a little.", "Go right now.", "Should I buy?"), Pair(1, "Perhaps so.", "No way.", "Is it?")]
 BARE = [Pair(0, "The soup was good.", "The soup was bad.")]
@@ -12,7 +12,7 @@ FRESH = ContrastItem(0, "What now?", "Rest.", ("Run.",))
 
 
 def check(pairs, texts):
-    check_held_out("items", texts, construction_keys(pairs), "pairs")
+    check_held_out("items", texts, source_keys(pairs), "pairs")
 
 
 def numbered(count, prompt="Question {}?"):

@@ -32,9 +32,8 @@ def bake(
         raise InputError(f"a strength of {strength:g} gives no usable edit; give a finite number other than 0")
     folder = None if out is None else adapter_folder(out, overwrite)
     checked = load_spec(spec)
-    checked = (
-        checked if layer is None else checked.model_copy(update={"layers": [layer], "alphas": None, "alpha_unit": None})
-    )
+    if layer is not None:
+        checked = checked.model_copy(update={"layers": [layer], "alphas": None, "alpha_unit": None})
     with evaluating(model):
         recipe = prepare(checked, model, tokenizer, needs_target=False)
         if not recipe.method.has_one_direction:

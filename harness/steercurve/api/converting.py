@@ -36,13 +36,14 @@ def convert(
     A run gives its recommended setting, or the measured one that `layers` and `alpha` name.
     A vector file gives all its blocks or `layers`, times `alpha` in raw units.
     """
-    source, out = source if isinstance(source, AnalysedRun) else typed_path(source), typed_path(out)
+    out = typed_path(out)
     _check_destination(to, out, overwrite)
-    if isinstance(source, AnalysedRun) or source.is_dir():
-        file = _measured_setting(source if isinstance(source, AnalysedRun) else AnalysedRun.load(source), layers, alpha)
+    if isinstance(source, AnalysedRun):
+        file = _measured_setting(source, layers, alpha)
+    elif (path := typed_path(source)).is_dir():
+        file = _measured_setting(AnalysedRun.load(path), layers, alpha)
     else:
-        file = read_vector(source, format)
-        file = _scaled_file(file, source, layers, 1.0 if alpha is None else alpha)
+        file = _scaled_file(read_vector(path, format), path, layers, 1.0 if alpha is None else alpha)
     assert isinstance(file.vector, SteeringVector)
     with replacing(out) as scratch:
         if to == "gguf":
@@ -103,12 +104,10 @@ def _measured_setting(run: AnalysedRun, layers: Sequence[int] | None, alpha: flo
             f"{name} measured no such setting; give --layers one of {', '.join(map(str, manifest.layers))} "
             f"and --alpha one of {', '.join(str(value) for value in manifest.alphas if value)}"
         )
-    vector = _with_pushes(
-        run.vector, {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
-    )
-    model = manifest.model
+    pushes = {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
+    vector, model = _with_pushes(run.vector, pushes), manifest.model
     vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
-    note = f"Took {chosen} of {name}: {Layers(blocks)} at {manifest.alpha_unit} alpha {alpha:g}."
+    note = f"Took {chosen} of {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}."
     return VectorFile(vector, "steercurve", note)
 
 

@@ -2,23 +2,12 @@
 
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 
-if TYPE_CHECKING:
-    from steercurve.api.run import Run
-
 DEMO_SPEC = Path(__file__).parent / "starters" / "demo.yaml"
 SAMPLE = Path(__file__).parent / "starters" / "sample"
-
-
-def demo(out: str | Path | None = None, **options: Any) -> "Run":
-    """Run the built-in caution study. `options` are those of `sweep`."""
-    from steercurve.api.sweeping import sweep
-
-    return sweep(DEMO_SPEC, out, **options)
 
 
 def init(folder: str | Path = ".") -> list[Path]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,9 +13,8 @@ from steercurve.api.run import Run
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.layers import Layers, layer_groups
-from steercurve.core.requests import Tokens
 from steercurve.core.setting import AlphaUnit, Positions
-from steercurve.core.vector import BareVector, Parameters, as_vector, place
+from steercurve.core.vector import SteeringVector, as_vector, place
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
@@ -52,63 +51,47 @@ def steer(
             raise InputError(f"'{value}' is unknown; {suggestion(value, known)}")
     if isinstance(vector, str | Path):
         vector = Run.load(vector) if typed_path(vector).is_dir() else load_vector(vector)
-    given = None if layer is None else np.ravel(layer).tolist()
+    run, given = vector if isinstance(vector, Run) else None, None if layer is None else np.ravel(layer).tolist()
     with evaluating(model):
-        wrapped = LanguageModel(model, blocks_path=_named_blocks(vector))
-        layers = layer_groups([given], len(wrapped.blocks))[0] if given else None
-        usual = _of_run(vector, layers) if isinstance(vector, Run) else _of_vector(vector)
-        layers, alpha = usual.layers if given is None else layers, usual.alpha if alpha is None else alpha
-        if not layers:
-            raise InputError(f"this call names no layer to steer{usual.why_no_layer}; pass layer= with one or more")
+        wrapped = LanguageModel(model, blocks_path=_named_blocks(run) if run else None)
+        layers = None if given is None else layer_groups([given], len(wrapped.blocks))[0]
+        why_no_layer = why_no_alpha = ""
+        if run:
+            manifest, verdict = run.manifest, run.verdict
+            vector, method, parameters = run.vector, run.method or _method_of(run), run.records.parameters
+            usual = Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect)
+            labels = manifest.layers if verdict.layer is None else [verdict.layer]
+            usual_layers = Layers.of(labels[0]) if len(labels) == 1 else None
+            if alpha is None and layers in (None, usual_layers):
+                alpha = verdict.alpha
+            why_no_layer = why_no_alpha = f", and the run recommends none (its verdict is {verdict.verdict})"
+            if verdict.alpha is not None:
+                why_no_alpha = f", and the run recommends one only for layer {verdict.layer}"
+        else:
+            vector, method, parameters = as_vector(vector), Addition(), {}
+            usual, usual_layers = Axis("residual", "all", "more"), None
+            if isinstance(vector, SteeringVector):
+                usual = Axis(vector.unit, vector.positions, "more")
+                usual_layers = Layers(vector.layers) if vector.together or len(vector.layers) == 1 else None
+                why_no_layer = f", and the vector's {len(vector.layers)} layers were made to be steered one at a time"
+        if not (layers := usual_layers if layers is None else layers):
+            raise InputError(f"this call names no layer to steer{why_no_layer}; pass layer= with one or more")
         if alpha is None or not math.isfinite(alpha):
-            raise InputError(f"alpha is {alpha}{usual.why_no_alpha}; pass alpha= with a finite number")
-        axis = replace(usual.axis, positions=positions or usual.axis.positions, unit=alpha_unit or usual.axis.unit)
-        if axis.unit != usual.axis.unit and usual.method.unit != Addition.unit:
-            raise InputError(f"the method '{usual.method.name}' has its own unit; leave alpha_unit out")
-        vector = usual.vector
-        if usual.method.has_one_direction:
+            raise InputError(f"alpha is {alpha}{why_no_alpha}; pass alpha= with a finite number")
+        axis = replace(usual, positions=positions or usual.positions, unit=alpha_unit or usual.unit)
+        if axis.unit != usual.unit and method.unit != Addition.unit:
+            raise InputError(f"the method '{method.name}' has its own unit; leave alpha_unit out")
+        if method.has_one_direction:
             vector = place(vector, layers, wrapped.width, "the vector")
-        elif vector.width != wrapped.width or not set(layers) <= set(usual.parameters.get("directions", layers)):
+        elif vector.width != wrapped.width or not set(layers) <= set(parameters.get("directions", layers)):
             raise InputError("the run's method wasn't fitted to this model and layer; pass one of the run's layers")
         if axis.unit == "residual" and tokenizer is not None:
             encoder = Checkpoint(None, Path.cwd(), model, tokenizer).encoder
             vector = replace(vector, residual_norms=residual_norms(wrapped, encoder, layers))
-        edits = Steering(usual.method, vector, usual.parameters, axis, Anatomy(wrapped)).edits(layers, alpha)
-    with following_calls(wrapped, Intervention(edits, axis.positions), prompt_length, usual.before_words):
+        edits = Steering(method, vector, parameters, axis, Anatomy(wrapped)).edits(layers, alpha)
+    before_words = run.manifest.before_words if run else None
+    with following_calls(wrapped, Intervention(edits, axis.positions), prompt_length, before_words):
         yield
-
-
-@dataclass(frozen=True)
-class _Usual:
-    """How a run or a vector steers where the call doesn't say."""
-
-    vector: Any
-    axis: Axis
-    layers: Layers | None
-    alpha: float | None = None
-    method: Method = field(default_factory=Addition)
-    parameters: Parameters = field(default_factory=dict)
-    before_words: Tokens | None = None
-    why_no_layer: str = ""
-    why_no_alpha: str = ""
-
-
-def _of_run(run: Run, layers: Layers | None) -> _Usual:
-    manifest, verdict = run.manifest, run.verdict
-    labels = manifest.layers if verdict.layer is None else [verdict.layer]
-    usual = Layers.of(labels[0]) if len(labels) == 1 else None
-    none = f", and the run recommends none (its verdict is {verdict.verdict})"
-    return _Usual(
-        run.vector,
-        Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect),
-        usual,
-        verdict.alpha if layers in (None, usual) else None,
-        run.method or _method_of(run),
-        run.records.parameters,
-        manifest.before_words,
-        why_no_layer=none,
-        why_no_alpha=none if verdict.alpha is None else f", and the run recommends one only for layer {verdict.layer}",
-    )
 
 
 def _method_of(run: Run) -> Method:
@@ -123,15 +106,6 @@ def _method_of(run: Run) -> Method:
     return method
 
 
-def _of_vector(vector: Any) -> _Usual:
-    vector = as_vector(vector)
-    if isinstance(vector, BareVector):
-        return _Usual(vector, Axis("residual", "all", "more"), None)
-    together = Layers(vector.layers) if vector.together or len(vector.layers) == 1 else None
-    apart = f", and the vector's {len(vector.layers)} layers were made to be steered one at a time"
-    return _Usual(vector, Axis(vector.unit, vector.positions, "more"), together, why_no_layer=apart)
-
-
-def _named_blocks(vector: Any) -> str | None:
-    model = vector.manifest.spec.get("model") if isinstance(vector, Run) else None
+def _named_blocks(run: Run) -> str | None:
+    model = run.manifest.spec.get("model")
     return model.get("blocks") if isinstance(model, dict) else None

@@ -1,4 +1,4 @@
-"""`sweep` and `extract`, for Python and for the command line."""
+"""`sweep`, `demo` and `extract`, for Python and for the command line."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any
 from rich.console import Console
 
 from steercurve.api.run import Run
+from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
-from steercurve.core.writing import writing_to
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.formats.attempts import attempting
@@ -73,6 +73,11 @@ def sweep(
     return run
 
 
+def demo(out: str | Path | None = None, **options: Any) -> Run:
+    """Run the built-in caution study. `options` are those of `sweep`."""
+    return sweep(DEMO_SPEC, out, **options)
+
+
 def extract(
     spec: SpecLike, out: str | Path | None = None, *, model: Any = None, tokenizer: Any = None, overwrite: bool = False
 ) -> Fitted:
@@ -91,6 +96,5 @@ def extract(
         recipe = prepare(checked, model, tokenizer, needs_target=False)
         fitted = recipe.fit(Engine(recipe.checkpoint.model))
     if path is not None:
-        with writing_to(path):
-            save_vector(fitted.vector, path)
+        save_vector(fitted.vector, path)
     return fitted

@@ -5,24 +5,22 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.table import Table
 
-from steercurve.api import starting
+import steercurve
+from steercurve.spec.library import built_in, find_entry
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:
     """Write a commented sweep file with sample data."""
-    names = ", ".join(path.name for path in starting.init(folder))
+    names = ", ".join(path.name for path in steercurve.init(folder))
     command = shlex.join(["steercurve", "sweep", str(folder / "sweep.yaml"), "--out", str(folder / "runs" / "first")])
     typer.echo(f"Wrote {names}. Next: {command}", err=True)
 
 
 def list_library() -> None:
     """Show the built-in behaviours, capability sets and probes."""
-    from rich.console import Console
-    from rich.table import Table
-
-    from steercurve.spec.library import built_in, find_entry
-
     evals = [find_entry(name, Path()) for name in built_in("evals")]
     sections = {
         "Behaviours": [entry for entry in evals if entry.contents.pairs],

@@ -5,15 +5,7 @@ import traceback
 
 import typer
 
-from steercurve.commands.bake import bake
-from steercurve.commands.cache import cache
-from steercurve.commands.compare import compare
-from steercurve.commands.convert import convert
-from steercurve.commands.history import history
-from steercurve.commands.inspect import inspect
-from steercurve.commands.library import init, list_library
-from steercurve.commands.report import report
-from steercurve.commands.sweep import demo, extract, mark_mistyped_sweep, sweep
+from steercurve.commands import files, library, nightly, studies
 from steercurve.core.errors import EXIT_BAD_INPUT, EXIT_REGRESSED, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -22,18 +14,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
-app.command()(init)
-app.command("list")(list_library)
-app.command()(extract)
-app.command()(sweep)
-app.command()(compare)
-app.command()(history)
-app.command()(report)
-app.command()(inspect)
-app.command()(convert)
-app.command()(bake)
-app.command()(cache)
+app.command()(studies.demo)
+app.command()(library.init)
+app.command("list")(library.list_library)
+app.command()(studies.extract)
+app.command()(studies.sweep)
+app.command()(nightly.compare)
+app.command()(nightly.history)
+app.command()(files.report)
+app.command()(files.inspect)
+app.command()(files.convert)
+app.command()(studies.bake)
+app.command()(studies.cache)
 
 
 def main() -> None:
@@ -44,7 +36,7 @@ def main() -> None:
         if ending.code == EXIT_REGRESSED and not isinstance(ending.__context__, typer.Exit):
             sys.exit(EXIT_RUN_FAILED)
         if ending.code == EXIT_BAD_INPUT:
-            mark_mistyped_sweep(sys.argv[1:])
+            studies.mark_mistyped_sweep(sys.argv[1:])
         raise
     except InputError as error:
         _fail(str(error), EXIT_BAD_INPUT)

@@ -1,8 +1,9 @@
 """Blocks that are steered together."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from typing import Self
+
+from more_itertools import consecutive_groups
 
 from steercurve.core.errors import InputError
 
@@ -25,7 +26,7 @@ class Layers(tuple[int, ...]):
 
     def __str__(self) -> str:
         """As in "block 3" and "blocks 1-4, 7"."""
-        runs = [[block for _, block in run] for _, run in groupby(enumerate(self), lambda pair: pair[1] - pair[0])]
+        runs = map(list, consecutive_groups(self))
         spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         return f"blocks {spans}" if len(self) > 1 else f"block {spans}"
 

@@ -7,26 +7,25 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
-from steercurve.core.schema import Section
+from steercurve.core.schema import Count, Section, Text
 
-Name = Annotated[str, Field(min_length=1)]
 AnswerStyle = Literal["index", "number", "letter", "text"]
 
 
 class Columns(Section):
     """The column that holds each field. A dot reaches into a nested value, as in `choices.text`."""
 
-    prompt: Name | None = None
-    positive: Name | None = None
-    negative: Name | None = None
-    positive_prompt: Name | None = None
-    negative_prompt: Name | None = None
-    choices: Name | Annotated[list[Name], Field(min_length=2)] | None = None
-    choice_labels: Name | None = None
-    answer: Name | None = None
-    text: Name | None = None
-    label: Name | None = None
-    pair: Name | None = None
+    prompt: Text | None = None
+    positive: Text | None = None
+    negative: Text | None = None
+    positive_prompt: Text | None = None
+    negative_prompt: Text | None = None
+    choices: Text | Annotated[list[Text], Field(min_length=2)] | None = None
+    choice_labels: Text | None = None
+    answer: Text | None = None
+    text: Text | None = None
+    label: Text | None = None
+    pair: Text | None = None
 
 
 class DataSource(Section):
@@ -38,27 +37,27 @@ class DataSource(Section):
     positive_file: Path | None = None
     negative_file: Path | None = None
     hub: str | None = None
-    config: Name | None = None
-    split: Name | None = None
-    revision: Name | None = None
+    config: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
     streaming: bool = False
     rows: Any = Field(default=None, repr=False)
 
-    field: Name | None = None  # which list of a JSON object holds the rows
+    field: Text | None = None  # which list of a JSON object holds the rows
     table: bool | None = None  # whether a .txt file is a tab-delimited table
     quoting: bool | None = None  # whether a table's quotes enclose cells
 
     columns: Columns = Columns()
-    ignore: list[Name] = Field(default_factory=list)  # text columns that are not the pairs' prompt
-    template: Name | None = None
-    separator: Name | None = None
+    ignore: list[Text] = Field(default_factory=list)  # text columns that are not the pairs' prompt
+    template: Text | None = None
+    separator: Text | None = None
     answers: AnswerStyle | None = None
-    positive_label: Name = "positive"
+    positive_label: Text = "positive"
 
     where: dict[str, str | list[str]] = Field(default_factory=dict)
-    max_chars: Annotated[int, Field(gt=0)] | None = None
+    max_chars: Count | None = None
     skip: Annotated[int, Field(ge=0)] = 0
-    first: Annotated[int, Field(gt=0)] | None = None
+    first: Count | None = None
 
     @property
     def label(self) -> str:

@@ -5,6 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from more_itertools import unique_everseen
+
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import ChoiceItem, ContrastItem, Item, ItemSet, Pair
@@ -17,7 +19,7 @@ OPTIONS_START = re.compile(r"\b(?:choices|options)\s*:|(?<!\w)\(?[a1][).:]\s|\n\
 # Ends the key of a question that had options. Two questions may share a stem and differ in their options.
 HAD_OPTIONS = " hadoptions"
 
-Origins = Mapping[str, int | None]  # a construction text's key -> its row, where that is known
+Origins = Mapping[str, int | None]  # a source text's key -> its row, where that is known
 
 
 def normalised(text: str) -> str:
@@ -47,7 +49,7 @@ def _stems(*prompts: str) -> list[str]:
     return list(filter(normalised, stems))
 
 
-def construction_keys(pairs: Sequence[Pair]) -> dict[str, int]:
+def source_keys(pairs: Sequence[Pair]) -> dict[str, int]:
     """The key of every prompt and text of the pairs, with the first row that has it."""
     is_framed = shares_one_prompt(pairs)
     prompts_of = defaultdict(set)
@@ -102,7 +104,7 @@ def check_held_out(source: str, texts: Iterable[tuple[int, list[str]]], origins:
 
 
 def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastItem]]:
-    """VectorSource pairs and held-out items. A pair's side depends on its own text, so adding one moves no other."""
+    """Pairs to build on, and held-out items. A pair's side depends on its own text, so adding one moves no other."""
     if any(not pair.prompt or pair.are_prompts for pair in pairs.items):
         raise InputError(f"{pairs.source}: pairs without a 'prompt' can't give held-out items; add a 'target'")
     distinct = [pairs.items[index] for index in distinct_pairs(pairs.items)]
@@ -120,7 +122,7 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
         for row, same in by_row.items()
     ]
     # One answer may stand under two prompts that fell on different sides.
-    repeats = _repeats(item_texts(held), construction_keys(kept))
+    repeats = _repeats(item_texts(held), source_keys(kept))
     held = [item for item in held if item.row not in repeats]
     if not kept or not held:
         raise InputError(
@@ -132,10 +134,8 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
 
 def distinct_pairs(pairs: Sequence[Pair]) -> list[int]:
     """The index of each pair's first appearance."""
-    first: dict[tuple[str, ...], int] = {}
-    for index, pair in enumerate(pairs):
-        first.setdefault(tuple(map(normalised, (pair.prompt or "", pair.positive, pair.negative))), index)
-    return list(first.values())
+    texts = [tuple(map(normalised, (pair.prompt or "", pair.positive, pair.negative))) for pair in pairs]
+    return list(unique_everseen(range(len(pairs)), texts.__getitem__))
 
 
 def _repeats(texts: Iterable[tuple[int, list[str]]], origins: Origins) -> dict[int, int | None]:

@@ -29,7 +29,11 @@ Records = Iterator[tuple[str, Any]]  # where a person finds the record, and the 
 
 def read_rows(source: DataSource, folder: Path, is_header: Callable[[Row], bool]) -> Iterator[Row]:
     """The source's rows. `is_header` tells a spreadsheet's header from the titles above it."""
-    return _rows(source, _records(source, folder, _by_names(source, is_header)))
+    if source.path is not None:
+        return _rows(source, _file(source, source.path, folder, is_header))
+    if source.positive_file is not None and source.negative_file is not None:
+        return _rows(source, _aligned_files(source, source.positive_file, source.negative_file, folder))
+    return _rows(source, _numbered(source.rows if source.hub is None else _hub(source)))
 
 
 def has_rows(source: DataSource, folder: Path, is_header: Callable[[Row], bool]) -> bool:
@@ -71,27 +75,20 @@ def _characters(cells: Mapping[Any, Any]) -> int:
     return sum(len(value) for value in values if isinstance(value, str))
 
 
-def _records(source: DataSource, folder: Path, is_header: IsHeader) -> Records:
-    if source.path is not None:
-        return _file(source, source.path, folder, is_header)
-    if source.positive_file is not None and source.negative_file is not None:
-        return _aligned_files(source, source.positive_file, source.negative_file, folder)
-    return _numbered(source.rows if source.hub is None else _hub(source))
-
-
-def _file(source: DataSource, typed: Path, folder: Path, is_header: IsHeader) -> Records:
+def _file(source: DataSource, typed: Path, folder: Path, is_header: Callable[[Row], bool]) -> Records:
     path, name, suffix = locate(typed, folder), source.label, typed.suffix.lower()
+    by_names = _by_names(source, is_header)
     if suffix == ".parquet":
         yield from _numbered(_parquet(path, name))
         return
     with opened(path, name) as file:
         if suffix in JSON_SUFFIXES:
-            yield from _json(file, source, is_header)
+            yield from _json(file, source, by_names)
         elif suffix not in (*DELIMITERS, ".txt"):
             raise InputError(f"{name}: unknown kind of file; save it as one of {', '.join(TABLE_SUFFIXES)}, .txt")
-        elif has_rows(source, folder, lambda header: is_header(list(header.cells))):
+        elif has_rows(source, folder, is_header):
             delimiters = DELIMITERS.get(suffix, "\t")
-            yield from read_spreadsheet(lines_of(file, name), name, delimiters, is_header, source.quoting)
+            yield from read_spreadsheet(lines_of(file, name), name, delimiters, by_names, source.quoting)
         else:
             yield from ((place, line.strip()) for place, line in _filled_lines(file, name))
 
@@ -184,9 +181,8 @@ def _side(source: DataSource, path: Path, side: str, folder: Path) -> Iterator[R
     if not has_rows(source, folder, is_header):
         source = source.model_copy(update={"table": False})
         with opened(locate(path, folder), source.label) as file:
-            yield from _rows(
-                source, ((at, {side: _unescape(line.rstrip())}) for at, line in _filled_lines(file, source.label))
-            )
+            lines = _filled_lines(file, source.label)
+            yield from _rows(source, ((at, {side: _unescape(line.rstrip())}) for at, line in lines))
         return
     for row in read_rows(source, folder, is_header):
         field = text_field(row) or "text"

@@ -1,12 +1,13 @@
 """Which of a source's rows are used."""
 
 import random
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
+
+from more_itertools import map_reduce, spy
 
 from steercurve.core.errors import InputError
 from steercurve.core.source import DataSource
@@ -20,20 +21,21 @@ LABELLED: Shape = ("text", "label", "pair")
 
 def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> Iterator[Row]:
     """The rows that pass `where` and `max_chars`, from `skip` on, up to `first` of them. Never none."""
-    rows = _with_named_columns(read_rows(source, folder, lambda header: _is_header(header, shapes)))
-    rows = filter(_passes_where, rows)
-    if LABELLED in shapes:
-        rows = _paired_if_labelled(rows)
+    top, rows = spy(read_rows(source, folder, lambda header: _is_header(header, shapes)))
+    # A column that the spec names must exist, even where its field is optional.
+    for field in source.columns.model_dump(exclude_none=True) if top else ():
+        top[0].value(field)
+    top, rows = spy(filter(_passes_where, rows))
+    if LABELLED in shapes and top and _is_labelled(top[0]):
+        rows = _paired(rows)
     if (max_chars := source.max_chars) is not None:
         rows = (row for row in rows if _longest_text(row, shapes) <= max_chars)
-    rows = islice(islice(rows, source.skip, None), source.first)
-
-    first = next(rows, None)
-    if first is None:
+    top, rows = spy(islice(islice(rows, source.skip, None), source.first))
+    if not top:
         keys = [f"'{key}'" for key in ("where", "max_chars", "skip") if getattr(source, key)]
         remedy = f" are left; loosen {' or '.join(keys)}" if keys else "; add some (a spreadsheet needs a header too)"
         raise InputError(f"{source.label}: no rows{remedy}")
-    return chain([first], rows)
+    return rows
 
 
 def is_plain_text(source: DataSource, folder: Path) -> bool:
@@ -53,15 +55,6 @@ def _is_header(header: Row, shapes: Sequence[Shape]) -> bool:
     return all(map(header.has_column, in_template)) and any(all(map(header.has, shape)) for shape in shapes)
 
 
-def _with_named_columns(rows: Iterator[Row]) -> Iterator[Row]:
-    """A column that the spec names must exist, even where its field is optional."""
-    for first in islice(rows, 1):
-        for field in first.source.columns.model_dump(exclude_none=True):
-            first.value(field)
-        yield first
-    yield from rows
-
-
 def _passes_where(row: Row) -> bool:
     return all(
         _plain(row.as_text(row.cell(column), column)) in map(_plain, as_list(wanted))
@@ -75,21 +68,13 @@ def _longest_text(row: Row, shapes: Sequence[Shape]) -> int:
     return max(map(len, [row.prompt() or "", *texts]))
 
 
-def _paired_if_labelled(rows: Iterator[Row]) -> Iterator[Row]:
-    first = next(rows, None)
-    if first is None:
-        return rows
-    has_sides = first.has("positive") or first.has("positive_prompt")
-    is_labelled = not has_sides and any(map(first.has, LABELLED))
-    return _paired(chain([first], rows)) if is_labelled else chain([first], rows)
+def _is_labelled(row: Row) -> bool:
+    return not (row.has("positive") or row.has("positive_prompt")) and any(map(row.has, LABELLED))
 
 
 def _paired(rows: Iterable[Row]) -> Iterator[Row]:
     """Rows of one text each, joined by pair id. A pair takes the place of its first row."""
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.text("pair").strip()].append(row)
-    for pair, group in groups.items():
+    for pair, group in map_reduce(rows, lambda row: row.text("pair").strip()).items():
         first, source = group[0], group[0].source
         labels = [row.text("label") for row in group]
         is_positive = [_plain(label) == _plain(source.positive_label) for label in labels]

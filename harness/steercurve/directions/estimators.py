@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from steercurve.core.errors import InputError
-from steercurve.core.vector import Float32Array, Floats
+from steercurve.core.vector import Float32Array, Floats, unit_rows
 
 Estimator = Callable[[Float32Array], Float32Array]
 
@@ -36,9 +36,7 @@ def principal_component(activations: Float32Array, centred: bool = False) -> Flo
 
 def probe_weights(activations: Float32Array) -> Float32Array:
     """Unit vectors, since the length of a probe's weights shows only how it was regularised."""
-    weights = np.array([logistic_probe(pairs)[0] for pairs in activations.transpose(2, 0, 1, 3)])
-    lengths = np.linalg.norm(weights, axis=-1, keepdims=True)
-    return np.asarray(weights / np.where(lengths > 0, lengths, 1), dtype=np.float32)
+    return unit_rows(np.array([logistic_probe(pairs)[0] for pairs in activations.transpose(2, 0, 1, 3)]))
 
 
 def logistic_probe(pairs: Float32Array) -> tuple[Floats, float]:

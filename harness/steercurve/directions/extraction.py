@@ -7,8 +7,8 @@ import numpy as np
 
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.manifest import Finding, GateInfo, VectorInfo
-from steercurve.core.vector import Float32Array, SteeringVector
-from steercurve.data.heldout import construction_keys, distinct_pairs
+from steercurve.core.vector import Float32Array, SteeringVector, unit_rows
+from steercurve.data.heldout import distinct_pairs, source_keys
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import Estimator, mean_difference
 from steercurve.directions.nuisance import NUISANCE_OF, nuisance_directions, without
@@ -48,8 +48,7 @@ def extract_vector(
     raw = estimate(activations)
     vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
 
-    original = estimate(as_read) if unwanted else raw
-    original = original / np.linalg.norm(original, axis=-1, keepdims=True)
+    original = unit_rows(estimate(as_read) if unwanted else raw)
     cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
     distinct = activations[distinct_pairs(pairs.items)]  # a repeated pair would agree with itself across halves
     gated = layers if estimate is mean_difference else []
@@ -77,7 +76,7 @@ def with_provenance(
         text_count=len(
             {(pair.prompt, text) for pair in pairs.items for text in (pair.positive, pair.negative) if text}
         ),
-        text_hashes=frozenset(construction_keys(pairs.items)),
+        text_hashes=frozenset(source_keys(pairs.items)),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.source import DataSource
-from steercurve.core.vector import Float32Array
+from steercurve.core.vector import Float32Array, unit_rows
 from steercurve.data.load import load_pairs
 from steercurve.directions.reading import read_pairs, readings_of
 from steercurve.engine.edits import Site
@@ -39,8 +39,7 @@ def nuisance_directions(
         neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), folder).items
         pairs = ItemSet(name, tuple(replace(pair, prompt=prompt, are_prompts=like.are_prompts) for pair in neutral))
         activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
-        mean = (activations[:, 0] - activations[:, 1]).mean(axis=0)
-        directions[name] = mean / np.linalg.norm(mean, axis=-1, keepdims=True).clip(min=1e-30)
+        directions[name] = unit_rows((activations[:, 0] - activations[:, 1]).mean(axis=0))
     return directions
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -96,18 +96,14 @@ class Learner:
 
     @contextmanager
     def _learning(self, step_length: float) -> Iterator[tuple[Tensor, torch.optim.Optimizer]]:
-        trainable = [weight for weight in self.model.module.parameters() if weight.requires_grad]
         # The backward pass of the fused attention kernels isn't deterministic.
-        with torch.inference_mode(False), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+        with torch.inference_mode(False), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), ExitStack() as stack:
             vector = torch.zeros(self.model.width, device=self.model.device, requires_grad=True)
             rate = step_length * self.residual_norm / math.sqrt(self.model.width)  # Adam moves each coordinate by this
-            try:
-                for weight in trainable:
-                    weight.requires_grad_(False)
-                yield vector, torch.optim.Adam([vector], lr=rate)
-            finally:
-                for weight in trainable:
-                    weight.requires_grad_(True)
+            for weight in self.model.module.parameters():
+                stack.callback(weight.requires_grad_, weight.requires_grad)
+                weight.requires_grad_(False)
+            yield vector, torch.optim.Adam([vector], lr=rate)
 
     def _lead(self, request: Score, vector: Tensor) -> Tensor:
         positive, negative = self._logprobs(request, vector)
@@ -124,6 +120,6 @@ class Learner:
         def shift(hidden: Tensor) -> Tensor:
             return (hidden.float() + steered.to(hidden.device)[:, None] * vector.to(hidden.device)).to(hidden.dtype)
 
-        with intercepting(model.blocks, Site(self.layer), shift):
+        with intercepting(model.blocks, {Site(self.layer): shift}):
             logprobs = model(model.tensor(rows)).logits[:, start:].float().log_softmax(-1)
         return [logprobs[row, range(len(answer)), list(answer)] for row, answer in enumerate(request.continuations)]

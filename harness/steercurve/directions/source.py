@@ -9,7 +9,7 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.items import ContrastItem, ItemSet, Pair
 from steercurve.core.layers import Layers, layer_groups
 from steercurve.core.vector import BareVector, SteeringVector, as_vector
-from steercurve.data.heldout import Origins, construction_keys, split_pairs
+from steercurve.data.heldout import Origins, source_keys, split_pairs
 from steercurve.data.load import load_pairs
 from steercurve.formats.read import read_vector
 from steercurve.formats.vector_file import VectorFile
@@ -60,7 +60,7 @@ class VectorSource:
     @property
     def origins(self) -> Origins:
         if isinstance(self.material, ItemSet):
-            return construction_keys(self.material.items)
+            return source_keys(self.material.items)
         vector = self.material.vector
         return dict.fromkeys(vector.text_hashes) if isinstance(vector, SteeringVector) else {}
 

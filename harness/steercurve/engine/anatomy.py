@@ -1,6 +1,6 @@
 """The parts of a block that methods act on, found by running the model and not by their names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Float32Array
 from steercurve.engine.edits import Site
-from steercurve.engine.hooks import intercepting
+from steercurve.engine.hooks import Change, intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
 
 SMALLEST_WRITE = 0.01  # some models scale what they add to the stream, but none by less than this
@@ -73,10 +73,8 @@ class Anatomy:
         return [site for sites in found for site in sites]
 
     def head_count(self, site: Site) -> int:
-        heads, read = (
-            getattr(self._model.config, "num_attention_heads", None),
-            self._usual[site.block][site.module].input,
-        )
+        heads = getattr(self._model.config, "num_attention_heads", None)
+        read = self._usual[site.block][site.module].input
         if not isinstance(heads, int) or read is None or len(read) % heads:
             raise InputError(f"block {site.block}'s attention has no equal heads; {ADD_INSTEAD}")
         return heads
@@ -180,7 +178,7 @@ class Anatomy:
         return self._trace(partial(alter, self._block_inputs[block]) for block in range(len(self._usual)))
 
     @torch.inference_mode()
-    def _trace(self, changes: Iterable[Callable[[Tensor], Tensor]]) -> Trace:
+    def _trace(self, changes: Iterable[Change]) -> Trace:
         """One pass, with each block's input going through its own change."""
         blocks = self._model.blocks
         trace: Trace = [{} for _ in blocks]
@@ -191,7 +189,7 @@ class Anatomy:
 
         with ExitStack() as stack:
             for block, change in enumerate(changes):
-                stack.enter_context(intercepting(blocks, Site(block, side="input"), change))
+                stack.enter_context(intercepting(blocks, {Site(block, side="input"): change}))
                 for path, module in blocks[block].named_modules():
                     stack.enter_context(module.register_forward_hook(partial(note, trace[block], path)))
             self._model(self._model.tensor([PROBE_TOKENS]))

@@ -46,15 +46,14 @@ class ChatTemplate:
         finished, found, _ = self._render([*messages, ANSWERED]).rpartition(ANSWER)
         prompt = self.prompt(messages)
         # A generation prompt may go further than a finished turn does, with reasoning that it has already closed.
-        if not found or (prompt.startswith(finished) and self._closing.search(prompt, len(finished))):
+        if not found or (prompt.startswith(finished) and _any_of(self._marks[1]).search(prompt, len(finished))):
             return prompt
         return finished
 
     def answer_in(self, reply: str) -> str | None:
         """What a chat client would show of a reply, given with its special tokens. None if it ends while reasoning."""
         turn = self._prompt_tail + reply
-        after = self._closing.split(turn)[-1]
-        if self._opening.search(after):
+        if (after := _after_reasoning(turn, *self._marks)) is None:
             return None
         header, ending = self._around_answer
         if after == turn:  # no reasoning, but perhaps the header of the answer's channel
@@ -87,9 +86,8 @@ class ChatTemplate:
         openings = [*USUAL_OPENINGS, *(f"<{name}>" for name in left_open)]
         closings = [*USUAL_CLOSINGS, *(f"</{name}>" for name in left_open)]
         for turn in REASONED:
-            before, _, after = (
-                self._tried([ASKED, turn], self._takes_parts).rpartition(QUESTION)[2].partition(REASONING)
-            )
+            shown = self._tried([ASKED, turn], self._takes_parts).rpartition(QUESTION)[2]
+            before, _, after = shown.partition(REASONING)
             closing = after.partition(ANSWER)[0]
             if "tool_calls" in turn:  # the call follows the mark
                 closing = "".join(re.findall(TAG, closing)[:1])
@@ -102,14 +100,6 @@ class ChatTemplate:
         """What a finished turn has between the question and the answer, and after the answer."""
         header, _, ending = self._render([ASKED, ANSWERED]).rpartition(QUESTION)[2].partition(ANSWER)
         return header, ending
-
-    @cached_property
-    def _opening(self) -> re.Pattern[str]:
-        return _any_of(self._marks[0])
-
-    @cached_property
-    def _closing(self) -> re.Pattern[str]:
-        return _any_of(self._marks[1])
 
     @cached_property
     def _takes_parts(self) -> bool:
@@ -134,18 +124,22 @@ class ChatTemplate:
         source = CLOCK_CALL.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self._tokenizer.get_chat_template())
         options = {"date_string": TEMPLATE_DATE.strftime("%d %b %Y"), "chat_template": source, **self._options}
         options |= {"tokenize": False, "add_generation_prompt": add_generation_prompt}
+        turns = [*map(_in_parts if as_parts else dict, messages)]
         try:
-            return str(
-                self._tokenizer.apply_chat_template([*map(_in_parts if as_parts else dict, messages)], **options)
-            )
+            return str(self._tokenizer.apply_chat_template(turns, **options))
         except (TemplateError, TypeError) as error:
             raise InputError(f"the chat template failed ({first_line(error)}); check model.template_options") from error
 
 
 def without_thinking(reply: str) -> str | None:
     """The answer in a reply that no template frames. None if it ends while reasoning."""
-    after = _any_of(USUAL_CLOSINGS).split(reply)[-1]
-    return None if _any_of(USUAL_OPENINGS).search(after) else after.rstrip()
+    after = _after_reasoning(reply, USUAL_OPENINGS, USUAL_CLOSINGS)
+    return after and after.rstrip()
+
+
+def _after_reasoning(text: str, openings: Sequence[str], closings: Sequence[str]) -> str | None:
+    after = _any_of(closings).split(text)[-1]
+    return None if _any_of(openings).search(after) else after
 
 
 def _in_parts(message: Message) -> Message:

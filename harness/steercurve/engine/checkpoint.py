@@ -46,8 +46,8 @@ class Checkpoint:
     def config(self) -> Any:
         config = self._model.config if self.is_callers else self._from_pretrained(transformers.AutoConfig)
         is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0)
-        if is_encoder or getattr(config, "is_encoder_decoder", False):
-            kind = "an encoder-decoder" if getattr(config, "is_encoder_decoder", False) else "an encoder"
+        if (has_both := getattr(config, "is_encoder_decoder", False)) or is_encoder:
+            kind = "an encoder-decoder" if has_both else "an encoder"
             raise InputError(f"model '{self.spec.name}' is {kind} model; name a causal (decoder-only) language model")
         return config
 
@@ -84,7 +84,8 @@ class Checkpoint:
     def info(self) -> ModelInfo:
         weights = self.model.fingerprint()
         if (self.is_callers or self.spec.adapter) and not self.model.behaves_as_built():
-            weights = content_hash(weights, self.model.behaviour_fingerprint())
+            # One output notices what weights don't show: the owner's hooks, or an adapter switched off.
+            weights = content_hash(weights, content_hash(self.model.probe_logits.float().cpu().numpy()))
         return ModelInfo(
             name=self.spec.name,
             revision=self.revision,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
 
@@ -44,11 +43,9 @@ def confirm_arrival(model: LanguageModel, layers: Sequence[int]) -> None:
         return hidden
 
     last = len(model.blocks) - 1
-    with ExitStack() as stack:
-        for layer in layers:
-            stack.enter_context(intercepting(model.blocks, Site(layer), partial(send, layer)))
-            if layer < last:
-                stack.enter_context(intercepting(model.blocks, Site(layer + 1, side="input"), partial(receive, layer)))
+    senders = {Site(layer): partial(send, layer) for layer in layers}
+    receivers = {Site(layer + 1, side="input"): partial(receive, layer) for layer in layers if layer < last}
+    with intercepting(model.blocks, senders | receivers):
         steered = model(tokens).logits
     changed = not torch.equal(steered, model.probe_logits)
     for layer in layers:

@@ -3,19 +3,14 @@
 Up to the first steered block such rows compute the same, whatever their settings. Mild settings agree for long.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 
 from torch import Tensor
 
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.hooks import intercepting
 from steercurve.engine.model import LINEAR_LAYERS, LanguageModel
-
-
-def applies_to(model: LanguageModel) -> bool:
-    """On a GPU, a step's time goes into reading the weights, and fewer rows don't shorten it."""
-    return model.is_on_cpu
 
 
 class DuplicateRows:
@@ -31,21 +26,19 @@ class DuplicateRows:
         self._distinct = self._model.tensor(list(last_row.values()))
         self._original_of_row = self._model.tensor([place[text] for text in texts])
 
-    @contextmanager
-    def sharing(self, interventions: Sequence[Intervention]) -> Iterator[None]:
+    def sharing(self, interventions: Sequence[Intervention]) -> AbstractContextManager[None]:
         """Have the linear layers below all edits compute one row for all its copies. Each row keeps its own cache."""
         blocks = self._model.blocks
         last_clean = min((one.last_clean_block for one in interventions if one.edits), default=-1)
         # A layer that several blocks use is hooked once, and not at all if a steered block is among them.
         taken = {module for block in blocks[last_clean + 1 :] for module in block.modules()}
-        with ExitStack() as stack:
-            for block in range(last_clean + 1):
-                for path, module in blocks[block].named_modules():
-                    if type(module) in LINEAR_LAYERS and module not in taken:
-                        taken.add(module)
-                        stack.enter_context(intercepting(blocks, Site(block, path, "input"), self._narrow))
-                        stack.enter_context(intercepting(blocks, Site(block, path), self._spread))
-            yield
+        changes = {}
+        for block in range(last_clean + 1):
+            for path, module in blocks[block].named_modules():
+                if type(module) in LINEAR_LAYERS and module not in taken:
+                    taken.add(module)
+                    changes |= {Site(block, path, "input"): self._narrow, Site(block, path): self._spread}
+        return intercepting(blocks, changes)
 
     def _narrow(self, inputs: Tensor) -> Tensor:
         # Only in [rows, T, width] is it known which row is which: an expert, say, sees a choice of tokens.

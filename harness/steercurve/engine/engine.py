@@ -1,18 +1,18 @@
 """The engine: given requests and all the interventions together, it answers every request under each."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
+from more_itertools import map_reduce
 from torch import nn
 
 from steercurve.core.errors import RunError
 from steercurve.core.requests import BRIEF_GENERATION, Generate, Request, Response, Score
 from steercurve.core.vector import Float32Array
-from steercurve.engine import duplicates, generation, plain, products, scoring, tiles
+from steercurve.engine import generation, plain, products, scoring, tiles
 from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_batch_tokens, is_out_of_memory
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
@@ -28,7 +28,8 @@ class Engine:
         applies = {
             "tree": model.takes_any_mask,
             "tiles": tiles.applies_to(model),
-            "duplicates": duplicates.applies_to(model),
+            # On a GPU, a step's time goes into reading the weights, and fewer rows don't shorten it.
+            "duplicates": model.is_on_cpu,
             "products": products.applies_to(model),
         }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
@@ -66,8 +67,8 @@ class Engine:
         usual = next((one for one in interventions if one.edits), UNSTEERED).positions
         moded = [one if one.edits else replace(one, positions=usual) for one in interventions]
         responses: dict[tuple[Request, int], Response] = {}
-        for indices in _grouped(range(len(moded)), lambda index: moded[index].positions):
-            for alike in _grouped(dict.fromkeys(requests), _batch_key):
+        for indices in map_reduce(range(len(moded)), lambda index: moded[index].positions).values():
+            for alike in map_reduce(dict.fromkeys(requests), _batch_key).values():
                 for request, answers in self._answer_alike(alike, [moded[index] for index in indices]).items():
                     responses.update(zip(((request, index) for index in indices), answers, strict=True))
         return [[responses[request, index] for index in range(len(moded))] for request in requests]
@@ -88,10 +89,3 @@ def _batch_key(request: Request) -> Hashable:
         # Only brief limits mix: a long prompt that is padded beside a long answer could pass the model's context.
         return max(request.max_new_tokens, BRIEF_GENERATION), request.temperature, request.top_p
     return request.reference is None
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())

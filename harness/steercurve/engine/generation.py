@@ -1,6 +1,5 @@
 """Generating under many interventions at once: each row of a batch is one prompt under one intervention."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -20,7 +19,7 @@ from steercurve.engine.forward import PackRunner
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import TokenSequence, pack_tree
-from steercurve.engine.sampling import TokenPicker
+from steercurve.engine.sampling import TokenPicker, extended
 
 
 def generate(
@@ -75,7 +74,7 @@ def _decode(
             tokens = pick(logprobs, (live % len(requests)).tolist(), step)[:, None]
             chosen = zip(live, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
             for row, token, logprob in chosen:
-                responses[row] = _extended(responses[row], token, logprob, model.end_tokens)
+                responses[row] = extended(responses[row], token, logprob, model.end_tokens)
 
             going = np.flatnonzero([step < len(responses[row].tokens) < limits[row] for row in live])
             if len(going) == 0:
@@ -91,14 +90,6 @@ def _decode(
 def _span(requests: Sequence[Generate]) -> int:
     """The positions that a batch of these may come to hold, padding included."""
     return max(len(request.context) for request in requests) + max(request.max_new_tokens for request in requests) - 1
-
-
-def _extended(response: Generated, token: int, logprob: float, end_tokens: list[int]) -> Generated:
-    if math.isnan(logprob):
-        return Generated(response.tokens, finished=False, logprob=logprob)
-    if token in end_tokens:
-        return Generated(response.tokens, finished=True, logprob=response.logprob)
-    return Generated((*response.tokens, token), finished=False, logprob=response.logprob + logprob)
 
 
 def _shared_prefill(

@@ -1,7 +1,7 @@
 """Temporary changes to a model's forward pass. Each is a context manager and leaves nothing behind."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from steercurve.engine.edits import ActivationEdit, Intervention, Site
+
+Change = Callable[[Tensor], Tensor]
 
 
 @dataclass
@@ -27,23 +29,26 @@ class _Stop(Exception):
 
 
 @contextmanager
-def intercepting(blocks: Sequence[nn.Module], site: Site, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """Pass the activations at `site` through `change`. Later interceptions of a site see what earlier ones made."""
+def intercepting(blocks: Sequence[nn.Module], changes: Mapping[Site, Change]) -> Iterator[None]:
+    """Pass the activations at each site through its change. Later interceptions see what earlier ones made."""
 
-    def on_input(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def on_input(
+        change: Change, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
         if args:
             return (change(args[0]), *args[1:]), kwargs
         return args, {**kwargs, "hidden_states": change(kwargs["hidden_states"])}
 
-    def on_output(_: nn.Module, __: Any, output: Any) -> Any:
+    def on_output(change: Change, _: nn.Module, __: Any, output: Any) -> Any:
         return change(output) if isinstance(output, Tensor) else (change(output[0]), *output[1:])
 
-    module = blocks[site.block].get_submodule(site.module)
-    if site.side == "input":
-        handle = module.register_forward_pre_hook(on_input, with_kwargs=True)
-    else:
-        handle = module.register_forward_hook(on_output)
-    with handle:
+    with ExitStack() as stack:
+        for site, change in changes.items():
+            module = blocks[site.block].get_submodule(site.module)
+            if site.side == "input":
+                stack.enter_context(module.register_forward_pre_hook(partial(on_input, change), with_kwargs=True))
+            else:
+                stack.enter_context(module.register_forward_hook(partial(on_output, change)))
         yield
 
 
@@ -54,11 +59,8 @@ def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], 
     for index, intervention in enumerate(interventions):
         for edit in intervention.edits:
             edits_at[edit.site][index].append(edit)
-    with ExitStack() as stack:
-        for site, edits in edits_at.items():
-            stack.enter_context(
-                intercepting(blocks, site, partial(_apply, edits, [one.origin for one in interventions], rows))
-            )
+    origins = [one.origin for one in interventions]
+    with intercepting(blocks, {site: partial(_apply, edits, origins, rows) for site, edits in edits_at.items()}):
         yield
 
 
@@ -89,9 +91,7 @@ def recording(blocks: Sequence[nn.Module], sites: Iterable[Site]) -> Iterator[di
             raise _Stop
         return hidden
 
-    with ExitStack() as stack, suppress(_Stop):
-        for site in wanted:
-            stack.enter_context(intercepting(blocks, site, partial(record, site)))
+    with intercepting(blocks, {site: partial(record, site) for site in wanted}), suppress(_Stop):
         yield recorded
 
 

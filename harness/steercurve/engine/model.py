@@ -132,10 +132,6 @@ class LanguageModel:
                 raise
             return False
 
-    def behaviour_fingerprint(self) -> str:
-        """A hash of one output. It notices what weights don't show: the owner's hooks, or an adapter switched off."""
-        return content_hash(self.probe_logits.float().cpu().numpy())
-
     def _find_blocks(self, named: str | None) -> tuple[str, list[Any]]:
         """The largest module list whose members all turn text into [1, T, H], and what each of them returned."""
         lists = {path: found for path, found in self.module.named_modules() if isinstance(found, nn.ModuleList)}
@@ -185,14 +181,11 @@ def context_limit(config: Any) -> int | None:
 @contextmanager
 def evaluating(model: nn.Module | None) -> Iterator[None]:
     """Turn a caller's model to evaluation mode, and give it back as it was."""
-    training = [module for module in model.modules() if module.training] if model is not None else []
-    try:
-        for module in training:
+    with ExitStack() as stack:
+        for module in model.modules() if model is not None else ():
+            stack.callback(setattr, module, "training", module.training)
             module.training = False
         yield
-    finally:
-        for module in training:
-            module.training = True
 
 
 def _without_wrapper(model: Any) -> Any:

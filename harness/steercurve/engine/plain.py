@@ -7,7 +7,7 @@ from steercurve.core.requests import Generate, Generated, Score, Scored, Tokens
 from steercurve.engine.edits import UNSTEERED, Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.sampling import TokenPicker
+from steercurve.engine.sampling import TokenPicker, extended
 
 
 def score(model: LanguageModel, request: Score, intervention: Intervention) -> Scored:
@@ -25,18 +25,14 @@ def score(model: LanguageModel, request: Score, intervention: Intervention) -> S
 
 def generate(model: LanguageModel, request: Generate, intervention: Intervention) -> Generated:
     pick = TokenPicker([request])
-    tokens: Tokens = ()
-    total = 0.0
+    response = Generated((), finished=False, logprob=0.0)
     for step in range(request.max_new_tokens):
-        logprobs = predictions(model, request.context, tokens, intervention)[-1:]
+        logprobs = predictions(model, request.context, response.tokens, intervention)[-1:]
         token = int(pick(logprobs, [0], step))
-        if logprobs[0, token].isnan():
-            return Generated(tokens, finished=False, logprob=float("nan"))
-        if token in model.end_tokens:
-            return Generated(tokens, finished=True, logprob=total)
-        tokens += (token,)
-        total += float(logprobs[0, token])
-    return Generated(tokens, finished=False, logprob=total)
+        response = extended(response, token, float(logprobs[0, token]), model.end_tokens)
+        if len(response.tokens) == step:
+            break
+    return response
 
 
 def predictions(model: LanguageModel, context: Tokens, answer: Tokens, intervention: Intervention) -> Tensor:

@@ -1,12 +1,13 @@
 """Choosing the next token."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from steercurve.core.requests import Generate
+from steercurve.core.requests import Generate, Generated
 
 
 class TokenPicker:
@@ -32,3 +33,11 @@ class TokenPicker:
         uniforms = torch.from_numpy(self._uniforms[list(requests), step, None]).to(logprobs.device)
         ranks = (cumulative < uniforms * cumulative.gather(1, last_kept)).sum(-1, keepdim=True)
         return order.gather(1, ranks)[:, 0]
+
+
+def extended(response: Generated, token: int, logprob: float, end_tokens: list[int]) -> Generated:
+    if math.isnan(logprob):
+        return Generated(response.tokens, finished=False, logprob=logprob)
+    if token in end_tokens:
+        return Generated(response.tokens, finished=True, logprob=response.logprob)
+    return Generated((*response.tokens, token), finished=False, logprob=response.logprob + logprob)

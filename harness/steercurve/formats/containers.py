@@ -23,7 +23,7 @@ SAVE_PLAIN_TENSORS = "save plain torch tensors with torch.save, or an array with
 
 
 class NativeFile:
-    """Marks a file that `vectors.native` reads."""
+    """Marks a file that `formats.native` reads."""
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ Every weight here is [out, in], as `nn.Linear` keeps it. GPT-2's `Conv1D` keeps 
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from more_itertools import map_reduce
 from numpy.typing import ArrayLike
 from safetensors.numpy import save
 
@@ -82,9 +82,7 @@ class Edit:
     @classmethod
     def from_deltas(cls, deltas: Iterable[LowRankDelta]) -> Self:
         """Deltas of one module add up, and each module's is padded with zeros to the largest rank."""
-        by_module = defaultdict(list)
-        for delta in deltas:
-            by_module[delta.module].append(delta)
+        by_module = map_reduce(deltas, lambda delta: delta.module)
         if not by_module:
             raise InputError("an edit needs at least one delta")
         rank = max(sum(delta.rank for delta in parts) for parts in by_module.values())

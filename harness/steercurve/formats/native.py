@@ -8,12 +8,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from steercurve.core.errors import InputError, first_line
-from steercurve.core.files import replacing
 from steercurve.core.hashing import content_hash
 from steercurve.core.vector import SteeringVector
+from steercurve.core.writing import write_file
 
 FORMAT_VERSION = 1
 METADATA_KEY = "steercurve"
+PROVENANCE = ("model", "revision", "blocks_path", "read")
 
 
 def save_vector(vector: SteeringVector, path: Path) -> None:
@@ -21,18 +22,14 @@ def save_vector(vector: SteeringVector, path: Path) -> None:
         "format_version": FORMAT_VERSION,
         "raw_norms": vector.raw_norms,
         "residual_norms": vector.residual_norms,
-        "model": vector.model,
-        "revision": vector.revision,
-        "blocks_path": vector.blocks_path,
-        "read": vector.read,
+        **{name: getattr(vector, name) for name in PROVENANCE},
         "text_hashes": sorted(vector.text_hashes),
         "text_count": vector.text_count,
         "together": vector.together,
     }
     tensors = {f"block.{layer}": np.ascontiguousarray(unit) for layer, unit in vector.directions.items()}
     metadata["checksum"] = content_hash(json.loads(json.dumps(metadata)), tensors)  # as read: JSON's keys are text
-    with replacing(path) as scratch:
-        scratch.write_bytes(save(tensors, metadata={METADATA_KEY: json.dumps(metadata)}))
+    write_file(path, save(tensors, metadata={METADATA_KEY: json.dumps(metadata)}))
 
 
 def load_vector(path: Path) -> SteeringVector:
@@ -51,10 +48,7 @@ def load_vector(path: Path) -> SteeringVector:
                 directions={int(layer): tensors[f"block.{layer}"] for layer in metadata["raw_norms"]},
                 raw_norms={int(layer): float(norm) for layer, norm in metadata["raw_norms"].items()},
                 residual_norms={int(layer): float(norm) for layer, norm in metadata["residual_norms"].items()},
-                model=metadata["model"],
-                revision=metadata["revision"],
-                blocks_path=metadata["blocks_path"],
-                read=metadata["read"],
+                **{name: metadata[name] for name in PROVENANCE},
                 text_hashes=frozenset(metadata["text_hashes"]),
                 text_count=metadata.get("text_count"),
                 together=metadata.get("together", False),

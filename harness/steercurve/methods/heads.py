@@ -8,7 +8,7 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import ItemSet
-from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.layers import Layers
 from steercurve.core.manifest import Finding, VectorInfo
 from steercurve.core.schema import Count
 from steercurve.core.vector import Float32Array, Parameters, unit_rows
@@ -47,11 +47,9 @@ class HeadShifts(Method):
 
     def layers(self, spec: Spec, source: VectorSource, depth: int) -> list[Layers]:
         """By default heads are picked from the whole model."""
-        return (
-            layer_groups([range(depth)], depth)
-            if spec.layers is None and not isinstance(spec.alphas, dict)
-            else source.layers(spec, depth)
-        )
+        if spec.layers is None and not isinstance(spec.alphas, dict):
+            return [Layers(range(depth))]
+        return source.layers(spec, depth)
 
     def check(self, recipe: Recipe) -> None:
         pairs = plain_pairs(recipe.spec, recipe.source, self.name)

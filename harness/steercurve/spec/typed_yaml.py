@@ -27,8 +27,7 @@ def parse_yaml(text: str, expected: type[BaseModel], name: str) -> tuple[Any, di
     """The document's value, and the line on which each key path starts."""
     reader = _Reader(name)
     try:
-        reader.check_depth(text.replace("\xa0", " "))
-        root = yaml.compose(_with_plain_spaces(text), yaml.CBaseLoader)
+        root = reader.compose(text)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except yaml.YAMLError as error:
@@ -42,13 +41,17 @@ class _Reader:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     values: int = 0
 
-    def check_depth(self, text: str) -> None:
-        """Parsing is a loop but composing recurses, so depth is checked in between."""
-        depth = 0
-        for event in yaml.parse(text, yaml.CBaseLoader):
+    def compose(self, text: str) -> yaml.Node | None:
+        """Pasting from a web page brings no-break spaces. They stay only inside a value."""
+        spaced, depth = list(text.replace("\xa0", " ")), 0
+        for event in yaml.parse("".join(spaced), yaml.CBaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
+            if depth > MAX_DEPTH:  # parsing is a loop but composing recurses, so depth is checked in between
                 raise self._too_deep(event)
+            if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
+                span = slice(event.start_mark.index, event.end_mark.index)
+                spaced[span] = re.sub(r"\n[ \xa0]+", lambda indent: indent[0].replace("\xa0", " "), text[span])
+        return yaml.compose("".join(spaced), yaml.CBaseLoader)
 
     def value(self, node: yaml.Node, expected: list[Any], path: KeyPath, depth: int) -> Any:
         self.values += 1
@@ -104,16 +107,6 @@ class _Reader:
 
     def _error(self, at: Any, problem: str) -> InputError:
         return InputError(f"{self.name}, line {at.start_mark.line + 1}: {problem}")
-
-
-def _with_plain_spaces(text: str) -> str:
-    """Pasting from a web page brings no-break spaces. They stay only inside a value."""
-    spaced = list(text.replace("\xa0", " "))
-    for event in yaml.parse("".join(spaced), yaml.CBaseLoader):
-        if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
-            span = slice(event.start_mark.index, event.end_mark.index)
-            spaced[span] = re.sub(r"\n[ \xa0]+", lambda indent: indent[0].replace("\xa0", " "), text[span])
-    return "".join(spaced)
 
 
 def _scalar(text: str, expected: list[Any]) -> Any:

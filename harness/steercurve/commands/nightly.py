@@ -1,4 +1,4 @@
-"""`steercurve compare`, and the options that `history` shares with it."""
+"""`steercurve compare` and `history`."""
 
 import os
 import sys
@@ -7,9 +7,12 @@ from typing import Annotated
 
 import typer
 
+import steercurve
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.writing import write_file
+
+DEFAULT_FIGURE = Path("history.png")
 
 ToleranceOption = Annotated[
     list[str] | None,
@@ -29,21 +32,45 @@ def compare(
     figure: Annotated[Path | None, typer.Option(help="Draw the two runs' curves: .png, .svg or .pdf.")] = None,
 ) -> None:
     """Judge a run against a baseline. Exits 0 (pass), 1 (regressed) or 3 (can't tell)."""
-    from steercurve.analysis.nightly import comparing
     from steercurve.reporting.nightly.text import comparison_junit, comparison_markdown, comparison_text
 
-    check_figure_path(figure)
-    result = comparing.compare(baseline, run, parse_tolerances(tolerance), pin_model)
+    if figure:
+        from steercurve.reporting.nightly.figure import comparison_figure
+        from steercurve.reporting.style import figure_format, save_figure
+
+        figure_format(figure)
+    result = steercurve.compare(baseline, run, parse_tolerances(tolerance), pin_model)
     write_text(json, result.model_dump_json(indent=2) + "\n")
     write_text(markdown, comparison_markdown(result))
     write_text(junit, comparison_junit(result))
     if figure:
-        from steercurve.reporting.nightly.figure import comparison_figure
-        from steercurve.reporting.style import save_figure
-
         save_figure(comparison_figure(result), figure)
     show(comparison_text(result))
     raise typer.Exit(result.exit_status)
+
+
+def history(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders.")],
+    baseline: Annotated[Path | None, typer.Option(help="The pinned run folder.", show_default="the first")] = None,
+    tolerance: ToleranceOption = None,
+    pin_model: PinModelOption = False,
+    figure: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf.", show_default=str(DEFAULT_FIGURE))] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write the table as CSV.")] = None,
+) -> None:
+    """Plot gain and cost over time, against a pinned baseline."""
+    from steercurve.reporting.escaping import csv_text
+    from steercurve.reporting.nightly.history import history_figure, history_text
+    from steercurve.reporting.style import figure_format, save_figure
+
+    if figure is None and DEFAULT_FIGURE.exists():
+        raise InputError(f"{DEFAULT_FIGURE} exists; replace it with --figure {DEFAULT_FIGURE}, or name another file")
+    figure = figure or DEFAULT_FIGURE
+    figure_format(figure)
+    result = steercurve.history(runs, baseline, parse_tolerances(tolerance), pin_model)
+    write_text(csv, csv_text(result.table))
+    save_figure(history_figure(result), figure)
+    show(history_text(result))
+    typer.echo(f"wrote {figure}", err=True)
 
 
 def parse_tolerances(options: list[str] | None) -> dict[str, str]:
@@ -54,13 +81,6 @@ def parse_tolerances(options: list[str] | None) -> dict[str, str]:
             raise InputError(f"--tolerance {option} needs a name and a value, as in --tolerance target=15%")
         tolerances[name.strip()] = value
     return tolerances
-
-
-def check_figure_path(path: Path | None) -> None:
-    if path:
-        from steercurve.reporting.style import figure_format
-
-        figure_format(path)
 
 
 def write_text(path: Path | None, text: str) -> None:

@@ -1,4 +1,4 @@
-"""`steercurve sweep`, `demo` and `extract`: the commands that run a model."""
+"""The commands that run a model, and `cache`. Each reads its spec first: a typing mistake shouldn't wait for torch."""
 
 import argparse
 from contextlib import suppress
@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
+import steercurve
 from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.formats.attempts import attempting, mark_attempt
+from steercurve.spec.loading import load_spec
 
 SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
 OutOption = Annotated[Path, typer.Option(help="The run folder. The same command again resumes an unfinished run.")]
@@ -30,16 +33,8 @@ def sweep(
 ) -> None:
     """Score a vector's target, capability and probes at each strength, and draw the trade-off curve."""
     with attempting(typed_path(out), spec):  # first, since a kill may come while torch is imported
-        from steercurve.spec.loading import load_spec
-
-        checked = load_spec(spec)  # a typing mistake shouldn't have to wait for torch
-
-        from rich.console import Console
-
-        from steercurve.api import sweeping
-        from steercurve.reporting.terminal import print_run
-
-        run = sweeping.sweep(
+        checked = load_spec(spec)
+        run = steercurve.sweep(
             checked,
             out,
             cache=cache,
@@ -49,6 +44,8 @@ def sweep(
             workers=workers,
             ray_address=ray_address,
         )
+    from steercurve.reporting.terminal import print_run
+
     print_run(run, Console())
     typer.echo(f"Wrote {out}: open report.html, or curve.png and results.csv.", err=True)
 
@@ -74,17 +71,37 @@ def extract(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Build the vector only, and print its stability gate and the audit of its pairs."""
-    from steercurve.spec.loading import load_spec
-
     checked = load_spec(spec)
-
-    from rich.console import Console
-
-    from steercurve.api import sweeping
+    fitted = steercurve.extract(checked, out, overwrite=overwrite)
     from steercurve.reporting.terminal import print_vector
 
-    fitted = sweeping.extract(checked, out, overwrite=overwrite)
     print_vector(fitted.info, fitted.vector, Console())
     for finding in fitted.findings:
         typer.echo(finding.message)
     typer.echo(f"Wrote {out}.", err=True)
+
+
+def bake(
+    spec: SpecArgument,
+    out: Annotated[Path, typer.Option(help="The adapter's folder.")],
+    layer: Annotated[
+        int | None, typer.Option(help="The layer whose direction is removed, if there are several.")
+    ] = None,
+    strength: Annotated[float, typer.Option(help="The fraction of the direction to remove.")] = 1.0,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Project the direction out of every block's output weights, and save that as a LoRA adapter."""
+    checked = load_spec(spec)
+    edit = steercurve.bake(checked, out, layer=layer, strength=strength, overwrite=overwrite)
+    typer.echo(f"Wrote {out}: a rank-{edit.rank} adapter for {len(edit.deltas)} weights.", err=True)
+
+
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every cached score.")] = False) -> None:
+    """Show where the cache of scores is and how large, or clear it."""
+    from steercurve.sweeps.store import Store, cache_path
+
+    store = Store(cache_path())
+    if clear:
+        store.clear()
+    size = f"{store.path.stat().st_size / 1e6:.1f} MB" if store.path.exists() else "empty"
+    typer.echo(f"{store.path}: {size}")

@@ -1,0 +1,63 @@
+"""The commands that turn vector files and finished runs into other files, with no model."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import steercurve
+from steercurve.core.errors import InputError
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Finished run folders. Several are overlaid.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to write. Default: RUN/report, or ./report for several runs.")
+    ] = None,
+    format: Annotated[list[str] | None, typer.Option(help="png, svg or pdf; repeatable. Default: all.")] = None,
+    columns: Annotated[list[int] | None, typer.Option(help="Figures 1 or 2 columns wide. Default: both.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that a report didn't write.")] = False,
+) -> None:
+    """Redraw figures, tables and the HTML page from finished runs, with no model."""
+    from steercurve.reporting.style import FIGURE_FORMATS
+
+    formats, widths = format or FIGURE_FORMATS, columns or (1, 2)
+    written = steercurve.report(runs, out, formats=formats, columns=widths, overwrite=overwrite)
+    typer.echo(f"Wrote {len(written)} files; open {written[0].with_name('report.html')}", err=True)
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A vector file, or a run folder.")],
+    format: Annotated[str | None, typer.Option(help="Needed only where the file leaves it in doubt.")] = None,
+) -> None:
+    """Show what a vector file holds: layers, width, norms and provenance."""
+    print(steercurve.inspect(file, format))
+
+
+def convert(
+    source: Annotated[Path, typer.Argument(help="A vector file, or a run folder for its recommended setting.")],
+    to: Annotated[str, typer.Option(help="gguf (llama.cpp, repeng) or lm-eval.")],
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    format: Annotated[str | None, typer.Option(help="The source's format, where the file leaves it in doubt.")] = None,
+    layers: Annotated[str | None, typer.Option(help="Blocks to steer together, as in 15 or 3,4 or 10-20.")] = None,
+    alpha: Annotated[float | None, typer.Option(help="A file's multiplier, or an alpha that the run measured.")] = None,
+    hook_path: Annotated[str | None, typer.Option(help="lm-eval's name for the blocks, such as layers or h.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
+) -> None:
+    """Write a vector for llama.cpp, repeng or lm-eval, with its strength baked in."""
+    blocks = None if layers is None else _parse_blocks(layers)
+    written = steercurve.convert(
+        source, to, out, format=format, layers=blocks, alpha=alpha, hook_path=hook_path, overwrite=overwrite
+    )
+    typer.echo(written, err=True)
+
+
+def _parse_blocks(text: str) -> list[int]:
+    blocks: set[int] = set()
+    for part in re.split("[,+]", text):
+        ends = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part)
+        if not ends or not (span := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+            raise InputError(f"--layers '{text}' is not a list of blocks from 0 up; write it as 15 or 3,4 or 10-20")
+        blocks.update(span)
+    return sorted(blocks)
