@@ -13,6 +13,7 @@ from steercurve.core.setting import AlphaUnit, Positions
 
 Floats = NDArray[np.float64]
 Float32Array = NDArray[np.float32]
+Directions = dict[int, Float32Array]  # by block, of unit length along the last axis
 Parameters = dict[str, dict[int, Float32Array]]  # what a method keeps besides its vector, by name and block
 
 

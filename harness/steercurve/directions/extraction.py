@@ -1,13 +1,13 @@
 """A direction from pairs, with the checks that say whether to believe it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.manifest import Finding, GateInfo, VectorInfo
-from steercurve.core.vector import Float32Array, SteeringVector, unit_rows
+from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
 from steercurve.data.heldout import distinct_pairs, source_keys
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import Estimator, mean_difference
@@ -24,11 +24,13 @@ NOTABLE_COSINE = 0.5  # a quarter of the vector's squared length
 
 
 @dataclass(frozen=True)
-class Extraction:
+class Fitted:
     vector: SteeringVector
     info: VectorInfo
     findings: list[Finding]
-    activations: Float32Array | None = None  # [pairs, 2, layers, H], if there are pairs
+    parameters: Parameters = field(default_factory=dict)
+    shuffled: list[Directions] = field(default_factory=list)  # from pairs with half their labels flipped
+    activations: Float32Array | None = None  # [pairs, 2, layers, H], until the method has taken what it needs
 
 
 def extract_vector(
@@ -38,7 +40,7 @@ def extract_vector(
     checkpoint: Checkpoint,
     engine: Engine,
     estimate: Estimator,
-) -> Extraction:
+) -> Fitted:
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
     encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
     as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
@@ -60,7 +62,7 @@ def extract_vector(
         audit=audit_pairs(pairs.items, encoder.count),
         nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
     )
-    return Extraction(vector, info, _nuisance_findings(info, unwanted), activations)
+    return Fitted(vector, info, _nuisance_findings(info, unwanted), activations=activations)
 
 
 def with_provenance(

@@ -8,10 +8,10 @@ import numpy as np
 from steercurve.core.errors import InputError
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.manifest import Finding, VectorInfo
-from steercurve.core.vector import Float32Array, SteeringVector, place
+from steercurve.core.vector import Directions, Float32Array, SteeringVector, place
 from steercurve.data.heldout import distinct_pairs
 from steercurve.directions.estimators import ESTIMATORS, Estimator, mean_difference
-from steercurve.directions.extraction import Extraction, extract_vector, half_flipped, with_provenance
+from steercurve.directions.extraction import Fitted, extract_vector, half_flipped, with_provenance
 from steercurve.directions.optimising import Learner, requests_of
 from steercurve.directions.reading import readings_of
 from steercurve.directions.source import VectorSource
@@ -22,8 +22,6 @@ from steercurve.formats.provenance import provenance_findings
 from steercurve.formats.vector_file import VectorFile
 from steercurve.spec.sections import Spec
 from steercurve.stats.gate import MIN_PAIRS
-
-Directions = dict[int, Float32Array]  # by block, of unit length along the last axis
 
 SHUFFLE_STREAM, ORDER_STREAM = 2, 3  # keep these random numbers apart from each other and from the random directions'
 NO_SHUFFLED = {
@@ -48,18 +46,9 @@ def check_directions(spec: Spec, source: VectorSource, layers: Sequence[int], ch
         readings_of(material, checkpoint.encoder, spec.vector.read)
 
 
-def plain_pairs(spec: Spec, source: VectorSource, method: str) -> ItemSet[Pair]:
-    """The pairs, for a method that finds directions of its own in them."""
-    if isinstance(source.material, VectorFile) or spec.vector.estimator != "mean" or spec.vector.project_out:
-        raise InputError(
-            f"the method '{method}' finds its own directions; give it pairs, with no 'direction' or 'project_out'"
-        )
-    return source.material
-
-
 def find_directions(
     spec: Spec, source: VectorSource, layers: Sequence[int], checkpoint: Checkpoint, engine: Engine
-) -> Extraction:
+) -> Fitted:
     material, name = source.material, spec.vector.estimator
     if isinstance(material, VectorFile):
         return _from_file(material, source.name, layers, checkpoint)
@@ -84,7 +73,7 @@ def shuffle_seeds(spec: Spec) -> list[tuple[int, ...]]:
     return [(spec.seed, SHUFFLE_STREAM, draw) for draw in range(spec.controls.shuffled if spec.controls else 0)]
 
 
-def shuffled_directions(spec: Spec, found: Extraction) -> list[Directions]:
+def shuffled_directions(spec: Spec, found: Fitted) -> list[Directions]:
     """From the pairs with half their labels flipped."""
     if found.activations is None:
         return []
@@ -97,7 +86,7 @@ def no_gate(reason: str) -> Finding:
     return Finding(kind="not-measured", name="gate", message=message)
 
 
-def _reading(found: Extraction, activations: Float32Array, estimate: Estimator, seed: int) -> Finding:
+def _reading(found: Fitted, activations: Float32Array, estimate: Estimator, seed: int) -> Finding:
     """How well a direction reads pairs that it wasn't fitted to, and how near it is to the mean difference."""
     halves = np.array_split(np.random.default_rng([seed, ORDER_STREAM]).permutation(activations), 2)
     leads = [((held[:, 0] - held[:, 1]) * estimate(fitted)).sum(-1) for fitted, held in (halves, halves[::-1])]
@@ -117,7 +106,7 @@ def _learners(spec: Spec, layers: Sequence[int], checkpoint: Checkpoint) -> list
     return [Learner(checkpoint.model, layer, spec.positions, norms[layer]) for layer in layers]
 
 
-def _from_sentence(spec: Spec, sentence: ItemSet[Pair], layers: Sequence[int], checkpoint: Checkpoint) -> Extraction:
+def _from_sentence(spec: Spec, sentence: ItemSet[Pair], layers: Sequence[int], checkpoint: Checkpoint) -> Fitted:
     [request] = requests_of(sentence, checkpoint.encoder)
     raw, findings = {}, [no_gate("the vector was learnt from one sentence")]
     for learner in _learners(spec, layers, checkpoint):
@@ -129,10 +118,10 @@ def _from_sentence(spec: Spec, sentence: ItemSet[Pair], layers: Sequence[int], c
             )
             findings.append(Finding(kind="not-learnt", name=f"block {learner.layer}", message=message))
     vector = with_provenance(raw, sentence, checkpoint)
-    return Extraction(vector, VectorInfo(source=sentence.source, fingerprint=vector.fingerprint), findings)
+    return Fitted(vector, VectorInfo(source=sentence.source, fingerprint=vector.fingerprint), findings)
 
 
-def _from_file(file: VectorFile, source: str, layers: Sequence[int], checkpoint: Checkpoint) -> Extraction:
+def _from_file(file: VectorFile, source: str, layers: Sequence[int], checkpoint: Checkpoint) -> Fitted:
     model = checkpoint.model
     norms = residual_norms(model, checkpoint.encoder, layers)
     vector = replace(
@@ -142,4 +131,4 @@ def _from_file(file: VectorFile, source: str, layers: Sequence[int], checkpoint:
     if not vector.text_hashes:
         message = "The vector file doesn't record the texts it was built from, so the items can't be shown to be new."
         findings.append(Finding(kind="not-measured", name="held-out", message=message))
-    return Extraction(vector, VectorInfo(source=source, fingerprint=vector.fingerprint), findings)
+    return Fitted(vector, VectorInfo(source=source, fingerprint=vector.fingerprint), findings)

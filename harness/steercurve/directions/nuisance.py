@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +24,7 @@ NUISANCE_OF: dict[str, Nuisance] = {
     "lower-case": "case",
     "capitals": "case",
 }
+NEUTRAL = Path(__file__).parent / "neutral"
 NEUTRAL_PROMPT = "Say something."
 
 
@@ -32,11 +32,10 @@ def nuisance_directions(
     engine: Engine, encoder: Encoder, like: Pair, rule: ReadRule | None, layers: Sequence[int]
 ) -> dict[str, Float32Array]:
     """Unit directions [layers, H], read in the same way as pairs of the form of `like`."""
-    folder = Path(str(files("steercurve.directions"))) / "neutral"
     prompt = None if like.prompt is None else NEUTRAL_PROMPT
     directions = {}
     for name in NUISANCE_OF:
-        neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), folder).items
+        neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), NEUTRAL).items
         pairs = ItemSet(name, tuple(replace(pair, prompt=prompt, are_prompts=like.are_prompts) for pair in neutral))
         activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
         directions[name] = unit_rows((activations[:, 0] - activations[:, 1]).mean(axis=0))

@@ -71,7 +71,7 @@ class VectorSource:
         vector = self.material.vector
         return content_hash(vector.values) if isinstance(vector, BareVector) else vector.fingerprint
 
-    def layers(self, spec: Spec, depth: int) -> list[Layers]:
+    def layers(self, spec: Spec, depth: int, spans_model: bool) -> list[Layers]:
         """With no `layers`, a file's own, or for pairs the middle block. For a file, `all` means all that it has."""
         if isinstance(spec.alphas, dict):
             return layer_groups(list(spec.alphas), depth)
@@ -79,6 +79,8 @@ class VectorSource:
             return layer_groups(spec.layers, depth)
         if isinstance(self.material, VectorFile) and isinstance(self.material.vector, SteeringVector):
             return layer_groups(self.material.vector.layers, depth)
+        if spec.layers is None and spans_model:
+            return [Layers(range(depth))]
         if spec.layers == "all":
             return layer_groups(range(depth), depth)
         if isinstance(self.material, VectorFile):

@@ -32,9 +32,7 @@ class _Stop(Exception):
 def intercepting(blocks: Sequence[nn.Module], changes: Mapping[Site, Change]) -> Iterator[None]:
     """Pass the activations at each site through its change. Later interceptions see what earlier ones made."""
 
-    def on_input(
-        change: Change, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Any, dict[str, Any]]:
+    def on_input(change: Change, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args:
             return (change(args[0]), *args[1:]), kwargs
         return args, {**kwargs, "hidden_states": change(kwargs["hidden_states"])}

@@ -1,6 +1,7 @@
 """The output head, run on the positions of a pack that predict a scored token, a few at a time."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -42,14 +43,16 @@ class Readout:
         own = self._at(unsteered, self._nodes)[0]
         is_own_reference = np.array_equal(self._nodes, self._reference_nodes)
         reference = own if is_own_reference else self._at(unsteered, self._reference_nodes)[0]
+        read_held = partial(self._read_against, reference=reference) if self._with_kl else self._read_together
         held: dict[int, Tensor] = {}  # intervention -> the last block's output at the nodes, [nodes, H]
         for run in passes:
             rows = [own] if run.hidden is unsteered.hidden else self._at(run, self._nodes)
             held.update(zip(run.indices, rows, strict=True))
             if len(held) * len(self._nodes) >= HEAD_RUNS_HELD * self._head_rows:
-                self._flush(held, reference)
+                read_held(held)
+                held.clear()
         if held:
-            self._flush(held, reference)
+            read_held(held)
 
     def responses(self) -> dict[Score, list[Scored]]:
         per_token = self._logprobs.cpu().numpy(), self._kl.cpu().numpy()[:, self._node_of_token]
@@ -63,13 +66,6 @@ class Readout:
 
     def _at(self, run: Pass, nodes: NDArray[np.int64]) -> Tensor:
         return run.hidden[:, self._model.tensor(nodes - run.start).to(run.hidden.device)]
-
-    def _flush(self, held: dict[int, Tensor], reference: Tensor) -> None:
-        if self._with_kl:
-            self._read_against(held, reference)
-        else:
-            self._read_together(held)
-        held.clear()
 
     def _read_together(self, held: dict[int, Tensor]) -> None:
         hidden = torch.cat(list(held.values()))

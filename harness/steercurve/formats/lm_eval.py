@@ -34,7 +34,7 @@ def read_lm_eval(hooks: dict[Any, dict[str, Any]], path: Path) -> VectorFile:
     listed = ", ".join(dict.fromkeys(f"{coefficient:g}" for coefficient in coefficients.values()))
     scale = f"raw alpha 1 {'clamps to' if clamp else 'applies'} the file's steering_coefficient ({listed})"
     note = f"{blocks} ({hook_path}.N is block N); {scale}"
-    return VectorFile(vector, "lm-eval", note, clamp=clamp, coefficients=coefficients, hook_path=hook_path)
+    return VectorFile(vector, "lm-eval", note, clamp=clamp, hook_path=hook_path)
 
 
 def _check_hook(hook: str, entry: dict[str, Any]) -> str:

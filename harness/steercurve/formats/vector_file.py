@@ -1,6 +1,6 @@
 """A vector together with how its file was understood."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from steercurve.core.setting import Positions
 from steercurve.core.vector import BareVector, SteeringVector
@@ -16,6 +16,5 @@ class VectorFile:
     model_hint: str | None = None  # an architecture, a Hub id or part of one, or a folder
     # The file sets each block's projection on its direction to its raw norm, which may be 0, instead of adding.
     clamp: bool = False
-    coefficients: dict[int, float] = field(default_factory=dict)  # lm-eval's, signed; already folded into the vector
     hook_path: str | None = None  # lm-eval's name for the list of blocks
     positions: Positions = "all"  # where the tool that wrote the file adds the vector

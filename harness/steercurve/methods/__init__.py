@@ -52,7 +52,7 @@ def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: 
     brings_method = source.file is not None and source.file.clamp and "method" not in spec.model_fields_set
     method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options, spec.folder)
     axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)
-    layers = method.layers(spec, source, checkpoint.depth)
+    layers = source.layers(spec, checkpoint.depth, method.spans_model)
     listed = list(spec.alphas.values()) if isinstance(spec.alphas, dict) else [spec.alphas] * len(layers)
     if len(listed) > len(layers):
         raise InputError("alphas: two of its layers are the same block; keep one")

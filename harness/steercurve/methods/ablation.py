@@ -7,10 +7,9 @@ from torch import Tensor
 from steercurve.core.errors import InputError
 from steercurve.core.layers import Layers
 from steercurve.core.vector import Float32Array, Parameters
-from steercurve.directions.extraction import Extraction
 from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import ActivationEdit, Site, like
-from steercurve.methods.method import Axis, Method, Recipe, Steering, sink_parameters
+from steercurve.methods.method import Axis, Fitted, Method, Recipe, Steering, sink_parameters
 from steercurve.spec.sections import Spec
 
 
@@ -63,5 +62,5 @@ class Ablation(Method):
             raise InputError(f"alphas: under '{self.name}' alpha is a fraction, and 1 the whole; list none below 0")
         super().check(recipe)
 
-    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+    def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
         return sink_parameters(recipe) if self.spare_sinks else {}

@@ -1,6 +1,5 @@
 """Adding a direction to the residual stream."""
 
-from dataclasses import replace
 from statistics import fmean
 
 from steercurve.core.errors import InputError
@@ -25,15 +24,12 @@ class Addition(Method):
 
     def axis(self, spec: Spec, source: VectorSource) -> Axis:
         """A file is added where its own tool adds it."""
-        axis, file = super().axis(spec, source), source.file
-        return replace(axis, positions=file.positions) if file and "positions" not in spec.model_fields_set else axis
-
-    def unit_of(self, spec: Spec) -> str:
         if spec.alphas is not None and spec.alpha_unit is None:
             raise InputError("'alphas' needs 'alpha_unit': residual, absolute or raw")
         if spec.alphas is None and spec.alpha_unit not in (None, self.unit):
             raise InputError(f"list 'alphas' for alpha_unit '{spec.alpha_unit}': the default grid is in residual units")
-        return spec.alpha_unit or self.unit
+        owner = source.file if source.file and "positions" not in spec.model_fields_set else spec
+        return Axis(spec.alpha_unit or self.unit, owner.positions, spec.want)
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)

@@ -4,16 +4,15 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Parameters
-from steercurve.directions.extraction import Extraction
 from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
 from steercurve.methods.ablation import Ablation
-from steercurve.methods.method import Recipe, Steering
-from steercurve.spec.sections import Spec
+from steercurve.methods.method import Fitted, Recipe, Steering
 
 
 class Clamp(Ablation):
     name = "clamp"
+    other_units = ("raw",)  # raw alpha 1 is a file's own clamp
 
     level: float | None = None  # by default the wanted side's mean, or a file's own
 
@@ -26,16 +25,13 @@ class Clamp(Ablation):
             return not any(getattr(source.file.vector, "raw_norms", {}).values())
         return self.level == 0
 
-    def unit_of(self, spec: Spec) -> str:
-        return self.unit if spec.alpha_unit == "raw" else super().unit_of(spec)  # raw alpha 1 is a file's own clamp
-
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
         file = recipe.source.file
         if self.level is None and not (file.clamp if file else not recipe.spec.vector.sentence):
             raise InputError(f"method.level: {recipe.source.name} gives no level to clamp to; add one")
 
-    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+    def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
         levels = found.vector.raw_norms if self.level is None else dict.fromkeys(recipe.blocks, self.level)
         if self.level is None and found.activations is not None:
             typical = found.activations[:, 0 if recipe.axis.want == "more" else 1].mean(axis=0)  # [blocks, width]

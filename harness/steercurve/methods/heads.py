@@ -11,19 +11,17 @@ from steercurve.core.items import ItemSet
 from steercurve.core.layers import Layers
 from steercurve.core.manifest import Finding, VectorInfo
 from steercurve.core.schema import Count
-from steercurve.core.vector import Float32Array, Parameters, unit_rows
+from steercurve.core.vector import Directions, Float32Array, Parameters, unit_rows
 from steercurve.data.heldout import distinct_pairs
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import logistic_probe, mean_difference
 from steercurve.directions.extraction import half_flipped, with_provenance
-from steercurve.directions.finding import ORDER_STREAM, Directions, no_gate, plain_pairs, shuffle_seeds
+from steercurve.directions.finding import ORDER_STREAM, no_gate, shuffle_seeds
 from steercurve.directions.reading import default_rule, read_pairs, readings_of
-from steercurve.directions.source import VectorSource
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.edits import ActivationEdit, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.methods.method import Fitted, Method, Recipe, Steering
-from steercurve.spec.sections import Spec
 from steercurve.stats.gate import MIN_PAIRS
 
 VALIDATION_SHARE = 0.25
@@ -35,6 +33,7 @@ class HeadShifts(Method):
     unit = "standard deviation"
     alphas = (-16.0, -8.0, -4.0, -2.0, -1.0, 1.0, 2.0, 4.0, 8.0, 16.0)
     has_one_direction = False
+    spans_model = True
 
     top: Count = 16
 
@@ -45,21 +44,15 @@ class HeadShifts(Method):
     def push(self, steering: Steering, layers: Layers, alpha: float) -> float:
         return alpha * fmean(float(np.linalg.norm(offset)) for offset in self._offsets(steering, layers).values())
 
-    def layers(self, spec: Spec, source: VectorSource, depth: int) -> list[Layers]:
-        """By default heads are picked from the whole model."""
-        if spec.layers is None and not isinstance(spec.alphas, dict):
-            return [Layers(range(depth))]
-        return source.layers(spec, depth)
-
     def check(self, recipe: Recipe) -> None:
-        pairs = plain_pairs(recipe.spec, recipe.source, self.name)
+        pairs = recipe.pairs
         if len(distinct_pairs(pairs.items)) < MIN_PAIRS:
             raise InputError(f"{pairs.source}: picking heads on validation pairs takes at least {MIN_PAIRS}; add pairs")
         super().check(recipe)
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
         spec, checkpoint = recipe.spec, recipe.checkpoint
-        pairs, anatomy = plain_pairs(spec, recipe.source, self.name), Anatomy(checkpoint.model)
+        pairs, anatomy = recipe.pairs, Anatomy(checkpoint.model)
         sites = {block: _head_outputs(anatomy, block) for block in recipe.blocks}
         # A repeated pair would be validated on itself.
         distinct = ItemSet(pairs.source, tuple(pairs.items[index] for index in distinct_pairs(pairs.items)))

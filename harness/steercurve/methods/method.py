@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -12,13 +12,13 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
+from steercurve.core.items import ItemSet, Pair
 from steercurve.core.layers import Layers
-from steercurve.core.manifest import Finding, VectorInfo
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions
-from steercurve.core.vector import Float32Array, Parameters, SteeringVector, unit_rows
-from steercurve.directions.extraction import Extraction
-from steercurve.directions.finding import Directions, check_directions, find_directions, shuffled_directions
+from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
+from steercurve.directions.extraction import Fitted as Fitted
+from steercurve.directions.finding import check_directions, find_directions, shuffled_directions
 from steercurve.directions.source import VectorSource
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
@@ -53,21 +53,22 @@ class Recipe:
     def blocks(self) -> list[int]:
         return sorted({block for group in self.grid for block in group})
 
-    def fit(self, engine: Engine) -> "Fitted":
+    @property
+    def pairs(self) -> ItemSet[Pair]:
+        """For a method that finds directions of its own in them."""
+        material, vector, name = self.source.material, self.spec.vector, self.method.name
+        if not isinstance(material, ItemSet) or vector.estimator != "mean" or vector.project_out:
+            raise InputError(
+                f"the method '{name}' finds its own directions; give it pairs, with no 'direction' or 'project_out'"
+            )
+        return material
+
+    def fit(self, engine: Engine) -> Fitted:
         fitted = self.method.fit(self, engine)
         return replace(fitted, vector=replace(fitted.vector, together=len(self.grid) == 1))
 
-    def steering(self, fitted: "Fitted") -> "Steering":
+    def steering(self, fitted: Fitted) -> "Steering":
         return Steering(self.method, fitted.vector, fitted.parameters, self.axis, Anatomy(self.checkpoint.model))
-
-
-@dataclass(frozen=True)
-class Fitted:
-    vector: SteeringVector
-    info: VectorInfo
-    findings: list[Finding]
-    parameters: Parameters
-    shuffled: list[Directions] = field(default_factory=list)  # from pairs with half their labels flipped
 
 
 class Method(Section):
@@ -75,9 +76,11 @@ class Method(Section):
 
     name: ClassVar[str]
     unit: ClassVar[str]
+    other_units: ClassVar[tuple[str, ...]] = ()  # those that mean the same as its own
     alphas: ClassVar[tuple[float, ...]]  # the default grid
     exportable: ClassVar[bool] = False  # whether other tools, which add a vector, can repeat it
     has_one_direction: ClassVar[bool] = True  # for each block
+    spans_model: ClassVar[bool] = False  # whether it steers all blocks together, unless layers are named
     follows_words: ClassVar[bool] = False  # whether its edits count positions from the user's first word
 
     @abstractmethod
@@ -97,15 +100,9 @@ class Method(Section):
         return content_hash(self.name, self.model_dump())
 
     def axis(self, spec: Spec, source: VectorSource) -> Axis:
-        return Axis(self.unit_of(spec), spec.positions, spec.want)
-
-    def unit_of(self, spec: Spec) -> str:
-        if spec.alpha_unit not in (None, self.unit):
+        if spec.alpha_unit not in (None, self.unit, *self.other_units):
             raise InputError(f"alpha_unit: the method '{self.name}' has its own unit ({self.unit}); remove the key")
-        return self.unit
-
-    def layers(self, spec: Spec, source: VectorSource, depth: int) -> list[Layers]:
-        return source.layers(spec, depth)
+        return Axis(self.unit, spec.positions, spec.want)
 
     def check(self, recipe: Recipe) -> None:
         """Refuse what can't be fitted, without the weights."""
@@ -113,10 +110,10 @@ class Method(Section):
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
         found = find_directions(recipe.spec, recipe.source, recipe.blocks, recipe.checkpoint, engine)
-        parameters = self.parameters(recipe, found)
-        return Fitted(found.vector, found.info, found.findings, parameters, shuffled_directions(recipe.spec, found))
+        shuffled = shuffled_directions(recipe.spec, found)
+        return replace(found, parameters=self.parameters(recipe, found), shuffled=shuffled, activations=None)
 
-    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+    def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
         """What the edits need besides the vector. A run keeps these, so that `steer` can repeat it.
 
         Two names have a meaning for all methods: `directions` take the place of the vector's, and with `sink_norms`

@@ -13,11 +13,10 @@ from torch import Tensor
 from steercurve.core.errors import InputError
 from steercurve.core.layers import Layers
 from steercurve.core.vector import Float32Array, Parameters
-from steercurve.directions.extraction import Extraction
 from steercurve.engine.edits import ActivationEdit, Site, like
 from steercurve.engine.functions import UserFunction
 from steercurve.methods.addition import Addition
-from steercurve.methods.method import Recipe, Steering, sink_parameters
+from steercurve.methods.method import Fitted, Recipe, Steering, sink_parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class ByFunction(Addition):
         push = self.push(steering, Layers([block]), alpha)
         return [Applied(Site(block), steering.directions[block], push, self.fingerprint, self.edit)]
 
-    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+    def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
         """A function that only adds a fixed vector can't wreck a sink, and gives just what `add` does."""
         model = recipe.checkpoint.model
         hidden = model.tensor(torch.randn(2, 3, model.width, generator=torch.Generator().manual_seed(0)))

@@ -13,7 +13,7 @@ from steercurve.core.manifest import VectorInfo
 from steercurve.core.requests import Tokens
 from steercurve.core.vector import Float32Array, unit_rows
 from steercurve.directions.extraction import with_provenance
-from steercurve.directions.finding import no_gate, plain_pairs
+from steercurve.directions.finding import no_gate
 from steercurve.directions.reading import read_pairs
 from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import ActivationEdit, Site, like
@@ -51,7 +51,7 @@ class PromptPair(Method):
         return replace(super().axis(spec, source), positions=positions)
 
     def check(self, recipe: Recipe) -> None:
-        pairs = plain_pairs(recipe.spec, recipe.source, self.name)
+        pairs = recipe.pairs
         super().check(recipe)
         if len(pairs.items) > 1 or pairs.items[0].prompt or recipe.spec.vector.read:
             raise InputError(
@@ -61,7 +61,7 @@ class PromptPair(Method):
         _aligned(pairs.items[0], recipe.checkpoint.encoder)
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
-        pairs, encoder = plain_pairs(recipe.spec, recipe.source, self.name), recipe.checkpoint.encoder
+        pairs, encoder = recipe.pairs, recipe.checkpoint.encoder
         opening, sides = encoder.before_words(encoder.templated), _aligned(pairs.items[0], encoder)
         readings = [(opening + words[: end + 1], 1) for end in range(len(sides[0])) for words in sides]
         read = read_pairs(engine, readings, [*map(Site, recipe.blocks)])  # [words, 2, blocks, width]

@@ -5,13 +5,10 @@ import numpy as np
 from steercurve.core.errors import InputError
 from steercurve.core.manifest import Finding
 from steercurve.core.vector import Parameters, unit_rows
-from steercurve.directions.extraction import Extraction
-from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
 from steercurve.engine.sinks import find_sinks
 from steercurve.methods.ablation_everywhere import AblationEverywhere
-from steercurve.methods.method import Axis, Recipe, Steering
-from steercurve.spec.sections import Spec
+from steercurve.methods.method import Fitted, Recipe, Steering
 
 LEAST_KEPT = 0.7  # cosine with the vector: under it, more than half of the vector's squared length is the sinks'
 
@@ -24,12 +21,12 @@ class WeightEdit(AblationEverywhere):
         levels = {site: float(steering.true_directions[block] @ bias) for site, bias in steering.anatomy.biases.items()}
         return {site: (level, level) for site, level in levels.items()}
 
-    def axis(self, spec: Spec, source: VectorSource) -> Axis:
-        if spec.positions != "all":
+    def check(self, recipe: Recipe) -> None:
+        if recipe.axis.positions != "all":
             raise InputError("positions: a weight edit acts at every position; remove the key")
-        return super().axis(spec, source)
+        super().check(recipe)
 
-    def parameters(self, recipe: Recipe, found: Extraction) -> Parameters:
+    def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
         """A weight can't tell positions apart, so the direction is turned away from those in which sinks are large."""
         if not self.spare_sinks:
             return {}

@@ -102,7 +102,8 @@ def test_paths_may_start_at_the_home_folder(tmp_path, monkeypatch):
 
 def test_each_hook_point_keeps_its_own_signed_coefficient(tmp_path):
     file = read_saved(tmp_path, {"h.1": hook(TENSOR, 2.0), "h.3": hook(TENSOR, -0.5)})
-    assert (file.vector.raw_norms, file.coefficients, file.clamp) == ({1: 10, 3: 2.5}, {1: 2, 3: -0.5}, False)
+    assert (file.vector.raw_norms, file.clamp) == ({1: 10, 3: 2.5}, False)
+    assert file.note.endswith("steering_coefficient (2, -0.5)")
     np.testing.assert_array_equal(file.vector.directions[3], -file.vector.directions[1])
 
 
@@ -115,7 +116,7 @@ def test_clamping_to_the_raw_norm_is_lm_evals_clamp(tmp_path, coefficient, bias)
     direction = file.vector.directions[1]
     ours = state + direction * (file.vector.raw_norms[1] - state @ direction)
     np.testing.assert_allclose(ours, state + unit * (coefficient - centred @ unit), atol=1e-5)
-    assert file.clamp and file.coefficients == {1: coefficient}
+    assert file.clamp and file.note.endswith(f"steering_coefficient ({coefficient:g})")
     with pytest.raises(InputError, match="clamps"):
         steercurve.load_vector(tmp_path / "v.pt")
 
