@@ -35,6 +35,16 @@ def test_a_function_in_a_file_gets_all_that_addition_gets_and_is_cached_by_its_c
         pass
 
 
+def test_a_function_in_a_file_is_keyed_on_the_data_that_its_file_loads(tmp_path):
+    loading = f"import numpy\nFACTOR = float(numpy.load({str(tmp_path / 'factor.npy')!r}))\n"
+    (tmp_path / "mine.py").write_text(loading + ADDS.replace("push * ", "FACTOR * push * "))
+    study, runs = Study(tmp_path), []
+    for factor in (1, 2):
+        np.save(tmp_path / "factor.npy", factor)
+        runs.append(study.sweep(method=MINE, alphas=[1, 2]))
+    assert scores(runs[1], "logit_diff", alpha=1) == pytest.approx(scores(runs[0], "logit_diff", alpha=2), abs=1e-3)
+
+
 def test_a_python_function_is_keyed_on_what_it_closes_over_and_can_be_deployed(tmp_path):
     def scaled(factor):
         return lambda hidden, direction, push: hidden + factor * push * direction
@@ -91,6 +101,13 @@ def test_a_vector_from_python_scores_as_its_file_does(tmp_path, vector):
     by_key = study.sweep({"out": tmp_path / "run"}, vector=vector)
     by_argument = steercurve.sweep(study.file(vector=None), vector=vector, quiet=True)
     assert scores(by_key, "logit_diff") == scores(by_argument, "logit_diff") == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_loaded_vector_is_added_where_its_file_would_be(tmp_path):
+    study, path = Study(tmp_path), tmp_path / "vec_layer_1_tiny.pt"
+    torch.save(torch.tensor(VECTOR), path)
+    by_file, by_value = (study.sweep(vector=one) for one in ({"file": path}, steercurve.load_vector(path)))
+    assert by_value.manifest.positions == by_file.manifest.positions == "response"
 
 
 def test_each_layer_can_have_its_own_alphas(tmp_path):

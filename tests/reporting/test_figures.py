@@ -10,8 +10,8 @@ from steercurve import InputError, Run
 from steercurve.methods.addition import Addition
 from steercurve.reporting.curve import curve_figure
 from steercurve.reporting.outputs import run_figures
-from steercurve.reporting.overlay import tradeoff_figure
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, figure_bytes
+from steercurve.reporting.tradeoff import tradeoff_figure
 
 
 def run_of(**options):

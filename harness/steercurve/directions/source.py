@@ -31,7 +31,9 @@ class VectorSource:
             if spec.target is None and needs_target:
                 raise InputError("a finished vector brings no held-out items; add a 'target', or 'target: []' for none")
             if vector.file is None:
-                return cls("the given vector", VectorFile(as_vector(vector.given), "tensor", "from Python"))
+                given = as_vector(vector.given)
+                positions = given.positions if isinstance(given, SteeringVector) else "all"
+                return cls("the given vector", VectorFile(given, "tensor", "from Python", positions=positions))
             return cls(str(vector.file), read_vector(spec.folder / typed_path(vector.file), vector.format))
         if text := vector.positive or vector.sentence:
             if spec.target is None and needs_target:

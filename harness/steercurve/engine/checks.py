@@ -45,7 +45,7 @@ def confirm_arrival(model: LanguageModel, layers: Sequence[int]) -> None:
     last = len(model.blocks) - 1
     senders = {Site(layer): partial(send, layer) for layer in layers}
     receivers = {Site(layer + 1, side="input"): partial(receive, layer) for layer in layers if layer < last}
-    with intercepting(model.blocks, senders | receivers):
+    with intercepting(model.blocks, {**senders, **receivers}):
         steered = model(tokens).logits
     changed = not torch.equal(steered, model.probe_logits)
     for layer in layers:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from torch import Tensor
 
 from steercurve.engine.edits import Intervention, Site
-from steercurve.engine.hooks import intercepting
+from steercurve.engine.hooks import Change, intercepting
 from steercurve.engine.model import LINEAR_LAYERS, LanguageModel
 
 
@@ -32,7 +32,7 @@ class DuplicateRows:
         last_clean = min((one.last_clean_block for one in interventions if one.edits), default=-1)
         # A layer that several blocks use is hooked once, and not at all if a steered block is among them.
         taken = {module for block in blocks[last_clean + 1 :] for module in block.modules()}
-        changes = {}
+        changes: dict[Site, Change] = {}
         for block in range(last_clean + 1):
             for path, module in blocks[block].named_modules():
                 if type(module) in LINEAR_LAYERS and module not in taken:

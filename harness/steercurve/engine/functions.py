@@ -22,11 +22,15 @@ from steercurve.engine.batching import is_out_of_memory
 
 
 class UserFunction:
-    def __init__(self, given: str | Callable[..., Any], folder: Path, what: str) -> None:
-        """`given` is a function, "file.py:name" relative to `folder`, or "module:name". `what` is for messages."""
+    def __init__(self, given: str | Callable[..., Any], folder: Path, what: str, with_globals: bool = False) -> None:
+        """`given` is a function, "file.py:name" relative to `folder`, or "module:name". `what` is for messages.
+
+        A named function is hashed by its file, and `with_globals`, also by what that file has loaded for it.
+        """
         self.function = given if callable(given) else _import_function(given, folder, what)
         self.name, self._given, self._what = name_of(self.function), given, what
-        self.fingerprint = content_hash(self.name, Definitions(whole_file=not callable(given)).of(self.function))
+        definitions = Definitions(whole_file=not callable(given), with_globals=with_globals or callable(given))
+        self.fingerprint = content_hash(self.name, definitions.of(self.function))
 
     def __str__(self) -> str:
         return self._given if isinstance(self._given, str) else self.name
@@ -86,9 +90,9 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 class Definitions:
-    def __init__(self, whole_file: bool) -> None:
+    def __init__(self, whole_file: bool, with_globals: bool) -> None:
         """With `whole_file`, a function's source is all of its file, whose helpers and word lists decide scores too."""
-        self._whole_file = whole_file
+        self._whole_file, self._with_globals = whole_file, with_globals
         self._seen: dict[int, tuple[object, str]] = {}  # each object is kept, so that no other takes its id
 
     def of(self, function: Callable[..., Any]) -> object:
@@ -108,7 +112,7 @@ class Definitions:
             code = function.__code__
             source = content_hash(code.co_code.hex(), code.co_names, self._value(code.co_consts))
         nonlocals = inspect.getclosurevars(function).nonlocals
-        more = filter(None, [function.__kwdefaults__, None if self._whole_file else _globals_read(function)])
+        more = filter(None, [function.__kwdefaults__, self._with_globals and _globals_read(function)])
         return source, self._value([function.__defaults__, nonlocals, *more])
 
     def _value(self, value: object) -> object:

@@ -96,14 +96,9 @@ def recording(blocks: Sequence[nn.Module], sites: Iterable[Site]) -> Iterator[di
 @contextmanager
 def overriding(replacements: Iterable[tuple[object, Callable[..., Any]]], method: str = "forward") -> Iterator[None]:
     """Replace a method on some objects. accelerate sets `forward` on instances too, so what was there is put back."""
-    previous = []
-    try:
+    with ExitStack() as stack:
         for owner, replacement in replacements:
-            previous.append((owner, vars(owner).get(method)))
-            vars(owner)[method] = replacement
+            own = vars(owner)
+            stack.callback(partial(own.update, {method: own[method]}) if method in own else partial(own.pop, method))
+            own[method] = replacement
         yield
-    finally:
-        for owner, original in reversed(previous):
-            vars(owner).pop(method, None)
-            if original is not None:
-                vars(owner)[method] = original

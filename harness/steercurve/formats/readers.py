@@ -80,6 +80,5 @@ def read_svec(content: dict[str, Any], path: Path, format: str) -> VectorFile:
     rule = "N, as in AISteer360's CAA" if at_output else "N - 1, as conditional steering adds at the input"
     note = f"{blocks} (layer N is block {rule}); raw alpha is the tool's strength"
     hint = content.get("model_type")
-    return VectorFile(
-        vector, format, note, hint if isinstance(hint, str) else None, positions="response" if at_output else "all"
-    )
+    positions: Positions = "response" if at_output else "all"
+    return VectorFile(vector, format, note, hint if isinstance(hint, str) else None, positions=positions)

@@ -62,7 +62,8 @@ class OwnFunction(ByFunction):
     function: str | Callable[..., Any]  # "file.py:name" or "module:name"
 
     def located_in(self, folder: Path) -> Self:
-        return self.model_copy(update={"function": UserFunction(self.function, folder, "method.function")})
+        function = UserFunction(self.function, folder, "method.function", with_globals=True)  # its scores are cached
+        return self.model_copy(update={"function": function})
 
     @cached_property
     def fingerprint(self) -> str:

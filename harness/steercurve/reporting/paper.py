@@ -14,10 +14,10 @@ from steercurve.core.writing import Ledger, digest, writing_to
 from steercurve.reporting.escaping import csv_text
 from steercurve.reporting.measures import measures, run_names, shown_layer
 from steercurve.reporting.outputs import run_figures, run_numbers, write_files
-from steercurve.reporting.overlay import tradeoff_figure
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, TWO_COLUMNS, figure_bytes
 from steercurve.reporting.tables import Table, alpha_table, summary_numbers, summary_table
+from steercurve.reporting.tradeoff import tradeoff_figure
 
 RunLike = AnalysedRun | str | Path
 REPORT_FOLDER = "report"
