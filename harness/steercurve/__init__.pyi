@@ -1,11 +1,11 @@
 from .analysis.nightly.comparing import compare as compare
 from .analysis.nightly.history import history as history
-from .api.baking import bake as bake
 from .api.converting import convert as convert
 from .api.inspecting import inspect as inspect
 from .api.run import Run as Run
 from .api.starting import init as init
 from .api.steering import steer as steer
+from .api.sweeping import bake as bake
 from .api.sweeping import demo as demo
 from .api.sweeping import extract as extract
 from .api.sweeping import sweep as sweep

@@ -52,8 +52,9 @@ def steer(
     if isinstance(vector, str | Path):
         vector = Run.load(vector) if typed_path(vector).is_dir() else load_vector(vector)
     run, given = vector if isinstance(vector, Run) else None, None if layer is None else np.ravel(layer).tolist()
+    model_spec = run.manifest.spec.get("model") if run else None
     with evaluating(model):
-        wrapped = LanguageModel(model, blocks_path=_named_blocks(run) if run else None)
+        wrapped = LanguageModel(model, blocks_path=model_spec.get("blocks") if isinstance(model_spec, dict) else None)
         layers = None if given is None else layer_groups([given], len(wrapped.blocks))[0]
         why_no_layer = why_no_alpha = ""
         if run:
@@ -104,8 +105,3 @@ def _method_of(run: Run) -> Method:
     if manifest.method_fingerprint not in (None, method.fingerprint):
         raise InputError(f"the run's method {manifest.method_options} has been edited since; repeat the sweep")
     return method
-
-
-def _named_blocks(run: Run) -> str | None:
-    model = run.manifest.spec.get("model")
-    return model.get("blocks") if isinstance(model, dict) else None

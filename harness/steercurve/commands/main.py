@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from steercurve.commands import files, library, nightly, studies
+from steercurve.commands import files, nightly, studies
 from steercurve.core.errors import EXIT_BAD_INPUT, EXIT_REGRESSED, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -15,8 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(studies.demo)
-app.command()(library.init)
-app.command("list")(library.list_library)
+app.command()(files.init)
+app.command("list")(files.list_library)
 app.command()(studies.extract)
 app.command()(studies.sweep)
 app.command()(nightly.compare)

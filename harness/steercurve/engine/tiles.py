@@ -6,7 +6,6 @@ trees can be as large as matrix products like them.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,8 @@ IMPLEMENTATION = "steercurve_tiles"
 # Another tile costs about as much as scoring this many pairs of a query and a key that it doesn't see.
 WASTED_PAIRS = 4096
 MOST_QUERIES = 256
-
-
-@dataclass(frozen=True)
-class _Tile:
-    queries: slice
-    keys: Tensor  # indices of the tokens that any of the queries sees
-    mask: Tensor  # [queries, keys], added to the scores
+# Some queries, the indices of the tokens that any of them sees, and the mask [queries, keys] that is added to scores.
+Tile = tuple[slice, Tensor, Tensor]
 
 
 def applies_to(model: LanguageModel) -> bool:
@@ -43,7 +37,7 @@ def attending_in_tiles(model: LanguageModel, mask: Tensor, visible: NDArray[np.b
     tiles = []
     for queries in _runs(visible, WASTED_PAIRS // len(mask)):
         keys = torch.from_numpy(np.flatnonzero(visible[queries].any(axis=0)))
-        tiles.append(_Tile(queries, keys, mask[0, 0, queries][:, keys]))
+        tiles.append((queries, keys, mask[0, 0, queries][:, keys]))
     vars(mask)["tiles"] = tiles
     usual, model.config._attn_implementation = model.config._attn_implementation, {"": IMPLEMENTATION}
     try:
@@ -66,19 +60,19 @@ def _attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> Any:
     """transformers' attention interface: inputs are [rows, heads, T, head size], the output [rows, T, heads, size]."""
-    tiles: list[_Tile] | None = getattr(attention_mask, "tiles", None)
+    tiles: list[Tile] | None = getattr(attention_mask, "tiles", None)
     if tiles is None:  # the block has made a mask of its own
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     outputs = [
         nn.functional.scaled_dot_product_attention(
-            query[:, :, tile.queries],
-            key.index_select(2, tile.keys),
-            value.index_select(2, tile.keys),
-            tile.mask,
+            query[:, :, queries],
+            key.index_select(2, keys),
+            value.index_select(2, keys),
+            mask,
             scale=options.get("scaling"),
             enable_gqa=True,
         ).transpose(1, 2)
-        for tile in tiles
+        for queries, keys, mask in tiles
     ]
     return torch.cat(outputs, dim=1), None
 

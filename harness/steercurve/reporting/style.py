@@ -34,7 +34,6 @@ _PARAMETERS: dict[str, Any] = {
     "axes.spines.right": False,
     "axes.prop_cycle": f"cycler(color={list(PALETTE)})",
     "figure.titlesize": 8.5,
-    "figure.constrained_layout.use": True,
     "legend.fontsize": 7,
     "legend.frameon": False,
     "lines.linewidth": 1.2,
@@ -55,9 +54,9 @@ _UNDATED: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf":
 FIGURE_FORMATS = tuple(_UNDATED)
 
 
-def paper_style() -> AbstractContextManager[None]:
+def paper_style(layout: bool = True) -> AbstractContextManager[None]:
     """Build figures inside this. The user's own matplotlib settings are ignored there, and restored afterwards."""
-    return matplotlib.style.context(["default", _PARAMETERS])
+    return matplotlib.style.context(["default", _PARAMETERS, {"figure.constrained_layout.use": layout}])
 
 
 def is_wide(width: float) -> bool:
@@ -78,7 +77,7 @@ def fix_layout(figure: Figure) -> Figure:
     """Lay the figure out for good. Its layout engine would otherwise move things slightly at every save."""
     add_fallback_fonts(figure)
     if engine := figure.get_layout_engine():
-        with _without_layout():
+        with paper_style(layout=False):
             engine.execute(figure)
             figure.set_layout_engine(None)
     return figure
@@ -87,14 +86,9 @@ def fix_layout(figure: Figure) -> Figure:
 def figure_bytes(figure: Figure, file_format: str) -> bytes:
     """The figure as png, svg or pdf."""
     buffer = BytesIO()
-    with _without_layout():
+    with paper_style(layout=False):  # with any layout engine at all, matplotlib draws a figure twice for each save
         fix_layout(figure).savefig(buffer, format=file_format, metadata=_UNDATED[file_format])
     return buffer.getvalue()
-
-
-def _without_layout() -> AbstractContextManager[None]:
-    """With any layout engine at all, matplotlib draws a figure twice for each save."""
-    return matplotlib.style.context(["default", _PARAMETERS | {"figure.constrained_layout.use": False}])
 
 
 def figure_format(path: Path) -> str:
