@@ -11,7 +11,6 @@ from rich.table import Table
 
 import steercurve
 from steercurve.core.errors import InputError
-from steercurve.spec.library import built_in, find_entry
 
 
 def report(
@@ -76,6 +75,8 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path(
 
 def list_library() -> None:
     """Show the built-in behaviours, capability sets and probes."""
+    from steercurve.spec.library import built_in, find_entry
+
     evals = [find_entry(name, Path()) for name in built_in("evals")]
     sections = {
         "Behaviours": [entry for entry in evals if entry.contents.pairs],

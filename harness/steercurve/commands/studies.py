@@ -13,7 +13,6 @@ from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.formats.attempts import attempting, mark_attempt
-from steercurve.spec.loading import load_spec
 
 SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
 OutOption = Annotated[Path, typer.Option(help="The run folder. The same command again resumes an unfinished run.")]
@@ -33,6 +32,8 @@ def sweep(
 ) -> None:
     """Score a vector's target, capability and probes at each strength, and draw the trade-off curve."""
     with attempting(typed_path(out), spec):  # first, since a kill may come while torch is imported
+        from steercurve.spec.loading import load_spec
+
         checked = load_spec(spec)
         run = steercurve.sweep(
             checked,
@@ -71,6 +72,8 @@ def extract(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Build the vector only, and print its stability gate and the audit of its pairs."""
+    from steercurve.spec.loading import load_spec
+
     checked = load_spec(spec)
     fitted = steercurve.extract(checked, out, overwrite=overwrite)
     from steercurve.reporting.terminal import print_vector
@@ -91,6 +94,8 @@ def bake(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Project the direction out of every block's output weights, and save that as a LoRA adapter."""
+    from steercurve.spec.loading import load_spec
+
     checked = load_spec(spec)
     edit = steercurve.bake(checked, out, layer=layer, strength=strength, overwrite=overwrite)
     typer.echo(f"Wrote {out}: a rank-{edit.rank} adapter for {len(edit.deltas)} weights.", err=True)

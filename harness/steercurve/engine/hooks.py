@@ -99,6 +99,8 @@ def overriding(replacements: Iterable[tuple[object, Callable[..., Any]]], method
     with ExitStack() as stack:
         for owner, replacement in replacements:
             own = vars(owner)
-            stack.callback(partial(own.update, {method: own[method]}) if method in own else partial(own.pop, method))
+            if method in own:
+                stack.callback(own.update, {method: own[method]})
+            stack.callback(own.pop, method, None)
             own[method] = replacement
         yield
