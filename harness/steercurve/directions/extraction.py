@@ -1,14 +1,14 @@
 """A direction from pairs, with the checks that say whether to believe it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.manifest import Finding, GateInfo, VectorInfo
-from steercurve.core.vector import Float32Array, SteeringVector
-from steercurve.data.heldout import construction_keys, distinct_pairs
+from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
+from steercurve.data.heldout import distinct_pairs, source_keys
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import Estimator, mean_difference
 from steercurve.directions.nuisance import NUISANCE_OF, nuisance_directions, without
@@ -24,11 +24,13 @@ NOTABLE_COSINE = 0.5  # a quarter of the vector's squared length
 
 
 @dataclass(frozen=True)
-class Extraction:
+class Fitted:
     vector: SteeringVector
     info: VectorInfo
     findings: list[Finding]
-    activations: Float32Array | None = None  # [pairs, 2, layers, H], if there are pairs
+    parameters: Parameters = field(default_factory=dict)
+    shuffled: list[Directions] = field(default_factory=list)  # from pairs with half their labels flipped
+    activations: Float32Array | None = None  # [pairs, 2, layers, H], until the method has taken what it needs
 
 
 def extract_vector(
@@ -38,7 +40,7 @@ def extract_vector(
     checkpoint: Checkpoint,
     engine: Engine,
     estimate: Estimator,
-) -> Extraction:
+) -> Fitted:
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
     encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
     as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
@@ -48,8 +50,7 @@ def extract_vector(
     raw = estimate(activations)
     vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
 
-    original = estimate(as_read) if unwanted else raw
-    original = original / np.linalg.norm(original, axis=-1, keepdims=True)
+    original = unit_rows(estimate(as_read) if unwanted else raw)
     cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
     distinct = activations[distinct_pairs(pairs.items)]  # a repeated pair would agree with itself across halves
     gated = layers if estimate is mean_difference else []
@@ -61,7 +62,7 @@ def extract_vector(
         audit=audit_pairs(pairs.items, encoder.count),
         nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
     )
-    return Extraction(vector, info, _nuisance_findings(info, unwanted), activations)
+    return Fitted(vector, info, _nuisance_findings(info, unwanted), activations=activations)
 
 
 def with_provenance(
@@ -77,7 +78,7 @@ def with_provenance(
         text_count=len(
             {(pair.prompt, text) for pair in pairs.items for text in (pair.positive, pair.negative) if text}
         ),
-        text_hashes=frozenset(construction_keys(pairs.items)),
+        text_hashes=frozenset(source_keys(pairs.items)),
     )
 
 

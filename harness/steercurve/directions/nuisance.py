@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.source import DataSource
-from steercurve.core.vector import Float32Array
+from steercurve.core.vector import Float32Array, unit_rows
 from steercurve.data.load import load_pairs
 from steercurve.directions.reading import read_pairs, readings_of
 from steercurve.engine.edits import Site
@@ -25,6 +24,7 @@ NUISANCE_OF: dict[str, Nuisance] = {
     "lower-case": "case",
     "capitals": "case",
 }
+NEUTRAL = Path(__file__).parent / "neutral"
 NEUTRAL_PROMPT = "Say something."
 
 
@@ -32,15 +32,13 @@ def nuisance_directions(
     engine: Engine, encoder: Encoder, like: Pair, rule: ReadRule | None, layers: Sequence[int]
 ) -> dict[str, Float32Array]:
     """Unit directions [layers, H], read in the same way as pairs of the form of `like`."""
-    folder = Path(str(files("steercurve.directions"))) / "neutral"
     prompt = None if like.prompt is None else NEUTRAL_PROMPT
     directions = {}
     for name in NUISANCE_OF:
-        neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), folder).items
+        neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), NEUTRAL).items
         pairs = ItemSet(name, tuple(replace(pair, prompt=prompt, are_prompts=like.are_prompts) for pair in neutral))
         activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
-        mean = (activations[:, 0] - activations[:, 1]).mean(axis=0)
-        directions[name] = mean / np.linalg.norm(mean, axis=-1, keepdims=True).clip(min=1e-30)
+        directions[name] = unit_rows((activations[:, 0] - activations[:, 1]).mean(axis=0))
     return directions
 
 

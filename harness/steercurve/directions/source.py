@@ -9,7 +9,7 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.items import ContrastItem, ItemSet, Pair
 from steercurve.core.layers import Layers, layer_groups
 from steercurve.core.vector import BareVector, SteeringVector, as_vector
-from steercurve.data.heldout import Origins, construction_keys, split_pairs
+from steercurve.data.heldout import Origins, source_keys, split_pairs
 from steercurve.data.load import load_pairs
 from steercurve.formats.read import read_vector
 from steercurve.formats.vector_file import VectorFile
@@ -31,7 +31,9 @@ class VectorSource:
             if spec.target is None and needs_target:
                 raise InputError("a finished vector brings no held-out items; add a 'target', or 'target: []' for none")
             if vector.file is None:
-                return cls("the given vector", VectorFile(as_vector(vector.given), "tensor", "from Python"))
+                given = as_vector(vector.given)
+                positions = given.positions if isinstance(given, SteeringVector) else "all"
+                return cls("the given vector", VectorFile(given, "tensor", "from Python", positions=positions))
             return cls(str(vector.file), read_vector(spec.folder / typed_path(vector.file), vector.format))
         if text := vector.positive or vector.sentence:
             if spec.target is None and needs_target:
@@ -60,7 +62,7 @@ class VectorSource:
     @property
     def origins(self) -> Origins:
         if isinstance(self.material, ItemSet):
-            return construction_keys(self.material.items)
+            return source_keys(self.material.items)
         vector = self.material.vector
         return dict.fromkeys(vector.text_hashes) if isinstance(vector, SteeringVector) else {}
 
@@ -71,7 +73,7 @@ class VectorSource:
         vector = self.material.vector
         return content_hash(vector.values) if isinstance(vector, BareVector) else vector.fingerprint
 
-    def layers(self, spec: Spec, depth: int) -> list[Layers]:
+    def layers(self, spec: Spec, depth: int, spans_model: bool) -> list[Layers]:
         """With no `layers`, a file's own, or for pairs the middle block. For a file, `all` means all that it has."""
         if isinstance(spec.alphas, dict):
             return layer_groups(list(spec.alphas), depth)
@@ -79,6 +81,8 @@ class VectorSource:
             return layer_groups(spec.layers, depth)
         if isinstance(self.material, VectorFile) and isinstance(self.material.vector, SteeringVector):
             return layer_groups(self.material.vector.layers, depth)
+        if spec.layers is None and spans_model:
+            return [Layers(range(depth))]
         if spec.layers == "all":
             return layer_groups(range(depth), depth)
         if isinstance(self.material, VectorFile):
