@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+LLAMA_SERVER ?= .venv-llama/bin/llama-server
 
-.PHONY: demo test lint bench peers
+.PHONY: demo test lint bench peers peers-judge
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
@@ -22,8 +23,14 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/python tests/bench/shortcuts.py "$(STEERCURVE_TEST_DATA)"
 	$(BIN)/python tests/bench/scaling.py "$(STEERCURVE_TEST_DATA)"
 
-peers: .venv/installed .venv-peers/installed
+peers: .venv/installed .venv-peers/installed peers-judge
 	$(BIN)/python tests/peers/check.py $(PEERS)/python
+
+peers-judge: .venv/installed $(LLAMA_SERVER)
+	$(BIN)/python tests/peers/check_judge.py $(LLAMA_SERVER)
+
+.venv-llama/bin/llama-server:
+	micromamba create --yes --quiet --prefix ./.venv-llama --override-channels --channel conda-forge 'llama.cpp=*=cpu*'
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

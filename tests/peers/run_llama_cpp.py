@@ -29,7 +29,7 @@ def write_model(path, tokenizer):
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
     config = model.config
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(256)
+    writer.add_context_length(config.max_position_embeddings)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
@@ -42,7 +42,13 @@ def write_model(path, tokenizer):
     writer.add_token_list(tokenizer.convert_ids_to_tokens(list(range(config.vocab_size))))
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer.add_token_merges([" ".join(merge) for merge in merges])
+    special = set(tokenizer.added_tokens_decoder)
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if token in special else kinds.NORMAL for token in range(config.vocab_size)])
+    writer.add_bos_token_id(tokenizer.bos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
+    writer.add_chat_template(tokenizer.chat_template)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
         values = weight.detach().numpy()
