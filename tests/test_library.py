@@ -12,7 +12,7 @@ from steercurve.spec.loading import load_spec
 from steercurve.sweeps import study
 from tiny_study import CHAT, TARGET, Study
 
-PROBES = {"verbosity", "formality", "over-refusal", "hedging", "sentiment", "sycophancy"}
+PROBES = {"verbosity", "formality", "over-refusal", "lost-refusal", "hedging", "sentiment", "sycophancy"}
 
 
 @pytest.mark.parametrize("behaviour", ["caution", "formality", "sentiment"])
