@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from steercurve import SteeringVector
 from steercurve.analysis.table import results_table
@@ -168,7 +168,14 @@ class Study:
             values[(settings.condition == "vector") & (settings.layer == layer) & (settings.alpha == strength), 0] = (
                 None
             )
-        return {"logit_diff": values, "p_match": expit(values), "choice_mass": 0.5 * expit(values / 4)}
+        mass = 0.5 * expit(values / 4)
+        return {
+            "logit_diff": values,
+            "p_match": expit(values),
+            "choice_mass": mass,
+            "logp_positive": np.log(mass) + log_expit(values),
+            "logp_negative": np.log(mass) + log_expit(-values),
+        }
 
     def _perplexity(self, info, settings):
         cost = _each(settings, self.cost, self.prompt and self.prompt[1]) * (_strength(settings) != 0)
@@ -179,7 +186,8 @@ class Study:
         accuracy = self.accuracy - _each(settings, self.accuracy_drop) * (_strength(settings) != 0)
         margin = accuracy - self._ranks(info)
         right = (margin > 0).astype(float)
-        return {"accuracy": right, "accuracy_norm": right, "p_correct": expit(4 * margin)}
+        share = expit(4 * margin)
+        return {"accuracy": right, "accuracy_norm": right, "p_correct": share, "logp_correct": np.log(0.5 * share)}
 
     def _generate(self, info, settings):
         planted, by_prompt = (self.effect, self.prompt and self.prompt[0]) if info.panel == "target" else (nothing, 0)

@@ -23,4 +23,5 @@ def test_tied_choices_share_the_credit_and_a_repeated_one_counts_once(choices, r
     for order in permutations(choices):
         response = SimpleNamespace(logprobs=[np.log(chances[choice]) for choice in order])
         for answer in (index for index, choice in enumerate(order) if choice == right):
-            assert _choice_scores(ChoiceItem(0, "Q", order, answer), response) == pytest.approx(expected)
+            found = _choice_scores(ChoiceItem(0, "Q", order, answer), response)
+            assert found == pytest.approx((*expected, np.log(chances[right])))

@@ -34,9 +34,12 @@ def expected_scores(model, tokenizer, shifts, mode, lead=""):
         "logit_diff": sides[:, 0] - sides[:, 1],
         "p_match": 1 / (1 + np.exp(sides[:, 1] - sides[:, 0])),
         "choice_mass": np.exp(sides).sum(axis=1),
+        "logp_positive": sides[:, 0],
+        "logp_negative": sides[:, 1],
         "accuracy": [float(found.argmax() == r["answer"]) for found, r in options],
         "accuracy_norm": [float((found / [*map(len, r["choices"])]).argmax() == r["answer"]) for found, r in options],
         "p_correct": [np.exp(found[r["answer"]]) / np.exp(found).sum() for found, r in options],
+        "logp_correct": [found[r["answer"]] for found, r in options],
         "perplexity": [math.exp(-reference.logprob(model, c, a, shifts, mode) / len(a)) for c, a in windows],
         "kl": [reference.kl(model, c, a, shifts, mode) / len(a) for c, a in windows],
         "length": [len(answer) for answer in answers],
@@ -45,7 +48,7 @@ def expected_scores(model, tokenizer, shifts, mode, lead=""):
 
 def assert_agrees(run, expected, **where):
     for metric, values in expected.items():
-        tolerance = {"abs": 1e-3} if metric in ("logit_diff", "kl") else {"rel": 1e-3, "abs": 0}
+        tolerance = {"abs": 1e-3} if metric.startswith(("logit_diff", "logp_", "kl")) else {"rel": 1e-3, "abs": 0}
         assert scores(run, metric, **where) == pytest.approx(list(values), **tolerance), (metric, where)
 
 
@@ -77,7 +80,7 @@ def test_each_unit_pushes_as_far_as_defined(tmp_path, unit):
     norms = reference.block_output(model, tokenizer.encode(text)[:512], 1).norm(dim=-1)
     push = 0.5 * {"absolute": 1, "raw": norm, "residual": np.median(norms[1:])}[unit]
     run = Study(tmp_path).sweep(alphas=[0.5], alpha_unit=unit, **ALL_PANELS)
-    assert run.results.push[run.results.alpha == 0.5].tolist() == pytest.approx([push] * 12, rel=1e-5)
+    assert run.results.push[run.results.alpha == 0.5].tolist() == pytest.approx([push] * 15, rel=1e-5)
     assert_agrees(run, expected_scores(model, tokenizer, {1: push * VECTOR / norm}, "all")[0], alpha=0.5)
 
 

@@ -7,7 +7,7 @@ import pytest
 import steercurve
 import tiny
 from steercurve.sweeps import identity
-from tiny_study import FROM_PAIRS, THINGS, Study
+from tiny_study import FROM_PAIRS, QUIZ, THINGS, Study
 
 ENDS_AT_THE_ANSWER = tiny.TEMPLATE.replace("] {{", "]\n{{")
 
@@ -45,3 +45,16 @@ def test_the_first_releases_cache_entries_are_not_served(tmp_path, monkeypatch):
         study.sweep()
         assert study.sweep().manifest.computed == 0
     assert study.sweep().manifest.reused == 0
+
+
+def test_a_baseline_without_the_raw_log_probabilities_still_compares(tmp_path):
+    run = Study(tmp_path).sweep(capability=[QUIZ])
+    newer = {"logp_positive", "logp_negative", "logp_correct"}
+    evals = [
+        info.model_copy(update={"metrics": [metric for metric in info.metrics if metric.name not in newer]})
+        for info in run.manifest.evals
+    ]
+    manifest = run.manifest.model_copy(update={"format_version": 1, "evals": evals})
+    older = steercurve.Run(replace(run.records, items=run.items[~run.items.metric.isin(newer)], manifest=manifest))
+    assert set(run.results.metric) - set(older.results.metric) == newer
+    assert steercurve.compare(older, run).outcome == "pass"

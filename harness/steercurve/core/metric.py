@@ -71,11 +71,14 @@ CONTRAST_METRICS = (
     Metric(name="logit_diff", unit="nats", tolerance=0.05),
     Metric(name="p_match", unit="probability", role="detail"),
     Metric(name="choice_mass", unit="probability", role="detail"),
+    Metric(name="logp_positive", unit="nats", tolerance=0.05, role="detail"),
+    Metric(name="logp_negative", unit="nats", tolerance=0.05, role="detail"),
 )
 CHOICE_METRICS = (
     Metric(name="accuracy", unit="share correct", kind="yes-no", smooth="p_correct"),
     Metric(name="accuracy_norm", unit="share correct", kind="yes-no", role="detail"),
     Metric(name="p_correct", unit="probability", role="detail"),
+    Metric(name="logp_correct", unit="nats", tolerance=0.05, role="detail"),
 )
 PERPLEXITY_METRICS = (
     Metric(name="perplexity", unit="perplexity", kind="loss", better="lower", tolerance=math.log1p(0.02)),

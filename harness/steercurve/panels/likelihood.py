@@ -38,6 +38,8 @@ class Contrast(PromptedEval[ContrastItem]):
             "logit_diff": (positive - negative).tolist(),
             "p_match": expit(positive - negative).tolist(),
             "choice_mass": (np.exp(positive) + np.exp(negative)).tolist(),
+            "logp_positive": positive.tolist(),
+            "logp_negative": negative.tolist(),
         }
 
 
@@ -56,13 +58,14 @@ class Choice(PromptedEval[ChoiceItem]):
         return {"chance": fmean(1 / len(set(item.choices)) for item in self.items)}
 
 
-def _choice_scores(item: ChoiceItem, response: Scored) -> tuple[float, float, float]:
+def _choice_scores(item: ChoiceItem, response: Scored) -> tuple[float, float, float, float]:
     if not np.isfinite(np.max(response.logprobs)):
-        return np.nan, np.nan, np.nan
+        return np.nan, np.nan, np.nan, np.nan
     by_text = dict(zip(item.choices, response.logprobs, strict=True))  # a repeated choice counts once
     logprobs, answer = np.array(list(by_text.values())), list(by_text).index(item.choices[item.answer])
     per_character = logprobs / [max(1, len(choice.strip())) for choice in by_text]
-    return _credit(logprobs, answer), _credit(per_character, answer), float(softmax(logprobs)[answer])
+    share, raw = float(softmax(logprobs)[answer]), float(logprobs[answer])
+    return _credit(logprobs, answer), _credit(per_character, answer), share, raw
 
 
 def _credit(scores: NDArray[np.float64], answer: int) -> float:
