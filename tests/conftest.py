@@ -16,3 +16,20 @@ def shared_data():
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("STEERCURVE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def tiny_judge_folder(tmp_path_factory):
+    import tiny_judge
+
+    tiny_judge.save(folder := tmp_path_factory.mktemp("judge"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def tiny_default_judge(request, monkeypatch):
+    """Only tests of real models download the real one."""
+    if not request.node.get_closest_marker("real_model"):
+        folder = request.getfixturevalue("tiny_judge_folder")
+        monkeypatch.setattr("steercurve.panels.judges.choosing.DEFAULT_JUDGE", str(folder))
+        monkeypatch.setattr("steercurve.panels.judges.choosing.DEFAULT_REVISION", None)

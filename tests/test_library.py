@@ -24,8 +24,11 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150
     probes = {one.name for one in prepared.evals if one.panel == "off_target" and one.kind == "contrast"}
     assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction
-    sharing = "sentiment-text" if behaviour == "caution" else "hedging-text"
-    assert prepared.requests[sharing, None] == prepared.requests["verbosity-text", None]
+    with_text = [one for one in prepared.evals if one.kind == "generate"]
+    assert all(len(one.cases) >= 32 for one in with_text)
+    judged = [one for one in with_text if one.name != "verbosity-text"]
+    assert len(judged) == 5 and all(one.info.headline.judge and one.placement.known for one in judged)
+    assert len({tuple(prepared.requests[one.name, None]) for one in judged if one.panel == "off_target"}) == 1
 
 
 def test_the_prose_has_4000_tokens_for_any_tokenizer():

@@ -13,6 +13,7 @@ import transformers
 import tiny
 from steercurve import InputError
 from steercurve.core.errors import RunError
+from steercurve.core.hashing import content_hash
 from steercurve.panels.scorers.building import Answer, build_scorer
 from steercurve.spec.sections import ScorerSpec
 
@@ -119,7 +120,19 @@ def test_a_function_that_is_not_there_is_bad_input(tmp_path, function, message):
 
 def test_a_function_that_gives_no_number_fails_the_run():
     with pytest.raises(RunError, match="gave no number for 'text'"):
-        score("text", function=lambda text: None)
+        score("text", function=lambda text: "high")
+    with pytest.raises(RunError, match="gave 2 scores for 1 texts"):
+        score("text", function=lambda texts: [1, 2], batch=True)
+
+
+def test_none_is_a_missing_score():
+    assert np.isnan(score("text", function=lambda text: None))
+
+
+def test_a_word_lists_fingerprint_is_as_it_was_released():
+    released = {"name": None, "words": ["tea"], "patterns": None, "measure": "rate", "length": None}
+    released |= {"classifier": None, "label": None, "function": None}
+    assert scorer(words=["tea"]).fingerprint == content_hash(released)
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Typed items. `row` is an item's 0-based row in its data, counted before any sampling or splitting."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class ChoiceItem(Templated):
 class PromptItem(Templated):
     row: int
     prompt: str
+    cells: Mapping[Any, Any] = field(default_factory=dict, compare=False)  # all of its row, for a scorer function
 
 
 Item = ContrastItem | ChoiceItem | PromptItem

@@ -118,6 +118,7 @@ class Manifest(BaseModel):
     want: Literal["more", "less"] = "more"
     effect: int = 1  # the sign of the change in the behaviour that positive alpha is meant to make
     budget: Budget = Budget()
+    min_gain: float | None = None  # the least gain that matters, if the sweep file gave one
     band_draws: int = 0  # random draws below this number are scored on all panels, the rest on the first target
     rank_draws: int = 0
     shuffled_draws: int = 0

@@ -15,6 +15,7 @@ SHARE_OF_ANSWERS = "share of answers"
 LENGTH_UNITS = ("tokens", "words")
 SHARE_TOLERANCE = 0.02
 LEAST_AUC = 0.75
+RAW_SUFFIX = "_score"  # of the metric that keeps a judge's raw score
 
 
 class JudgeTest(BaseModel):
@@ -61,6 +62,14 @@ def scorer_metric(name: str, unit: str) -> Metric:
     return Metric(name=name, unit=unit, kind=kind, source="text", better=better, tolerance=None, can_be_missing=True)
 
 
+def judge_metrics(name: str, test: JudgeTest) -> list[Metric]:
+    """The share of answers that show the behaviour, and the judge's raw score."""
+    return [
+        scorer_metric(name, SHARE_OF_ANSWERS).model_copy(update={"judge": test}),
+        scorer_metric(name + RAW_SUFFIX, "score").model_copy(update={"role": "detail"}),
+    ]
+
+
 def _fault(name: str, role: Role, label: str | None = None) -> Metric:
     return Metric(
         name=name, unit=SHARE_OF_ANSWERS, kind="yes-no", source="text", better="lower", role=role, label=label
@@ -82,6 +91,7 @@ PERPLEXITY_METRICS = (
     Metric(name="kl", unit="nats per token", better="lower", tolerance=0.01, role="detail", is_distance=True),
 )
 HEALTH_METRICS = (_fault("repetition", "broken", "loops"), _fault("empty", "broken"), _fault("truncated", "cut-off"))
+INCOHERENT = _fault("incoherent", "broken", "word salad")
 STILL_REASONING = _fault("still_reasoning", "broken", "cut off while reasoning").model_copy(
     update={
         "remedy": "Raise max_new_tokens, or turn thinking off with model.template_options: {enable_thinking: false}."

@@ -11,7 +11,7 @@ from steercurve.core.vector import Parameters, SteeringVector
 SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
 ITEM_COLUMNS += ["hash", "group", "weight", "label", "push"]
-SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "tokens", "finished", "spans"]
+SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "answer", "tokens", "finished", "spans"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,8 @@ class Records:
     - `weight` is a window's number of scored tokens, and 1 elsewhere.
     - `label` is the answer that shows the behaviour in A/B and Yes/No data, and empty elsewhere.
     - A score that could not be computed is NaN or infinite.
+
+    In `samples`, `text` is all that was generated, and `answer` is what scorers saw of it.
     """
 
     manifest: Manifest

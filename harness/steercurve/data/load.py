@@ -64,7 +64,7 @@ def load_prompts(source: DataSource, folder: Path, *, limit: int | None = None, 
     for row in select_rows(source, folder, [("prompt",), ("text",)]):
         is_bare_text = row.has("text") and not row.has("prompt")
         prompt = row.text("text") if is_bare_text else _prompt(row, None)
-        items.append(PromptItem(row.index, prompt, core=row.core()))
+        items.append(PromptItem(row.index, prompt, row.cells, core=row.core()))
     return ItemSet(source.label, sample(items, limit, seed))
 
 

@@ -26,7 +26,7 @@ class VectorSource:
 
     @classmethod
     def of(cls, spec: Spec, needs_target: bool = True) -> Self:
-        vector = spec.vector
+        vector, needs_target = spec.vector, needs_target and spec.describe is None
         if vector.is_finished:
             if spec.target is None and needs_target:
                 raise InputError("a finished vector brings no held-out items; add a 'target', or 'target: []' for none")

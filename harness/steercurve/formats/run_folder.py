@@ -1,6 +1,7 @@
 """A run's records on disk."""
 
 import json
+import re
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from steercurve.formats.native import load_vector, save_vector
 
 # A new run that is whole and on the disk. Its files are being moved into place, and meanwhile are read from here.
 READY = Path(UNFINISHED, "ready")
+THINKING = re.compile(r"^.*</think>|<think>.*", re.DOTALL)
 RECORD_FILES = ("items.parquet", "samples.jsonl", "vector.safetensors", "method.safetensors", "manifest.json")
 
 
@@ -41,7 +43,7 @@ def load_records(folder: Path) -> Records:
         items = pd.read_parquet(path, columns=ITEM_COLUMNS)
         path = record_path(folder, "samples.jsonl")
         with path.open(encoding="utf-8") as lines:
-            samples = table_of([json.loads(line) for line in lines], SAMPLE_COLUMNS, manifest)
+            samples = table_of([_with_answer(json.loads(line)) for line in lines], SAMPLE_COLUMNS, manifest)
         path = record_path(folder, "method.safetensors")
         parameters: Parameters = {}
         for key, values in (load_file(path) if path.exists() else {}).items():
@@ -79,6 +81,11 @@ def read_manifest(path: Path) -> Manifest:
             "upgrade steercurve"
         )
     return Manifest.model_validate(_from_format_1(fields) if fields["format_version"] == 1 else fields)
+
+
+def _with_answer(sample: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept only the whole text, of which its scorers saw what follows the thinking."""
+    return sample if "answer" in sample else sample | {"answer": THINKING.sub("", sample["text"]).strip()}
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:

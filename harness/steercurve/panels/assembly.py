@@ -4,17 +4,21 @@ from collections import Counter
 from dataclasses import dataclass
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import ContrastItem, ItemSet
+from steercurve.core.items import ItemSet
 from steercurve.core.manifest import Finding, Panel
-from steercurve.core.setting import Positions
 from steercurve.data.load import load_choices, load_contrast, load_prompts
-from steercurve.engine.text import Encoder
+from steercurve.directions.source import VectorSource
+from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval, Placement
+from steercurve.panels.described import described_eval, described_prompts, with_description
 from steercurve.panels.generate import Generation
+from steercurve.panels.judges.choosing import choose_judge
+from steercurve.panels.judges.sides import Sides, paired_sides
 from steercurve.panels.likelihood import Choice, Contrast
 from steercurve.panels.perplexity import Perplexity
-from steercurve.spec.library import Entry, LocatedEval, built_in, resolve
-from steercurve.spec.sections import EvalSpec, Spec
+from steercurve.panels.review import Review
+from steercurve.spec.library import LocatedEval, built_in, resolve
+from steercurve.spec.sections import EvalSpec
 
 DEFAULT_CAPABILITY = ("prose", "easy-questions")
 HELD_OUT_NAME = "held-out"
@@ -24,19 +28,22 @@ HELD_OUT_NAME = "held-out"
 class Panels:
     evals: list[Eval]
     findings: list[Finding]
+    review: Review
 
 
-def assemble(
-    spec: Spec, behaviour: Entry | None, held_out: ItemSet[ContrastItem] | None, encoder: Encoder, positions: Positions
-) -> Panels:
+def assemble(recipe: Recipe) -> Panels:
     """A panel that the spec leaves out gets its defaults, and a probe of the target behaviour is left out."""
+    spec, source, axis = recipe.spec, recipe.source, recipe.axis
+    behaviour, held_out = source.behaviour, source.held_out
+    review = Review(lambda: choose_judge(spec.judge, recipe.checkpoint))
 
     def listed(given: list[EvalSpec] | None, defaults: list[str], is_probe: bool = False) -> list[LocatedEval]:
         entries = [EvalSpec(use=name) for name in defaults] if given is None else given
         return [one for entry in entries for one in resolve(entry, spec.folder, "probes" if is_probe else "evals")]
 
     def placed(located: LocatedEval, panel: Panel) -> Placement:
-        return Placement(located, panel, encoder, positions, spec.seed)
+        known = _known_sides(located, panel, source)
+        return Placement(located, panel, recipe.checkpoint.encoder, axis.positions, spec.seed, review, axis.want, known)
 
     target = listed(spec.target, [str(spec.vector.behaviour)] if behaviour else [])
     capability = listed(spec.capability, list(DEFAULT_CAPABILITY))
@@ -45,10 +52,18 @@ def assemble(
     steered |= {behaviour.name.casefold()} if behaviour else set()
     left_out = sorted({one.behaviours[0] for one in probes if steered & set(map(str.casefold, one.behaviours))})
 
+    with_text = next((one for one in target if one.spec.kind == "generate"), None)
+    if spec.describe and with_text:
+        target[target.index(with_text)] = with_description(with_text, spec.describe)
+
     evals = [_build(placed(one, "target")) for one in target]
     if held_out is not None:
         split_off = LocatedEval(HELD_OUT_NAME, EvalSpec(use=HELD_OUT_NAME), spec.folder, (HELD_OUT_NAME,))
         evals.append(Contrast(placed(split_off, "target"), held_out))
+    if spec.describe and not with_text:
+        own = [ItemSet(one.source, one.items) for one in evals if isinstance(one, Contrast)]
+        prompts = described_prompts(own, source.origins, spec.seed)
+        evals.append(Generation(placed(described_eval(spec.describe, spec.folder), "target"), prompts))
     evals += [_build(placed(one, "capability")) for one in capability]
     evals += [_build(placed(one, "off_target")) for one in probes if one.behaviours[0] not in left_out]
     if not evals:
@@ -57,7 +72,20 @@ def assemble(
     if uses > 1:
         raise InputError(f"{uses} evals are named '{name}'; give each its own 'name'")
     message = "The probe '{}' measures the target behaviour itself, so it was left out."
-    return Panels(evals, [Finding(kind="note", name=name, message=message.format(name)) for name in left_out])
+    return Panels(evals, [Finding(kind="note", name=name, message=message.format(name)) for name in left_out], review)
+
+
+def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Sides | None:
+    """A library folder's judges look for its own behaviour, and a target that is written out for the vector's."""
+    if not any(scorer.judge or scorer.rubric for scorer in located.spec.scorers):
+        return None
+    contrast, is_vectors = located.contrast, source.behaviour and source.behaviour.folder == located.folder
+    if contrast and contrast.data and not is_vectors:
+        items = load_contrast(contrast.data, located.folder, prompt=contrast.prompt).items
+        return paired_sides(f"the items of '{contrast.name}'", items)
+    if panel == "target" and isinstance(source.material, ItemSet):
+        return paired_sides("the pairs", source.material.items)
+    return None
 
 
 def _build(placement: Placement) -> Eval:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import Item, ItemSet
@@ -15,6 +15,8 @@ from steercurve.core.requests import Request
 from steercurve.core.setting import Positions
 from steercurve.data.heldout import item_texts, shares_one_prompt, text_key
 from steercurve.engine.text import Encoder
+from steercurve.panels.judges.sides import Sides
+from steercurve.panels.review import Review
 from steercurve.spec.library import LocatedEval
 
 ItemT = TypeVar("ItemT", bound=Item)
@@ -40,6 +42,9 @@ class Placement:
     encoder: Encoder
     positions: Positions
     seed: int
+    review: Review
+    want: Literal["more", "less"]
+    known: Sides | None = None  # texts to test its judges on
 
 
 class Eval(ABC):

@@ -1,18 +1,31 @@
 """Generating from open prompts and scoring the answers."""
 
+import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import ItemSet, PromptItem
-from steercurve.core.metric import HEALTH_METRICS, STILL_REASONING, scorer_metric
+from steercurve.core.metric import (
+    HEALTH_METRICS,
+    INCOHERENT,
+    RAW_SUFFIX,
+    STILL_REASONING,
+    Metric,
+    judge_metrics,
+    scorer_metric,
+)
 from steercurve.core.prompt import Prompt
-from steercurve.core.requests import Generate, Generated, Tokens
+from steercurve.core.requests import Generate, Generated, Score, Tokens
 from steercurve.panels.base import Placement, PromptedEval
-from steercurve.panels.scorers.building import Answer, build_scorer
+from steercurve.panels.coherence import Coherence
+from steercurve.panels.judges.judge import Question
+from steercurve.panels.review import ON_TOPIC
+from steercurve.panels.scorers.building import Answer, Scorer, build_scorer
+from steercurve.panels.scorers.judged import JudgedScorer
 
 LOOP_NGRAM = 4
 LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it
@@ -24,9 +37,17 @@ class Generation(PromptedEval[PromptItem]):
 
     def __init__(self, placement: Placement, items: ItemSet[PromptItem]) -> None:
         super().__init__(placement, items)
-        self._scorers = [build_scorer(spec, placement.located.folder) for spec in self.spec.scorers]
-        health = [*HEALTH_METRICS, *[STILL_REASONING] * self.encoder.may_reason]
-        self.metrics = [*(scorer_metric(scorer.name, scorer.unit) for scorer in self._scorers), *health]
+        self._review, folder = placement.review, placement.located.folder
+        want = placement.want if self.panel == "target" else "more" if self.panel == "capability" else None
+        self._scorers = [
+            JudgedScorer(spec, self._review, want) if spec.judge or spec.rubric else build_scorer(spec, folder)
+            for spec in self.spec.scorers
+        ]
+        self.judged = [scorer for scorer in self._scorers if isinstance(scorer, JudgedScorer)]
+        self.coherence = Coherence()
+        self.least_relevance: float | None = None  # below which an answer is off topic; None if the judge can't tell
+        health = self._health = [*HEALTH_METRICS, INCOHERENT, *[STILL_REASONING] * self.encoder.may_reason]
+        self.metrics = self.declared_metrics()
         if len({metric.name for metric in self.metrics}) < len(self.metrics):
             taken = ", ".join(metric.name for metric in health)
             raise InputError(f"eval '{self.name}': give each scorer its own 'name', other than {taken}")
@@ -46,59 +67,140 @@ class Generation(PromptedEval[PromptItem]):
             return Generate(context, spec.max_new_tokens)
         return Generate(context, spec.max_new_tokens, spec.temperature, spec.top_p, self._seeds[item.row])
 
-    def scores(self, responses: Sequence[Generated]) -> Mapping[str, Sequence[float]]:
+    def declared_metrics(self) -> list[Metric]:
+        """With each judge's test as it now stands."""
+        metrics = []
+        for one in self._scorers:
+            metrics += (
+                judge_metrics(one.name, one.test)
+                if isinstance(one, JudgedScorer)
+                else [scorer_metric(one.name, one.unit)]
+            )
+        return metrics + self._health
+
+    def answers(self, responses: Sequence[Generated]) -> list[Answer]:
+        """An invalid generation's is blank, so that nothing is spent on it."""
         answers = []
         for item, context, response in zip(self.items, self._contexts, responses, strict=True):
-            text, tokens = self._answer(context, response)
-            answers.append(Answer(item.prompt, text, len(tokens)))
-        scores = {scorer.name: scorer.score(answers) for scorer in self._scorers}
-        scores["repetition"] = [loops(response.tokens) for response in responses]
-        scores["empty"] = [not any(character.isalnum() for character in answer.text) for answer in answers]
-        scores["truncated"] = [not response.finished for response in responses]
-        if self.encoder.may_reason:
-            scores[STILL_REASONING.name] = [
-                not response.finished and self.encoder.answer(context, response.tokens, self.templated) is None
-                for context, response in zip(self._contexts, responses, strict=True)
-            ]
-            scores["empty"] = [a and not b for a, b in zip(scores["empty"], scores[STILL_REASONING.name], strict=True)]
-        broken = [math.isnan(response.logprob) for response in responses]
+            text, tokens = ("", ()) if math.isnan(response.logprob) else self._answer(context, response)
+            answers.append(Answer(item.prompt, text, len(tokens), item.cells))
+        return answers
+
+    def as_scored(self, responses: Sequence[Generated]) -> list[Score]:
+        """Requests for the likelihood of each generation, after its prompt alone."""
+        return [
+            Score(context, (() if math.isnan(response.logprob) else response.tokens,))
+            for context, response in zip(self._contexts, responses, strict=True)
+        ]
+
+    def questions(self, responses: Sequence[Generated], headline_only: bool) -> list[Question]:
+        """What its judges must be asked of these answers."""
+        answers = self.answers(responses)
+        if not headline_only:
+            answers += [part for parts in self._spans(responses) for part in parts or ()]
+        return [one.question(answer.exchange) for one in self._asked(headline_only) for answer in answers]
+
+    def relevance_questions(self, responses: Sequence[Generated], headline_only: bool) -> list[Question]:
+        """Once those are answered: only where being off topic would change a mark."""
+        if self.least_relevance is None:
+            return []
+        answers = self.answers(responses)
+        return [
+            Question(*answer.exchange, ON_TOPIC)
+            for answer, is_broken in zip(answers, self._broken(self._faults(responses, answers)), strict=True)
+            if not is_broken and any(one.favours(answer.exchange) for one in self._asked(headline_only))
+        ]
+
+    def scores(self, responses: Sequence[Generated]) -> Mapping[str, Sequence[float]]:
+        answers = self.answers(responses)
+        faults = self._faults(responses, answers)
+        sound = [not broken and self._on_topic(one) for one, broken in zip(answers, self._broken(faults), strict=True)]
+        invalid = [math.isnan(response.logprob) for response in responses]
         return {
-            metric: [math.nan if is_broken else float(value) for value, is_broken in zip(values, broken, strict=True)]
-            for metric, values in scores.items()
+            metric: [math.nan if is_invalid else float(one) for one, is_invalid in zip(values, invalid, strict=True)]
+            for metric, values in {**self._scored(answers, sound), **faults}.items()
         }
 
     def samples(self, responses: Sequence[Generated]) -> list[dict[str, Any]]:
+        columns = zip(self.items, responses, self.answers(responses), self._spans(responses), strict=True)
         return [
             {
                 "item": item.row,
                 "prompt": item.prompt,
                 "text": self.encoder.text(response.tokens),
+                "answer": answer.text,
                 "tokens": len(response.tokens),
                 "finished": response.finished,
-                "spans": self._by_span(item, context, response),
+                "spans": None if parts is None else self._by_span(parts),
             }
-            for item, context, response in zip(self.items, self._contexts, responses, strict=True)
+            for item, response, answer, parts in columns
         ]
+
+    def _asked(self, headline_only: bool) -> list[JudgedScorer]:
+        return [one for one in self.judged if not headline_only or one is self._scorers[0]]
+
+    def _scored(self, answers: Sequence[Answer], sound: Sequence[bool | None]) -> dict[str, Sequence[float]]:
+        scores: dict[str, Sequence[float]] = {}
+        for one in self._scorers:
+            if isinstance(one, JudgedScorer):
+                scores[one.name] = [one.mark(each.exchange, ok) for each, ok in zip(answers, sound, strict=True)]
+                scores[one.name + RAW_SUFFIX] = [one.score(each.exchange) for each in answers]
+            else:
+                scores[one.name] = one.score(answers) if answers else []
+        return scores
+
+    def _faults(self, responses: Sequence[Generated], answers: Sequence[Answer]) -> dict[str, list[bool]]:
+        faults = {
+            "repetition": [loops(response.tokens) for response in responses],
+            "empty": [not any(character.isalnum() for character in answer.text) for answer in answers],
+            "truncated": [not response.finished for response in responses],
+            INCOHERENT.name: [
+                self.coherence.is_salad(one, self._review.logprobs.get(one, 0.0)) for one in self.as_scored(responses)
+            ],
+        }
+        if self.encoder.may_reason:
+            faults[STILL_REASONING.name] = [
+                not response.finished and self.encoder.answer(context, response.tokens, self.templated) is None
+                for context, response in zip(self._contexts, responses, strict=True)
+            ]
+            faults["empty"] = [a and not b for a, b in zip(faults["empty"], faults[STILL_REASONING.name], strict=True)]
+        return faults
+
+    def _broken(self, faults: Mapping[str, list[bool]]) -> list[bool]:
+        return list(map(any, zip(*(faults[one.name] for one in self._health if one.role == "broken"), strict=True)))
+
+    def _on_topic(self, answer: Answer) -> bool | None:
+        if self.least_relevance is None:
+            return True
+        score = self._review.score(Question(*answer.exchange, ON_TOPIC))
+        return None if math.isnan(score) else score > self.least_relevance
 
     def _answer(self, context: Tokens, response: Generated) -> tuple[str, Tokens]:
         text = self.encoder.answer(context, response.tokens, self.templated) or ""
         is_whole = text == self.encoder.text(response.tokens).strip()
         return text, response.tokens if is_whole else self.encoder.bare_tokens(text)
 
-    def _by_span(self, item: PromptItem, context: Tokens, response: Generated) -> dict[str, list[float | None]] | None:
-        """Each scorer's score of each whole span. Answers differ in how many they have, so these are no metrics."""
-        if (span := self.spec.span) is None or math.isnan(response.logprob):
-            return None
-        _, tokens = self._answer(context, response)
-        texts = (self.encoder.text(tokens[end - span : end]).strip() for end in range(span, len(tokens) + 1, span))
-        parts = [Answer(item.prompt, text, span) for text in texts]
-        scores = {scorer.name: scorer.score(parts) if parts else [] for scorer in self._scorers}
+    def _spans(self, responses: Sequence[Generated]) -> Iterator[list[Answer] | None]:
+        """Each answer's whole spans."""
+        for item, context, response in zip(self.items, self._contexts, responses, strict=True):
+            if (span := self.spec.span) is None or math.isnan(response.logprob):
+                yield None
+                continue
+            _, tokens = self._answer(context, response)
+            texts = (self.encoder.text(tokens[end - span : end]).strip() for end in range(span, len(tokens) + 1, span))
+            yield [Answer(item.prompt, text, span, item.cells) for text in texts]
+
+    def _by_span(self, parts: Sequence[Answer]) -> dict[str, list[float | None]]:
+        """Answers differ in how many spans they have, so these are no metrics."""
+        scores = self._scored(parts, [True] * len(parts))
         return {name: [float(x) if math.isfinite(x) else None for x in values] for name, values in scores.items()}
 
     def options(self) -> object:
         spec = self.spec
         sampling = (spec.temperature, spec.top_p, self.placement.seed) if spec.temperature else None
         scorers = [(one.name, one.fingerprint) for one in self._scorers]
+        if any(isinstance(one, Scorer) and one.reads_rows for one in self._scorers):
+            scorers += sorted((item.prompt, json.dumps(list(item.cells.items()), default=repr)) for item in self.items)
         return self.templated, spec.max_new_tokens, sampling, scorers, spec.span
 
     def details(self) -> dict[str, Any]:

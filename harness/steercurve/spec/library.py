@@ -42,6 +42,7 @@ class LocatedEval:
     spec: EvalSpec
     folder: Path
     behaviours: tuple[str, ...]  # what it measures: its own name or its folder's, then any other name for that
+    contrast: EvalSpec | None = None  # its library folder's contrast items, on which a judge can be tested
 
 
 def built_in(kind: LibraryKind) -> dict[str, Path]:
@@ -72,11 +73,13 @@ def resolve(spec: EvalSpec, folder: Path, prefer: LibraryKind) -> list[LocatedEv
     allowed = [KEYS_OF_KIND[str(one.kind)] - {"scorers"} | {"name", "behaviour"} for one in chosen]
     if stray := sorted(changes.keys() - set().union(*allowed)):
         raise InputError(f"'{stray[0]}' can't be changed for '{spec.use}'; remove it, or write the eval out")
+    contrast = next((one for one in entry.contents.evals if one.kind == "contrast"), None)
     located = []
     for one, keys in zip(chosen, allowed, strict=True):
         changed = one.model_copy(update={key: value for key, value in changes.items() if key in keys})
         name = str(changed.name)
         if spec.name and len(chosen) > 1:  # "verbosity-text" becomes "wordy-text"
             name = f"{spec.name}-{one.name}".replace(f"-{entry.name}", "", 1)
-        located.append(LocatedEval(name, changed, entry.folder, (entry.name, *filter(None, [changed.behaviour]))))
+        behaviours = (entry.name, *filter(None, [changed.behaviour]))
+        located.append(LocatedEval(name, changed, entry.folder, behaviours, contrast))
     return located

@@ -18,6 +18,7 @@ ReadRule = Literal["last", "mean"]
 Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
 Alphas = Annotated[list[float], Field(min_length=1)]
 
+WIDEST_SCALE = 100  # a local judge weighs every whole number of a rubric's scale
 RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
 
 
@@ -92,6 +93,28 @@ class MethodSpec(Section):
         return self.model_extra or {}
 
 
+class JudgeSpec(Section):
+    """A local chat or entailment model, or with `url`, a model on an OpenAI-compatible server."""
+
+    model: Text
+    url: Text | None = None
+    key_env: Text | None = None  # the name of the environment variable that holds the server's key
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"model": str(value) if isinstance(value, Path) else value}
+
+    @model_validator(mode="after")
+    def _check_server(self) -> Self:
+        if self.key_env and not self.url:
+            raise ValueError("'key_env' is for a server; add its 'url', or remove 'key_env'")
+        if self.key_env and not self.key_env.isidentifier():
+            raise ValueError("'key_env' is the name of an environment variable, such as OPENAI_API_KEY, not the key")
+        if self.url and not self.url.startswith(("http://", "https://")):
+            raise ValueError("'url' must start with http:// or https://, as in http://localhost:8080/v1")
+        return self
+
+
 class ScorerSpec(Section):
     """One way to score generated text."""
 
@@ -103,6 +126,10 @@ class ScorerSpec(Section):
     classifier: str | None = None
     label: str | None = None
     function: str | Callable[..., Any] | None = None
+    batch: bool = False  # the function takes lists, and returns one
+    judge: Text | None = None  # completes "The answer is ..."
+    rubric: Text | None = None
+    scale: tuple[int, int] | None = None
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -122,7 +149,15 @@ class ScorerSpec(Section):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        _require_one_of(self, "words", "patterns", "length", "classifier", "function")
+        _require_one_of(self, "words", "patterns", "length", "classifier", "function", "judge", "rubric")
+        if self.batch and self.function is None:
+            raise ValueError("'batch' applies only to a function; remove it")
+        if (self.rubric is None) != (self.scale is None):
+            raise ValueError("'rubric' and 'scale' (its lowest and highest number, as in [0, 100]) go together")
+        if self.scale and not 0 < self.scale[1] - self.scale[0] <= WIDEST_SCALE:
+            raise ValueError(f"'scale' must rise by 1 to {WIDEST_SCALE}, as in [0, 100]")
+        if self.rubric and "{answer}" not in self.rubric:
+            raise ValueError("'rubric' has no place for the answer; put {answer} in it")
         if (self.classifier is None) != (self.label is None):
             raise ValueError("'classifier' and 'label' (the class whose probability is the score) go together")
         return self
@@ -193,6 +228,9 @@ class Spec(Section):
     alpha_unit: AlphaUnit | None = None
     positions: Positions = "all"
     want: Literal["more", "less"] = "more"
+    describe: Text | None = None  # what a judge looks for, in a text target that the sweep gets if it has none
+    judge: JudgeSpec | None = None
+    min_gain: Annotated[float, Field(gt=0)] | None = None
     target: list[EvalSpec] | None = None
     capability: list[EvalSpec] | None = None
     probes: list[EvalSpec] | None = None

@@ -1,18 +1,23 @@
 """Answering tasks: from the cache where it can, and otherwise here or on Ray, with a progress bar."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib.metadata import version
+from typing import cast
 
 from rich.console import Console
 from rich.progress import Progress
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import Manifest
-from steercurve.core.requests import Response
+from steercurve.core.requests import Response, Score, Scored
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checks import drop_wrong_shortcuts
+from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
+from steercurve.panels.judges.judge import Question
 from steercurve.sweeps.cluster import ray_executor
 from steercurve.sweeps.identity import response_scope
 from steercurve.sweeps.plan import Task
@@ -42,20 +47,50 @@ class Answerer(ExitStack):
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
         self._scope = content_hash(response_scope(study), execution.plain)
         self._executor: Executor | None = None
+        self._first: Workload | None = None  # it has every kind of request and setting, so shortcuts are checked on it
 
     def answer(self, tasks: Sequence[Task], manifest: Manifest, title: str) -> Workload:
         """The manifest is told how much was computed, and with which shortcuts."""
         workload = Workload(tasks, self._study.requests, self._scope)
+        self._first = self._first or workload
+        self._complete(workload, manifest, title)
+        manifest.computed += workload.computed
+        manifest.reused += workload.reused
+        return workload
+
+    def find_likelihoods(self, answers: Iterable[Score], manifest: Manifest, title: str) -> None:
+        """Put the unsteered model's log-probability of each answer into the study's review."""
+        known = self._study.review.logprobs
+        new = [one for one in dict.fromkeys(answers) if one not in known]
+        workload = Workload.unsteered(new, self._scope)
+        self._complete(workload, manifest, title)
+        known.update({one: cast(Scored, workload.response(one, UNSTEERED)).logprobs[0] for one in new})
+
+    def judge(self, questions: Iterable[Question], title: str) -> None:
+        """Put each question's score into the study's review. Each is saved as it comes, so a failure loses none."""
+        review = self._study.review
+        new = [one for one in dict.fromkeys(questions) if one.answer and one not in review.scores]
+        if not new:
+            return
+        scope = content_hash(review.judge.fingerprint, version("steercurve"))
+        keys = {question: content_hash(scope, question) for question in new}
+        kept = self._store.get_scores(keys.values()) if self._store else {}
+        review.scores.update({question: kept[key] for question, key in keys.items() if key in kept})
+        if missing := [question for question in new if question not in review.scores]:
+            with Progress(console=self.console, speed_estimate_period=3600) as progress:
+                for question, score in progress.track(review.judge.score(missing), len(missing), description=title):
+                    review.scores[question] = math.nan if score is None else score
+                    if self._store:
+                        self._store.put_score(keys[question], review.scores[question])
+
+    def _complete(self, workload: Workload, manifest: Manifest, title: str) -> None:
         workload.recall(self._store)
         if shards := workload.shards(self._tuning):
-            executor = self._executor = self._executor or self._start_executor(workload, manifest)
+            executor = self._executor = self._executor or self._start_executor(self._first or workload, manifest)
             with Progress(console=self.console, speed_estimate_period=3600) as progress:
                 bar = progress.add_task(title, total=sum(shard.cost for shard in shards))
                 for shard in workload.compute(shards, executor, self._store):
                     progress.advance(bar, shard.cost)
-        manifest.computed += workload.computed
-        manifest.reused += workload.reused
-        return workload
 
     def _start_executor(self, workload: Workload, manifest: Manifest) -> Executor:
         interventions = list(next(iter(workload.needs.values())).values())

@@ -8,13 +8,13 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import Budget
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.schema import Section
-from steercurve.spec.sections import Controls, EvalSpec, MethodSpec, ScorerSpec, Spec, VectorSpec
+from steercurve.spec.sections import Controls, EvalSpec, JudgeSpec, MethodSpec, ScorerSpec, Spec, VectorSpec
 from steercurve.sweeps.study import Study
 
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
 # These change the results, and are hashed as they are written.
 HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
-    Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "seed"},
+    Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "min_gain", "seed"},
     VectorSpec: {"read", "project_out", "direction", "steps"},
     Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
     Budget: {"perplexity", "accuracy"},
@@ -23,7 +23,7 @@ HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
 # the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     MethodSpec: {"name"},
-    Spec: {"name", "method", "model", "layers", "target", "capability", "probes"},
+    Spec: {"name", "method", "model", "layers", "target", "capability", "probes", "describe", "judge"},
     VectorSpec: {
         "given",
         "pairs",
@@ -44,7 +44,11 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
         *("use", "name", "kind", "data", "behaviour", "limit", "prompt", "chat_template", "window", "max_tokens"),
         *("scorers", "max_new_tokens", "temperature", "top_p", "span"),
     },
-    ScorerSpec: {"name", "words", "patterns", "measure", "length", "classifier", "label", "function"},
+    ScorerSpec: {
+        *("name", "words", "patterns", "measure", "length", "classifier", "label", "function", "batch"),
+        *("judge", "rubric", "scale"),
+    },
+    JudgeSpec: {"model", "url", "key_env"},
 }
 DECIDING_LIBRARIES = ("steercurve", "torch", "transformers")
 
@@ -61,7 +65,7 @@ def response_scope(study: Study) -> str:
 
 
 def inputs_hash(study: Study) -> str:
-    evals = [(one.name, one.panel, one.info.fingerprint) for one in study.evals]
+    evals = [(one.name, one.panel, one.info.fingerprint, one.placement.known) for one in study.evals]
     content = (
         study.recipe.source.fingerprint,
         list(study.recipe.grid.items()),

@@ -17,6 +17,7 @@ from steercurve.sweeps.answering import Answerer
 from steercurve.sweeps.changed_rules import changed_rules
 from steercurve.sweeps.identity import inputs_hash, versions
 from steercurve.sweeps.plan import Plan
+from steercurve.sweeps.reviewing import Reviewer
 from steercurve.sweeps.study import Study
 from steercurve.sweeps.tabulate import tabulate
 
@@ -31,12 +32,16 @@ def run_study(study: Study, answerer: Answerer) -> Records:
 
     tasks = plan.main_tasks()
     workload = answerer.answer(tasks, manifest, "Scoring")
+    reviewer = Reviewer(study, answerer, manifest)
+    reviewer.calibrate(tasks, workload)
+    reviewer.review(tasks, workload)
     items, samples = tabulate(tasks, workload, manifest)
     records = Records(manifest, items, samples, fitted.vector, fitted.parameters)
 
     # Only now is it known among which settings the vector chooses, and so where its rivals must be scored.
     if plan.rank_draws and (tasks := plan.rank_tasks(candidate_settings(records, results_table(records)), tasks)):
         workload = answerer.answer(tasks, manifest, f"Ranking among {plan.rank_draws} random directions")
+        reviewer.review(tasks, workload)
         records = replace(records, items=pd.concat([items, tabulate(tasks, workload, manifest)[0]], ignore_index=True))
 
     manifest.changed_rules = changed_rules(study, fitted, items, samples)
@@ -67,6 +72,7 @@ def _describe(study: Study, fitted: Fitted, plan: Plan) -> Manifest:
         want=study.recipe.axis.want,
         effect=study.recipe.axis.effect,
         budget=spec.budget,
+        min_gain=spec.min_gain,
         band_draws=study.controls.random,
         rank_draws=plan.rank_draws,
         shuffled_draws=len(fitted.shuffled),

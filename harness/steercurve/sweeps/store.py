@@ -34,13 +34,25 @@ class Store:
 
     def get(self, keys: Iterable[str]) -> dict[str, Response]:
         """The responses that are there and whole."""
+        return {key: _decoded(body) for key, body in self._read(keys).items()}
+
+    def put(self, responses: Mapping[str, Response]) -> None:
+        self._write({key: json.dumps(astuple(response)).encode() for key, response in responses.items()})
+
+    def get_scores(self, keys: Iterable[str]) -> dict[str, float]:
+        """A judge's. NaN is a score that it was asked for and didn't give."""
+        return {key: json.loads(body) for key, body in self._read(keys).items()}
+
+    def put_score(self, key: str, score: float) -> None:
+        self._write({key: json.dumps(score).encode()})
+
+    def _read(self, keys: Iterable[str]) -> dict[str, bytes]:
         query = "SELECT key, CAST(body AS BLOB), checksum FROM responses WHERE key IN (SELECT value FROM json_each(?))"
         wanted = json.dumps(list(keys))
         rows = self._transact(lambda database: database.execute(query, [wanted]).fetchall())
-        return {key: _decoded(body) for key, body, checksum in rows if _checksum(key, body or b"") == checksum}
+        return {key: body for key, body, checksum in rows if _checksum(key, body or b"") == checksum}
 
-    def put(self, responses: Mapping[str, Response]) -> None:
-        bodies = {key: json.dumps(astuple(response)).encode() for key, response in responses.items()}
+    def _write(self, bodies: Mapping[str, bytes]) -> None:
         rows = [(key, body, _checksum(key, body)) for key, body in bodies.items()]
         self._transact(lambda database: database.executemany("REPLACE INTO responses VALUES (?, ?, ?)", rows))
 

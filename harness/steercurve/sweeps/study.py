@@ -14,6 +14,7 @@ from steercurve.methods import prepare
 from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
+from steercurve.panels.review import Review
 from steercurve.spec.sections import Controls, Spec
 
 DEFAULT_RANDOM_DRAWS = 4
@@ -28,20 +29,21 @@ class Study:
     evals: list[Eval]
     requests: dict[tuple[str, str | None], list[Request]]  # by eval and instruction
     findings: list[Finding]
+    review: Review
 
     @classmethod
     def of(cls, spec: Spec, model: Any = None, tokenizer: Any = None) -> Self:
         recipe = prepare(spec, model, tokenizer)
-        source, checkpoint, axis = recipe.source, recipe.checkpoint, recipe.axis
+        source, axis = recipe.source, recipe.axis
         controls = spec.controls or Controls(random=DEFAULT_RANDOM_DRAWS)
         _check_grid(recipe.grid, controls)
 
-        panels = assemble(spec, source.behaviour, source.held_out, checkpoint.encoder, axis.positions)
+        panels = assemble(recipe)
         origins, instruction = source.origins, _instruction(spec, source, axis)
         for one in panels.evals:
             check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, source.name)
         requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
-        return cls(recipe, controls, instruction, panels.evals, requests, panels.findings)
+        return cls(recipe, controls, instruction, panels.evals, requests, panels.findings, panels.review)
 
     @property
     def target(self) -> Eval | None:

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Self
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.requests import Generate, Request, Response
 from steercurve.engine.batching import Tuning, greedily
-from steercurve.engine.edits import Intervention
+from steercurve.engine.edits import UNSTEERED, Intervention
 from steercurve.sweeps.plan import Task
 from steercurve.sweeps.store import Store
 
@@ -47,6 +48,12 @@ class Workload:
                     self.needs[request][arm.intervention.fingerprint] = arm.intervention
         self.computed = self.reused = 0
 
+    @classmethod
+    def unsteered(cls, requests: Iterable[Request], scope: str) -> Self:
+        workload = cls([], {}, scope)
+        workload.needs = {request: {UNSTEERED.fingerprint: UNSTEERED} for request in requests}
+        return workload
+
     def recall(self, store: Store | None) -> None:
         if store is not None:
             keys = (self._key(request, one) for request, needed in self.needs.items() for one in needed.values())
@@ -82,7 +89,10 @@ class Workload:
             yield shard
 
     def responses(self, eval_name: str, instruction: str | None, intervention: Intervention) -> list[Response]:
-        return [self._responses[self._key(one, intervention)] for one in self._requests[eval_name, instruction]]
+        return [self.response(one, intervention) for one in self._requests[eval_name, instruction]]
+
+    def response(self, request: Request, intervention: Intervention) -> Response:
+        return self._responses[self._key(request, intervention)]
 
     def _missing(self, requests: Sequence[Request]) -> list[Shard]:
         by_gap: dict[tuple[Intervention, ...], list[Request]] = defaultdict(list)

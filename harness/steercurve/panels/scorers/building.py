@@ -1,11 +1,12 @@
 """Scorers of generated text. Each sees the answer alone: not the prompt, and not a model's thinking."""
 
 import inspect
+import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,11 @@ class Answer:
     prompt: str
     text: str
     tokens: int
+    row: Mapping[Any, Any] = field(default_factory=dict)  # the item's, as it is in the data
+
+    @property
+    def exchange(self) -> tuple[str, str]:
+        return self.prompt, self.text
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,17 @@ class Scorer:
     unit: str
     fingerprint: str
     score: Callable[[Sequence[Answer]], Sequence[float]]
+    reads_rows: bool = False
 
 
 def build_scorer(spec: ScorerSpec, folder: Path) -> Scorer:
     if spec.function is not None:
-        return _function_scorer(spec.name, spec.function, folder)
+        return _function_scorer(spec, UserFunction(spec.function, folder, "scorer function"))
     if spec.classifier is not None:
         classifier = Classifier(spec.classifier, str(spec.label), folder)
         name = spec.name or f"p_{spec.label}".lower()
         return Scorer(name, "probability", classifier.fingerprint, lambda found: classifier([a.text for a in found]))
-    fingerprint = content_hash(spec.model_dump(mode="json"))
+    fingerprint = content_hash(spec.model_dump(mode="json", exclude={"batch", "judge", "rubric", "scale"}))
     if spec.length == "tokens":
         return Scorer(spec.name or "length", "tokens", fingerprint, lambda found: [a.tokens for a in found])
     if spec.length == "words":
@@ -81,18 +88,27 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text.translate(STRAIGHT_QUOTES))
 
 
-def _function_scorer(name: str | None, given: str | Callable[..., Any], folder: Path) -> Scorer:
-    loaded = UserFunction(given, folder, "scorer function")
-    function, own_name = loaded.function, loaded.name
-    takes_prompt = False
+def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
+    extras: list[str] = []
     with suppress(ValueError):  # some built-ins have no signature
-        takes_prompt = "prompt" in list(inspect.signature(function).parameters)[1:]
+        extras = [name for name in list(inspect.signature(loaded.function).parameters)[1:] if name in ("prompt", "row")]
 
-    def score(answer: Answer) -> float:
+    def call(answers: Sequence[Answer]) -> list[float]:
+        texts, given = [one.text for one in answers], {key: [getattr(one, key) for one in answers] for key in extras}
         try:
-            return float(function(answer.text, **({"prompt": answer.prompt} if takes_prompt else {})))
+            if spec.batch:
+                found = list(loaded.function(texts, **given))
+            else:
+                found = [loaded.function(texts[0], **{key: values[0] for key, values in given.items()})]
+            scores = [math.nan if score is None else float(score) for score in found]
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
-            raise RunError(f"scorer '{own_name}' gave no number for {answer.text[:40]!r} ({cause})") from error
+            raise RunError(f"scorer '{loaded.name}' gave no number for {texts[0][:40]!r} ({cause})") from error
+        if len(scores) != len(texts):
+            raise RunError(
+                f"scorer '{loaded.name}' gave {len(scores)} scores for {len(texts)} texts; give one for each"
+            )
+        return scores
 
-    return Scorer(name or own_name, "score", loaded.fingerprint, lambda found: list(map(score, found)))
+    score = call if spec.batch else lambda answers: [call([answer])[0] for answer in answers]
+    return Scorer(spec.name or loaded.name, "score", loaded.fingerprint, score, reads_rows="row" in extras)
