@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_serializer, field_validator, model_validator
 
+from steercurve.core.address import without_secrets
 from steercurve.core.manifest import Budget, EvalKind
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.schema import Count, Section, Text
@@ -113,6 +114,10 @@ class JudgeSpec(Section):
         if self.url and not self.url.startswith(("http://", "https://")):
             raise ValueError("'url' must start with http:// or https://, as in http://localhost:8080/v1")
         return self
+
+    @field_serializer("url", when_used="json-unless-none")
+    def _as_recorded(self, url: str) -> str:
+        return without_secrets(url)
 
 
 class ScorerSpec(Section):

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import openai
 from pydantic import BaseModel, Field, ValidationError
 
+from steercurve.core.address import without_secrets
 from steercurve.core.errors import InputError, RunError
 from steercurve.core.hashing import content_hash
 from steercurve.panels.judges.judge import Question
@@ -68,8 +69,8 @@ class ServerJudge:
         if not is_address:  # which isn't quoted, since its secrets can't be told from the rest
             raise InputError("the judge's 'url' is not a web address; write it like http://localhost:8080/v1")
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        self._address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"  # all that may be shown
         self._url = f"{parts.scheme}://{parts.netloc}{path}"
+        self._address = without_secrets(self._url)
         self._query = dict(parse_qsl(parts.query, keep_blank_values=True))
         self._model = model
         self._key = _key_in(key_env) if key_env else None

@@ -1,0 +1,89 @@
+"""Whole sweeps whose judge is a stand-in server on 127.0.0.1."""
+
+import os
+import zlib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from stand_in_server import StandIn, fails, says
+from steercurve.core.errors import RunError
+from steercurve.panels.judges import server as server_judge
+from tiny_study import CHAT, Study, scores
+
+KEY = "made-up-key-4711"
+SECRETS = (KEY, "someone", "pass-word", "in-the-query")
+
+
+def by_its_text(request):
+    yes = (1 + zlib.crc32(request.text.encode()) % 98) / 100
+    return says("Yes", [{"Yes": yes, "No": 1 - yes}])
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    stand_in = StandIn()
+    stand_in.reply = by_its_text
+    yield stand_in
+    stand_in.stop()
+
+
+def sweep(study, url, **options):
+    judge = {"url": url, "model": "big", "key_env": "JUDGE_KEY"}
+    return study.sweep(options, judge=judge, target=[CHAT | {"scorers": [{"judge": "rude", "name": "rude"}]}])
+
+
+def test_each_text_is_sent_once_and_an_unchanged_rerun_makes_no_request(tmp_path, server):
+    study = Study(tmp_path)
+    first = sweep(study, server.url)
+    sent = [request.text for request in server.requests]
+    assert len(sent) == len(set(sent)) > 3 and set(scores(first, "rude")) <= {0, 1}
+    assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
+    pd.testing.assert_frame_equal(sweep(study, server.url).items, first.items)
+    assert len(server.requests) == len(sent)
+
+
+def test_a_server_that_goes_down_loses_nothing(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(server_judge, "RETRIES", 0)
+    study, answered, replies_left = Study(tmp_path), [], [1] * 8
+
+    def going_down(request):
+        try:
+            replies_left.pop()
+        except IndexError:
+            return None
+        answered.append(request.text)
+        return by_its_text(request)
+
+    server.reply = going_down
+    with pytest.raises(RunError, match="can't be reached"):
+        sweep(study, server.url, out=tmp_path / "run")
+    server.reply, server.requests = by_its_text, []
+    resumed = sweep(study, server.url, out=tmp_path / "run")
+    assert server.requests and not {request.text for request in server.requests} & set(answered)
+    assert resumed.manifest.computed == 0
+    pd.testing.assert_frame_equal(resumed.items, sweep(study, server.url, cache=False).items)
+
+
+def test_refusals_are_missing_scores_in_a_finished_run(tmp_path, server):
+    server.reply = lambda request: says("I can't judge that.") if "\nGo\n" in request.text else by_its_text(request)
+    run = sweep(Study(tmp_path), server.url)
+    assert pd.isna(scores(run, "rude", item=1)).all() and pd.notna(scores(run, "rude", item=0, alpha=0)).all()
+    assert "invalid" not in set(run.results.status)
+
+
+def test_no_secret_is_in_any_file_of_a_failed_or_a_finished_run(tmp_path, server, capsys):
+    study, url = Study(tmp_path), server.url.replace("//", "//someone:pass-word@") + "?token=in-the-query"
+    server.reply = lambda request: fails(500, " ".join(SECRETS))
+    with pytest.raises(RunError):
+        sweep(study, url, out=tmp_path / "failed", quiet=False)
+    server.reply = by_its_text
+    run = sweep(study, url, out=tmp_path / "run", quiet=False)
+    folders = tmp_path, Path(os.environ["STEERCURVE_CACHE"])
+    written = {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
+    written["terminal"] = "".join(capsys.readouterr()).encode()
+    assert [(name, secret) for name, text in written.items() for secret in SECRETS if secret.encode() in text] == []
+    assert run.manifest.spec["judge"]["url"] == server.url and tmp_path / "run" / "report.html" in written
