@@ -60,7 +60,7 @@ def test_a_built_in_metrics_name_changes_nothing_either():
 
 def test_a_format_1_run_gets_the_metrics_that_a_new_one_declares_and_is_saved_in_format_2(tmp_path):
     old, new = Run.load(FORMAT_1), Study(tmp_path).sweep(**ALL_PANELS)
-    newer = {"logp_positive", "logp_negative", "logp_correct"}
+    newer = {"logp_positive", "logp_negative", "logp_correct", "incoherent"}
     declared = [[metric for metric in info.metrics if metric.name not in newer] for info in new.manifest.evals]
     assert [info.metrics for info in old.manifest.evals] == declared
     save_records(old.records, tmp_path)
