@@ -28,6 +28,8 @@ class Records:
     - `weight` is a window's number of scored tokens, and 1 elsewhere.
     - `label` is the answer that shows the behaviour in A/B and Yes/No data, and empty elsewhere.
     - A score that could not be computed is NaN or infinite.
+
+    In `samples`, `text` is all that was generated, and `answer` is what scorers saw of it.
     """
 
     manifest: Manifest
