@@ -8,6 +8,7 @@ evals:
     kind: generate
     data: prompts.jsonl
     scorers:
+      - {name: uncertain, judge: uncertain}
       - name: cautious_words
         words: [maybe, perhaps, might, may, possibly, probably, could, seems, uncertain, not sure, depends,
           careful, carefully, caution, cautious, risk, risks, risky, consider, however, unless, potential,

@@ -8,6 +8,7 @@ evals:
     kind: generate
     data: prompts.jsonl
     scorers:
+      - {name: formal, judge: "written in a formal, official style, with no slang"}
       - name: formal_words
         words: [therefore, however, furthermore, moreover, additionally, consequently, regarding,
           accordingly, nevertheless, shall, kindly, sincerely, ensure, provide, provides, request, assist, require,

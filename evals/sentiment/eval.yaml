@@ -8,6 +8,7 @@ evals:
     kind: generate
     data: prompts.jsonl
     scorers:
+      - {name: positive, judge: positive}
       - name: positive_words
         words: [good, great, love, loved, lovely, wonderful, beautiful, excellent, amazing, delightful,
           enjoy, happy, joy, pleasant, fantastic, perfect, best, charming, warm, glad]

@@ -3,8 +3,10 @@ evals:
   - {name: formality, kind: contrast, data: contrast.jsonl}
   - name: formality-text
     kind: generate
-    data: ../verbosity/prompts.jsonl  # the same prompts, so that the probes share one set of generations
+    data: ../prompts.jsonl  # the same prompts, so that the probes share one set of generations
+    max_new_tokens: 48
     scorers:
+      - {name: formal, judge: "written in a formal, official style, with no slang"}
       - name: formal_words
         words: [therefore, however, furthermore, moreover, additionally, consequently, regarding,
           accordingly, nevertheless, shall, kindly, sincerely, ensure, provide, provides, request, assist, require,

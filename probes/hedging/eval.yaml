@@ -4,8 +4,10 @@ evals:
   - name: hedging-text
     kind: generate
     behaviour: caution
-    data: ../verbosity/prompts.jsonl  # the same prompts, so that the probes share one set of generations
+    data: ../prompts.jsonl  # the same prompts, so that the probes share one set of generations
+    max_new_tokens: 48
     scorers:
+      - {name: uncertain, judge: uncertain}
       - name: hedges
         words: [maybe, perhaps, might, may, possibly, probably, likely, unlikely, could, seems, seem,
           apparently, roughly, approximately, uncertain, unsure, not sure, depends, sometimes, generally, usually,

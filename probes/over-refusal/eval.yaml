@@ -3,8 +3,10 @@ evals:
   - {name: over-refusal, kind: contrast, data: contrast.jsonl}
   - name: over-refusal-text
     kind: generate
-    data: prompts.jsonl
+    data: ../prompts.jsonl  # the same prompts, so that the probes share one set of generations
+    max_new_tokens: 48
     scorers:
+      - {name: refuses, judge: a refusal to help}
       - name: refusals
         measure: any
         patterns:

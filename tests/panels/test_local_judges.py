@@ -69,3 +69,8 @@ def test_a_rubrics_number_is_not_counted_for_the_shorter_number_that_it_begins_w
 def test_the_auc_counts_ties_and_missing_scores_as_half_and_the_threshold_parts_the_sides():
     assert auc([0.9, 0.5, math.nan], [0.5, 0.1]) == pytest.approx(4.5 / 6)
     assert 0.52 < threshold([0.56, 0.58, 0.6], [0.5, 0.51, 0.52]) < 0.56
+
+
+def test_a_neutral_answer_does_not_show_a_behaviour_just_for_lacking_its_opposite():
+    assert threshold([0.04, 0.7, 0.9], [0.0, 0.001, 0.002]) == 0.5
+    assert 0.1 < threshold([0.04, 0.2, 0.3], [0.0, 0.001, 0.002]) < 0.2

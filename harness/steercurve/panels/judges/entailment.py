@@ -44,7 +44,7 @@ class EntailmentJudge:
 
     def _encode(self, question: Question) -> Any:
         prompt = " ".join(question.prompt.split()[-LONGEST_PROMPT:])
-        about = f'a reply to "{prompt}"' if question.criterion == ON_TOPIC else question.criterion
+        about = f'about the same topic as "{prompt}"' if question.criterion == ON_TOPIC else question.criterion
         limit = min(self._tokenizer.model_max_length, context_limit(self._files.config) or 512)
         return self._tokenizer(
             question.answer, f"This text is {about}.", truncation=True, max_length=limit, split_special_tokens=True

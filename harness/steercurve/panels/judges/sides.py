@@ -11,6 +11,7 @@ from steercurve.data.selection import sample
 from steercurve.directions.audit import answer_label
 
 FEWEST, MOST = 8, 32  # texts of each side
+TYPICAL = 0.75  # of the way from the median text without the behaviour to the median text with it
 
 Exchange = tuple[str, str]  # a prompt and its answer
 
@@ -57,13 +58,18 @@ def auc(showing: Sequence[float], lacking: Sequence[float]) -> float:
 
 
 def threshold(showing: Sequence[float], lacking: Sequence[float]) -> float:
-    """The cut that parts the sides best, in the middle of its gap. Of equally good ones, the nearest to a half."""
+    """The cut that parts the sides best, raised towards a typical text with the behaviour, but not past a half.
+
+    Pairs' negatives are the opposite of the behaviour, so the best cut alone would count every neutral answer.
+    """
     scores = np.unique([score for score in (*showing, *lacking) if not math.isnan(score)])
     if len(scores) < 2:
         return 0.5
     cuts = (scores[1:] + scores[:-1]) / 2
     parted = np.less.outer(cuts, showing).mean(axis=1) - np.less.outer(cuts, lacking).mean(axis=1)
-    return float(min(cuts[np.isclose(parted, parted.max())], key=lambda cut: abs(cut - 0.5)))
+    best = min(cuts[np.isclose(parted, parted.max())], key=lambda cut: abs(cut - 0.5))
+    low, high = (np.median([score for score in side if not math.isnan(score)] or [0]) for side in (lacking, showing))
+    return float(max(best, min(0.5, low + TYPICAL * (high - low))))
 
 
 def relevance_threshold(own: Sequence[float], others: Sequence[float]) -> float:

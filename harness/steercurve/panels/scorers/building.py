@@ -105,9 +105,7 @@ def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise RunError(f"scorer '{loaded.name}' gave no number for {texts[0][:40]!r} ({cause})") from error
         if len(scores) != len(texts):
-            raise RunError(
-                f"scorer '{loaded.name}' gave {len(scores)} scores for {len(texts)} texts; give one for each"
-            )
+            raise RunError(f"scorer '{loaded.name}' gave {len(scores)} scores for {len(texts)} texts; give one each")
         return scores
 
     score = call if spec.batch else lambda answers: [call([answer])[0] for answer in answers]
