@@ -12,12 +12,15 @@ import numpy as np
 from scipy.special import expit, logit
 
 import synthetic
-from steercurve import Run, compare
+from steercurve import Run
+from steercurve.analysis.nightly.comparing import Baseline, compare_with
 
 DEMO = Path(__file__).parent / "fixtures" / "demo-scores"  # a run of `steercurve demo`, less its controls and texts
 BATCHING_NOISE = 0.2  # nats
 ANSWER_TOKENS = 16  # a window's log-probability gets that noise afresh for each stretch of this length
 JUMPS = {"accuracy": 0.03, "generate": 0.3}  # the shares of answers and of greedy texts that batching changes
+FLOAT32_NOISE = 2e-5
+PUBLISHED_SEED = 2027  # the tests use 0
 
 
 def study(**options):
@@ -57,10 +60,11 @@ def weakened(run, loss, where="panel == 'target'"):
 
 
 def rebatched(run, rng, noise=BATCHING_NOISE):
-    """Every score of the vector and of the unsteered model gets noise of its own."""
+    """Every score of the vector and of the unsteered model gets noise of its own. Jumps grow with the noise."""
     items = run.items.copy()
     own, values = (items.condition == "vector").to_numpy(), items.value.to_numpy(copy=True)
     metric, normal, jump = items.metric.to_numpy(), rng.normal(0, noise, len(items)), rng.random(len(items))
+    jump *= BATCHING_NOISE / noise
     values = np.where(metric == "logit_diff", values + normal, values)
     values = np.where(metric == "perplexity", values * np.exp(normal / np.sqrt(items.weight * ANSWER_TOKENS)), values)
     values = np.where(metric == "p_correct", expit(logit(values) + np.sqrt(2) * normal), values)
@@ -72,17 +76,26 @@ def rebatched(run, rng, noise=BATCHING_NOISE):
     return with_items(run, items.assign(value=np.where(own, values, items.value)))
 
 
-def outcomes(truth, nights, loss=0.0, noise=BATCHING_NOISE, nights_per_baseline=4):
-    """Both the baseline and the night's run are noisy copies of the truth."""
-    rng, counts, later = np.random.default_rng(0), Counter(), weakened(truth, loss)
+def outcomes(truth, later, nights, noise=BATCHING_NOISE, seed=0, nights_per_baseline=5):
+    """The baseline is a noisy copy of `truth`, and each night one of `later`."""
+    rng, counts = np.random.default_rng(seed), Counter()
     for night in range(nights):
         if night % nights_per_baseline == 0:
-            baseline = rebatched(truth, rng, noise)
-        counts[compare(baseline, rebatched(later, rng, noise)).outcome] += 1
+            baseline = Baseline(rebatched(truth, rng, noise))
+        counts[compare_with(baseline, rebatched(later, rng, noise), {}, pin_model=False).outcome] += 1
     return counts
 
 
 if __name__ == "__main__":
     truth = Run.load(sys.argv[1] if len(sys.argv) > 1 else DEMO)
-    for loss, nights in ((0.0, 1000), (0.25, 400)):
-        print(f"{loss:.0%} of the effect lost: {dict(outcomes(truth, nights, loss))}")
+    texts = [info.name for info in truth.manifest.panel("target") if info.headline.source == "text"]
+    cases = {
+        "unchanged, float32": (truth, 200, FLOAT32_NOISE),
+        "unchanged": (truth, 400, BATCHING_NOISE),
+        "25% lost": (weakened(truth, 0.25), 300, BATCHING_NOISE),
+        "25% lost, three times the noise": (weakened(truth, 0.25), 300, 3 * BATCHING_NOISE),
+        "25% lost in text alone": (weakened(truth, 0.25, f"eval in {texts}"), 100, BATCHING_NOISE),
+        "unchanged, under other weights": (with_weights(truth, "other"), 100, BATCHING_NOISE),
+    }
+    for number, (name, case) in enumerate(cases.items()):
+        print(f"{name}: {dict(outcomes(truth, *case, seed=[PUBLISHED_SEED, number]))}", flush=True)

@@ -8,7 +8,9 @@ import nights
 import synthetic
 from nights import edited, rebatched, study, weakened, with_items, with_manifest, with_weights
 from steercurve import InputError, Run, compare
+from steercurve.core.metric import JudgeTest
 from steercurve.core.setting import Setting
+from steercurve.reporting.nightly.text import reasons
 
 TARGET = "eval == 'target' and metric == 'logit_diff'"
 PROBES = {"formality": lambda layer, alpha: 4 * alpha}
@@ -19,6 +21,11 @@ def base():
     return study(probes=PROBES)
 
 
+@pytest.fixture(scope="module")
+def demo():
+    return Run.load(nights.DEMO)
+
+
 def shifted(run, where, mean, spread=0.01):
     """Rows move by `mean` on average, exactly, if each setting has an even number of items."""
     return edited(run, where, lambda rows: rows.value + mean + spread * (-1.0) ** rows["item"])
@@ -27,6 +34,25 @@ def shifted(run, where, mean, spread=0.01):
 def dearer(run, rise, where="alpha != 0"):
     where = f"metric == 'perplexity' and {where}"
     return edited(run, where, lambda rows: rows.value * (1 + rise) * np.exp(0.001 * (-1.0) ** rows["item"]))
+
+
+def rounded(run):
+    """Every likelihood moves a little, as under other batches."""
+    run = edited(run, "metric == 'logit_diff'", lambda rows: rows.value + 0.1 * np.cos(7 * rows.index))
+    return edited(run, "metric == 'perplexity'", lambda rows: rows.value * np.exp(0.002 * np.cos(7 * rows.index)))
+
+
+def with_judge(run, auc=0.9):
+    """`hedges` becomes a judged share: none of the unsteered answers, and three quarters of those at positive alpha."""
+    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", auc=auc)}
+    evals = [
+        info.model_copy(
+            update={"metrics": [m.model_copy(update=fields if m.name == "hedges" else {}) for m in info.metrics]}
+        )
+        for info in run.manifest.evals
+    ]
+    run = edited(run, "metric == 'hedges'", lambda rows: 1.0 * ((rows.alpha > 0) & (rows["item"] % 4 > 0)))
+    return with_manifest(run, evals=evals)
 
 
 def failed(comparison):
@@ -50,20 +76,122 @@ def test_a_change_is_the_difference_of_paired_differences_with_a_corrected_t_int
     test = stats.ttest_rel(scores(run, 0.2) - scores(run, 0), scores(base, 0.2) - scores(base, 0))
     check = next(check for check in comparison.effects if (check.eval, check.alpha) == ("target", 0.2))
     assert len(comparison.effects) == 4 * 4
-    assert (check.low, check.high) == pytest.approx(test.confidence_interval(1 - 0.005 / 2 / 4))
-    assert check.tolerance == pytest.approx(np.mean(scores(base, 0.2) - scores(base, 0)) / 10)
+    assert (check.low, check.high) == pytest.approx(tuple(test.confidence_interval(1 - 0.02 / 16)))
+    assert check.bound == pytest.approx(test.confidence_interval(0.90).low)
+    assert check.tolerance == pytest.approx(np.mean(scores(base, 0.2) - scores(base, 0)) / 5)
 
 
-@pytest.mark.parametrize(("loss", "outcome"), [(0.09, "pass"), (0.11, "regressed"), (2, "regressed"), (-1, "pass")])
-def test_the_target_may_lose_a_tenth_of_its_effect_and_gain_any(base, loss, outcome):
+@pytest.mark.parametrize(
+    ("loss", "outcome"),
+    [
+        (0.17, "pass"),
+        (0.195, "cannot-tell"),
+        (0.21, "regressed"),
+        (2, "regressed"),
+        (-0.45, "pass"),
+        (-0.51, "cannot-tell"),
+        (-0.6, "regressed"),
+    ],
+)
+def test_the_target_may_lose_a_fifth_of_its_effect_and_gain_half(base, loss, outcome):
     comparison = compare(base, weakened(base, loss))
     assert comparison.outcome == outcome
     assert {check.alpha for check in comparison.failures} == ({-0.2, -0.1, 0.1, 0.2} if outcome != "pass" else set())
 
 
-@pytest.mark.parametrize(("rise", "outcome"), [(0.019, "pass"), (0.021, "regressed"), (-0.1, "pass")])
-def test_perplexity_may_rise_by_two_percent(base, rise, outcome):
-    assert compare(base, dearer(base, rise)).outcome == outcome
+@pytest.mark.parametrize(
+    ("rise", "alpha", "faults"),
+    [(0.038, 0.1, []), (0.042, 0.1, ["worse"]), (-0.1, 0.1, []), (0.01, 0.2, []), (0.03, 0.2, ["over-budget"])],
+)
+def test_perplexity_may_rise_by_four_percent_but_not_across_the_budget(base, rise, alpha, faults):
+    assert [check.fault for check in compare(base, dearer(base, rise, f"alpha == {alpha}")).failures] == faults
+
+
+TEXT_GONE = "eval == 'caution-text' and metric == 'cautious_words'"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda run: weakened(run, 1, TEXT_GONE), "cautious_words, layer 15, α 0.05: the effect is weaker"),
+        (lambda run: weakened(run, -2), "the effect grew by over half"),
+        (lambda run: edited(run, "metric == 'perplexity'", lambda rows: 10 * rows.value), "the model got worse"),
+    ],
+)
+def test_harm_edited_into_the_demos_scores_is_a_regression(demo, spoil, reason):
+    comparison = compare(demo, spoil(demo))
+    assert comparison.outcome == "regressed" and reason in " ".join(reasons(comparison))
+
+
+def test_a_cost_of_the_demo_that_crosses_the_budget_inside_its_margin_is_a_regression(demo):
+    def costing(rise):
+        unsteered = demo.items.query("metric == 'perplexity' and alpha == 0").value.to_numpy()
+        return dearer(
+            edited(demo, "metric == 'perplexity' and alpha == 0.1", lambda _: unsteered), rise, "alpha == 0.1"
+        )
+
+    comparison = compare(costing(0.09), costing(0.11))
+    assert comparison.outcome == "regressed" and "the cost crossed the budget" in reasons(comparison)[0]
+
+
+def test_an_unchanged_mean_is_no_pass_until_there_are_as_many_items_as_it_asks_for():
+    def scattered(items):
+        run = study(items=items, item_spread=0.0, noise=0.001)
+        return compare(run, shifted(run, f"{TARGET} and alpha == 0.2", 0, spread=3))
+
+    [check] = (few := scattered(64)).failures
+    assert (few.exit_status, check.status) == (3, "unconfirmed")
+    assert f"about {check.needed} would settle it" in reasons(few)[0]
+    assert [scattered(2 * round(share * check.needed / 2)).outcome for share in (0.9, 1)] == ["cannot-tell", "pass"]
+
+
+def test_the_verdicts_setting_is_checked_even_outside_the_usable_range():
+    run = study()
+    run.verdict.judged.alpha = 0.4
+    assert failed(compare(run, weakened(run, 0.5, f"{TARGET} and alpha == 0.4"))) == {("target", 0.4, "regressed")}
+
+
+@pytest.mark.parametrize(("lost", "outcome"), [(2, "pass"), (16, "cannot-tell"), (40, "cannot-tell")])
+def test_a_pass_must_survive_the_worst_values_of_newly_missing_scores(lost, outcome):
+    judged = with_judge(study(generate="target", prompts=40))
+    run = edited(judged, f"metric == 'hedges' and alpha == 0.2 and item < {lost}", lambda _: np.nan)
+    comparison = compare(judged, run)
+    assert (comparison.outcome, comparison.broken) == (outcome, [])
+    assert f"open.hedges: up to {lost} of 40 items lack a score" in reasons(comparison)
+    assert ("missing scores could hide a loss" in reasons(comparison)[0]) == (outcome != "pass")
+
+
+def test_scores_missing_from_both_runs_are_left_out_and_the_rest_can_still_regress():
+    judged = with_judge(study(generate="target", prompts=40))
+    gappy = edited(judged, "metric == 'hedges' and alpha == 0.2 and item < 16", lambda _: np.nan)
+    gappy.__dict__.update(results=judged.results, verdict=judged.verdict)
+    assert compare(gappy, gappy).outcome == "pass"
+    [check] = compare(gappy, edited(gappy, "metric == 'hedges' and alpha == 0.2 and item > 15", lambda _: 0.0)).failures
+    assert (check.status, check.n, check.missing, check.change) == ("regressed", 24, 16, pytest.approx(-0.75))
+
+
+def test_a_judge_that_failed_its_test_decides_nothing():
+    sound, unsound = (with_judge(study(generate="target"), auc) for auc in (0.9, 0.6))
+    gone = [compare(run, edited(run, "metric == 'hedges'", lambda _: 0.0)) for run in (sound, unsound)]
+    assert [each.outcome for each in gone] == ["regressed", "pass"]
+    assert "open.hedges decides nothing" in reasons(gone[1])[1]
+    assert "failed its test in the run" in compare(sound, unsound).obstacles[0]
+
+
+def test_metrics_that_the_baseline_lacks_are_ignored(base):
+    evals = [
+        info.model_copy(update={"metrics": [one for one in info.metrics if one.name != "kl"]})
+        for info in base.manifest.evals
+    ]
+    older = with_manifest(with_items(base, base.items[base.items.metric != "kl"]), evals=evals, format_version=1)
+    assert compare(older, edited(base, "metric == 'kl'", lambda _: np.nan)).outcome == "pass"
+
+
+@pytest.mark.parametrize("older", [{"format_version": 1}, {"versions": {"steercurve": "0.0.9"}}])
+def test_an_older_baselines_mismatch_comes_with_the_step_to_renew_it(base, older):
+    mismatch, advice = compare(with_manifest(base, **older), other_scorers(base)).obstacles
+    assert "'target' has other items" in mismatch
+    assert "built-in sets" in advice and "steercurve sweep SPEC --out NEW_BASELINE" in advice
 
 
 def test_lost_answers_are_a_regression_and_gained_ones_are_not(base):
@@ -86,25 +214,27 @@ def test_anything_may_happen_where_the_baseline_was_already_over_budget(base):
 
 def test_with_no_usable_range_all_sound_settings_are_judged_and_the_tolerance_keeps_a_floor():
     flat = study(effect=synthetic.nothing, item_spread=0.0, noise=0.001, invalid=[(4, -0.4)], seed=1)
-    slight = compare(flat, shifted(flat, f"{TARGET} and alpha != 0", -0.04))
+    slight = compare(flat, shifted(flat, f"{TARGET} and alpha != 0", -0.09))
     assert slight.outcome == "pass"
     assert {check.alpha for check in slight.effects} == {-0.2, -0.1, 0.1, 0.2, 0.4}
-    assert failed(compare(flat, shifted(flat, f"{TARGET} and alpha == 0.4", -0.06))) == {("target", 0.4, "regressed")}
+    assert failed(compare(flat, shifted(flat, f"{TARGET} and alpha == 0.4", -0.11))) == {("target", 0.4, "regressed")}
 
 
 def test_an_effect_that_opposes_alpha_regresses_by_shrinking():
     opposed = study(effect=lambda layer, alpha: -10 * alpha)
-    assert [compare(opposed, weakened(opposed, loss)).outcome for loss in (0.5, -0.5)] == ["regressed", "pass"]
+    assert [compare(opposed, weakened(opposed, loss)).outcome for loss in (0.5, -0.4)] == ["regressed", "pass"]
 
 
-def test_a_move_of_the_unsteered_model_is_reported_apart_and_fails_only_when_pinned(base):
-    run = with_weights(dearer(shifted(base, TARGET, -3.0), 0.3, "alpha == alpha"), "new")
+def test_a_move_of_the_unsteered_model_fails_only_when_it_costs_capability_or_the_model_is_pinned(base):
+    run = with_weights(dearer(shifted(base, TARGET, -3.0), -0.3, "alpha == alpha"), "new")
     comparison = compare(base, run)
     assert comparison.outcome == "pass"
     assert max(abs(check.change) for check in comparison.effects) < 1e-9
     moved = {check.eval: check.change for check in comparison.unsteered if check.status == "moved"}
-    assert moved == pytest.approx({"target": -3.0, "prose": np.log(1.3)}, abs=1e-3)
+    assert moved == pytest.approx({"target": -3.0, "prose": np.log(0.7)}, abs=1e-3)
     assert failed(compare(base, run, pin_model=True)) == {("target", None, "regressed"), ("prose", None, "regressed")}
+    worse = [failed(compare(base, dearer(base, rise, "alpha == alpha"))) for rise in (0.038, 0.042)]
+    assert worse == [set(), {("prose", None, "regressed")}]
 
 
 def test_changed_inputs_are_listed_with_the_cosine(base):
@@ -178,35 +308,55 @@ def test_a_baseline_with_no_sound_setting_is_no_baseline(base):
     assert "pin another baseline" in compare(ruined, base).obstacles[0]
 
 
-@pytest.mark.parametrize("noise", [0.0, 0.2])
+@pytest.mark.parametrize("noise", [lambda run: run, rounded])
 def test_a_loss_that_four_items_cannot_confirm_is_no_pass_but_yields_to_a_real_regression(noise):
-    few = study(items=4, effect=lambda layer, alpha: alpha * np.array([2, 6, 12, 20]), item_spread=0.0)
-    run = rebatched(weakened(few, 0.5), np.random.default_rng(0), noise) if noise else weakened(few, 0.5)
+    few = study(items=4, effect=lambda layer, alpha: alpha * np.array([1, 2, 7, 30]), item_spread=0.0)
+    run = noise(weakened(few, 0.5))
     comparison = compare(few, run)
     assert (comparison.outcome, {check.eval for check in comparison.failures}) == ("cannot-tell", {"target"})
     assert compare(few, dearer(run, 0.2)).outcome == "regressed"
 
 
-def test_a_few_flipped_answers_withhold_a_pass_unless_they_are_near_ties_of_a_noisy_model(base):
-    right = base.items.query("metric == 'accuracy' and alpha == 0.1 and value == 1")["item"].tolist()[:3]
-    flipped = edited(base, f"metric == 'accuracy' and alpha == 0.1 and item in {right}", lambda rows: 0.0)
-    noisy = shifted(flipped, TARGET, 0.0, spread=0.1)
-    no_near_ties = shifted(noisy, f"metric == 'p_correct' and alpha == 0.1 and item in {right}", -0.9)
-    outcomes = [compare(base, run).outcome for run in (flipped, noisy, with_weights(noisy, "new"), no_near_ties)]
-    assert outcomes == ["cannot-tell", "pass", "cannot-tell", "cannot-tell"]
+def flipped(run, count, near_ties=True):
+    right = run.items.query("metric == 'accuracy' and alpha == 0.1 and value == 1")["item"].tolist()[:count]
+    metrics = ["accuracy"] if near_ties else ["accuracy", "p_correct"]
+    return edited(run, f"metric in {metrics} and alpha == 0.1 and item in {right}", lambda rows: 0.0)
 
 
-@pytest.mark.parametrize(("panel", "outcome"), [("first", "cannot-tell"), ("target", "pass"), ("off_target", "pass")])
-def test_a_jump_in_generated_text_withholds_a_pass_only_where_it_defines_the_gain(panel, outcome):
+def test_one_flipped_answer_spoils_no_night_if_it_is_a_near_tie():
+    few = study(questions=30, accuracy_drop=synthetic.nothing)
+    runs = flipped(few, 1), with_weights(flipped(few, 1), "new"), flipped(few, 1, near_ties=False), flipped(few, 2)
+    assert [compare(few, run).outcome for run in runs] == ["pass", "pass", "cannot-tell", "cannot-tell"]
+
+
+def test_a_few_flipped_answers_pass_only_as_near_ties_of_the_same_noisy_model():
+    few = study(questions=30, accuracy_drop=synthetic.nothing)
+    noisy = rounded(flipped(few, 3))
+    runs = noisy, with_weights(noisy, "new"), rounded(flipped(few, 3, near_ties=False))
+    assert [compare(few, run).outcome for run in runs] == ["pass", "cannot-tell", "cannot-tell"]
+
+
+@pytest.mark.parametrize("panel", ["first", "target", "off_target"])
+def test_one_rewritten_text_of_the_same_model_spoils_no_night_in_any_panel(panel):
     base = study(generate=panel)
-    comparison = compare(base, shifted(base, "metric == 'hedges' and alpha == 0.2 and item == 3", -20))
-    assert comparison.outcome == outcome
-    assert compare(base, shifted(base, "metric == 'hedges' and alpha == 0.2", -1)).outcome == "regressed"
+    one, two = (shifted(base, f"metric == 'hedges' and alpha == 0.2 and item < {count}", -20) for count in (1, 2))
+    runs = one, two, with_weights(one, "new"), shifted(base, "metric == 'hedges' and alpha == 0.2", -1)
+    assert [compare(base, run).outcome for run in runs] == ["pass", "cannot-tell", "cannot-tell", "regressed"]
 
 
-def test_an_unclear_move_of_a_probe_withholds_a_pass_unless_the_runs_are_noisy(base):
-    moved = shifted(base, "eval == 'formality' and alpha == 0.1", 0.3, spread=2)
-    assert [compare(base, run).outcome for run in (moved, shifted(moved, TARGET, 0.0))] == ["cannot-tell", "pass"]
+def test_an_unclear_move_of_a_probe_passes_only_as_the_rounding_of_the_same_model_and_vector(base):
+    def moved(spread):
+        return shifted(base, "eval == 'formality' and alpha == 0.1", 0.07, spread)
+
+    noisy = rounded(moved(0.18))
+    vector = type(base.vector).from_raw({4: np.roll(base.vector.directions[4], 1)})
+    runs = noisy, moved(0.18), rounded(moved(5)), Run(replace(noisy.records, vector=vector))
+    assert [compare(base, run, {"formality": 0.08}).outcome for run in runs] == ["pass", *["cannot-tell"] * 3]
+
+
+def test_rounding_is_no_excuse_for_the_gain_at_the_verdicts_setting(base):
+    comparison = compare(base, rounded(base), {"target": 0.001})
+    assert comparison.noisy and failed(comparison) == {("target", base.verdict.judged.alpha, "unconfirmed")}
 
 
 def test_half_precision_is_noisy_even_when_the_cache_serves_the_unsteered_scores(base):
@@ -221,7 +371,7 @@ def test_another_level_of_a_clamp_is_another_setting(base):
 
 def test_noise_never_excuses_the_loss_of_most_of_the_effect():
     base = study(generate="first")
-    run = shifted(shifted(base, "metric == 'hedges' and alpha == 0.2", -1.5, spread=4), TARGET, 0.0, spread=0.1)
+    run = rounded(shifted(base, "metric == 'hedges' and alpha == 0.2", -1.5, spread=4))
     comparison = compare(base, run)
     assert comparison.noisy
     assert failed(comparison) == {("open", 0.2, "unconfirmed")}
@@ -246,9 +396,9 @@ def test_a_newly_degenerate_setting_is_a_regression_unless_noise_tipped_it_over(
     def broken(run):
         return [(each.alpha, each.status) for each in compare(looping(1), run).broken]
 
-    assert broken(looping(2)) == [(0.1, "degenerate")]
-    assert broken(shifted(looping(2), TARGET, 0.0, spread=0.1)) == []
-    assert broken(shifted(looping(5), TARGET, 0.0, spread=0.1)) == [(0.1, "degenerate")]
+    assert broken(looping(3)) == broken(with_weights(looping(2), "new")) == [(0.1, "degenerate")]
+    assert broken(looping(2)) == broken(rounded(looping(3))) == []
+    assert broken(rounded(looping(5))) == [(0.1, "degenerate")]
 
 
 @pytest.mark.parametrize(
@@ -261,7 +411,7 @@ def test_a_newly_degenerate_setting_is_a_regression_unless_noise_tipped_it_over(
     ],
 )
 def test_the_most_specific_tolerance_holds(base, tolerances, regressed):
-    comparison = compare(base, dearer(weakened(base, 0.2), 0.04), tolerances)
+    comparison = compare(base, dearer(weakened(base, 0.22), 0.045, "alpha == 0.1"), tolerances)
     assert {check.eval for check in comparison.failures} == regressed
 
 
@@ -279,9 +429,9 @@ def test_a_mistyped_tolerance_is_refused(base, tolerances, message):
         compare(base, base, tolerances)
 
 
-def test_batching_noise_stops_at_most_one_night_in_a_hundred():
-    assert nights.outcomes(Run.load(nights.DEMO), 100)["pass"] >= 99
-
-
-def test_losing_a_quarter_of_the_effect_is_caught_through_that_noise():
-    assert nights.outcomes(Run.load(nights.DEMO), 40, loss=0.25)["regressed"] >= 38
+@pytest.mark.parametrize(
+    ("loss", "noise", "least", "most"),
+    [(0, nights.FLOAT32_NOISE, 20, 20), (0, 0.2, 18, 20), (0.25, 0.2, 0, 1), (0.25, 0.6, 0, 1)],
+)
+def test_of_twenty_simulated_nights_the_unchanged_pass_and_the_weakened_do_not(demo, loss, noise, least, most):
+    assert least <= nights.outcomes(demo, weakened(demo, loss), 20, noise)["pass"] <= most

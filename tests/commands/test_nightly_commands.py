@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 
 from nights import edited, study, weakened, with_items, with_manifest
 from steercurve import InputError, history
-from steercurve.analysis.nightly import comparing
+from steercurve.analysis import run as analysed
+from steercurve.analysis.nightly import comparing, pairing
 from steercurve.commands import main as cli
 from steercurve.formats.attempts import UNFINISHED
 from steercurve.formats.run_folder import save_records
@@ -118,9 +120,10 @@ def test_bad_input_exits_2_with_one_line(status_of, capsys, arguments, message):
 
 
 def test_tolerances_reach_the_gate_and_a_crash_exits_4(base, tmp_path, status_of, monkeypatch):
-    save(weakened(base, 0.2), tmp_path / "run")
+    save(weakened(base, 0.22), tmp_path / "run")
+    assert status_of("compare", "base", "run") == 1
     assert status_of("compare", "base", "run", "--tolerance", "target=25%") == 0
-    monkeypatch.setattr(comparing, "judged_settings", lambda baseline: 1 / 0)
+    monkeypatch.setattr(comparing, "finished_run", lambda baseline: 1 / 0)
     assert status_of("compare", "base", "run") == 4
 
 
@@ -142,18 +145,33 @@ def test_the_assertion_fails_on_a_regression_and_when_it_cannot_tell(base):
 
 
 def night(base, day):
-    return with_manifest(weakened(base, 0.04 * day), created=f"2026-02-{day:02}T02:00:00+00:00")
+    return with_manifest(weakened(base, 0.08 * day), created=f"2026-02-{day:02}T02:00:00+00:00")
 
 
 def test_history_shows_a_slow_drift_in_order_of_time_against_the_first_run(base):
     found = history([base, night(base, 3), night(base, 1), night(base, 2)])
     rows = base.results.query("alpha == 0.2 and metric in ('logit_diff', 'perplexity')")
     gain, cost = rows.delta.iloc[0], np.log(rows.value.iloc[1] / (rows.value.iloc[1] - rows.delta.iloc[1]))
-    assert found.table.gain.tolist() == pytest.approx([gain, 0.96 * gain, 0.92 * gain, 0.88 * gain])
+    assert found.table.gain.tolist() == pytest.approx([gain, 0.92 * gain, 0.84 * gain, 0.76 * gain])
     assert found.table.cost.tolist() == pytest.approx([cost] * 4)
     assert found.table.outcome.tolist() == ["pass", "pass", "pass", "regressed"]
     drawn = next(line for line in history_figure(found).axes[0].lines if line.get_label().startswith("run"))
     assert drawn.get_ydata() == pytest.approx(found.table.gain.to_numpy())
+
+
+def test_history_follows_the_first_text_target_at_the_verdicts_setting():
+    run = study(generate="target")
+    run.verdict.judged.alpha = 0.4
+    tracked = history(run).tracked
+    assert [(check.metric, check.alpha) for check in tracked.values()] == [("hedges", 0.4), ("perplexity", 0.4)]
+
+
+def test_history_analyses_the_baseline_once(base, monkeypatch):
+    spies = {}
+    for module, name in ((analysed, "results_table"), (analysed, "conclude"), (pairing, "scores_by_metric")):
+        monkeypatch.setattr(module, name, spies.setdefault(name, Mock(wraps=getattr(module, name))))
+    history([night(base, day) for day in (1, 2, 3)], baseline="base")
+    assert [spy.call_count for spy in spies.values()] == [1, 1, 1 + 3]
 
 
 def test_history_lists_unfinished_and_incomparable_runs_without_values(base, tmp_path, status_of):

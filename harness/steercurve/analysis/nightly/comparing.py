@@ -1,38 +1,50 @@
 """The regression gate: a run against a pinned baseline, item by item."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steercurve.analysis.nightly import pairing
-from steercurve.analysis.nightly.checks import MetricChecks, standard_error
-from steercurve.analysis.nightly.pairing import PairedScores
+from steercurve.analysis.nightly.checks import ONE_SIDED, MetricChecks
+from steercurve.analysis.nightly.pairing import AGREEMENT, PairedScores, Part, decides
 from steercurve.analysis.nightly.result import BrokenSetting, Check, Comparison, MovedItem
-from steercurve.analysis.nightly.tolerance import Tolerances, check_tolerances, is_judged
+from steercurve.analysis.nightly.tolerance import Tolerances, check_tolerances, is_judged, tolerance_of
 from steercurve.analysis.run import AnalysedRun
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict.result import UsableRange
 from steercurve.core.errors import InputError, UnfinishedRunError
 from steercurve.core.files import typed_path
-from steercurve.core.layers import LayerLabel
-from steercurve.core.manifest import EvalInfo, Manifest
-from steercurve.core.metric import Metric
-from steercurve.core.records import Records
 from steercurve.core.setting import Setting
-from steercurve.core.vector import Floats
 from steercurve.formats.attempts import failed_attempt
 from steercurve.formats.run_folder import record_path
 
 RunSource = AnalysedRun | str | Path
 
-# The chance that noise alone makes any check clear. It leaves as much for "can't tell", within one night in a hundred.
-FAMILY_ERROR = 0.005
-AGREEMENT = 1e-3  # between two computations of a score in float32
+FAMILY_ERROR = 0.02  # the chance that noise alone makes any check clear
+ROUNDING_RATIO = 3  # how much further than the unsteered scores rounding may move the steering effects
 LOOP_ERRORS = 2  # standard errors by which the share of broken texts may rise on noise alone
 MOVED_ITEMS = 5
+
+
+class Baseline:
+    """What every night needs of a pinned run, worked out once."""
+
+    def __init__(self, run: AnalysedRun) -> None:
+        self.run, self.part = run, Part(run.records, run.manifest)
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        """The verdict's, then the usable ranges, or all sound settings where there are none."""
+        verdict, statuses = self.run.verdict, _statuses(self.run.results)
+        sound = [one for one in statuses if one.alpha and statuses[one] == statuses[Setting(one.layer, 0)] == "ok"]
+        sound.sort(key=lambda one: -self.run.manifest.wanted_sign * one.alpha)
+        spans = [(span.layer, *sorted([span.start, span.end])) for span in verdict.usable if span.start and span.end]
+        usable = [one for one in sound if any(one.layer == at and low <= one.alpha <= high for at, low, high in spans)]
+        named = [Setting(verdict.judged.layer, verdict.judged.alpha)] if verdict.judged else []
+        named += [one for one in sound if one == (verdict.layer, verdict.alpha)]
+        return list(dict.fromkeys([*named, *(usable or sound)]))
 
 
 def compare(
@@ -43,6 +55,13 @@ def compare(
     `tolerances` maps a panel, eval, metric or "eval.metric" to a number in the metric's unit, or to a percentage
     such as "15%". With `pin_model`, a move of the unsteered model is a regression too.
     """
+    return compare_with(baseline, run, tolerances or {}, pin_model)
+
+
+def compare_with(baseline: RunSource | Baseline, run: RunSource, tolerances: Tolerances, pin_model: bool) -> Comparison:
+    pinned = None
+    if isinstance(baseline, Baseline):
+        pinned, baseline = baseline, baseline.run
     comparison = Comparison(outcome="cannot-tell", baseline=_name(baseline), run=_name(run), runs={})
     for role, source in (("baseline", baseline), ("run", run)):
         try:
@@ -53,8 +72,7 @@ def compare(
         except UnfinishedRunError as error:
             comparison.obstacles.append(str(error))
     if not comparison.obstacles:
-        check_tolerances(tolerances or {}, comparison.runs["baseline"].manifest)
-        _compare_finished(comparison, tolerances or {}, pin_model)
+        judge(comparison, pinned or Baseline(comparison.runs["baseline"]), tolerances, pin_model)
         if comparison.outcome != "pass" and (obstacle := pairing.other_rules(comparison)):
             kept = {name: getattr(comparison, name) for name in ("baseline", "run", "runs", "differences", "cosines")}
             return Comparison(outcome="cannot-tell", obstacles=[*comparison.obstacles, obstacle], **kept)
@@ -72,69 +90,72 @@ def finished_run(source: RunSource) -> AnalysedRun:
     return AnalysedRun.load(folder)
 
 
-def judged_settings(baseline: AnalysedRun) -> list[Setting]:
-    """The baseline's usable ranges, or all its sound settings where it has none."""
-    statuses = _statuses(baseline.results)
-    sound = [
-        Setting(layer, alpha)
-        for (layer, alpha), status in statuses.items()
-        if alpha and status == "ok" and statuses[Setting(layer, 0)] == "ok"
-    ]
-    usable = [setting for setting in sound if any(_covers(span, *setting) for span in baseline.verdict.usable)]
-    return usable or sound
-
-
-def _covers(span: UsableRange, layer: LayerLabel, alpha: float) -> bool:
-    if span.layer != layer or span.start is None or span.end is None:
-        return False
-    return min(span.start, span.end) <= alpha <= max(span.start, span.end)
-
-
 def _name(source: RunSource) -> str:
     name = (source.folder or source.manifest.name) if isinstance(source, AnalysedRun) else source
     return str(name)
 
 
-def _compare_finished(comparison: Comparison, tolerances: Tolerances, pin_model: bool) -> None:
-    baseline, run = comparison.runs["baseline"], comparison.runs["run"]
+def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_model: bool) -> None:
+    """Fill in a comparison of two finished runs."""
+    baseline, run, settings = pinned.run, comparison.runs["run"], pinned.settings
+    check_tolerances(tolerances, baseline.manifest)
     comparison.differences = pairing.differences(baseline.manifest, run.manifest)
     comparison.cosines = pairing.cosines(baseline.records, run.records)
-    before, after = (pairing.common_part(each.records, baseline.manifest) for each in (baseline, run))
-    comparison.obstacles = [*pairing.obstacles(baseline.records, run.records)] or [*pairing.unpaired(before, after)]
-    settings = judged_settings(baseline)
+    after = pinned.part if run is baseline else Part(run.records, baseline.manifest)
+    comparison.obstacles = [*pairing.obstacles(baseline.records, run.records)] or [
+        *pairing.unpaired(pinned.part, after)
+    ]
     if not settings:
         comparison.obstacles.append("every setting of the baseline is invalid or degenerate; pin another baseline")
     if comparison.obstacles:
         return
 
-    pairs = pairing.pair_scores(before, after)
-    comparison.noisy = _is_noisy(baseline.manifest, run.manifest, pairs)
-    comparison.broken = list(_newly_broken(after, pairs, settings, comparison.noisy))
+    pairs = pairing.pair_scores(pinned.part, after)
     judged = [pair for pair in pairs if is_judged(pair.info, pair.metric, tolerances)]
-    pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
-    for pair, share in zip(judged, _error_shares(judged, baseline.manifest), strict=True):
-        level = 1 - FAMILY_ERROR * share / (len(settings) + pin_model)
-        steady = pair_of[pair.info.name, pair.metric.smooth or pair.metric.name]
-        is_headline = _is_headline(pair.info, pair.metric, baseline.manifest, comparison.noisy)
-        effect = baseline.manifest.effect
-        checks = MetricChecks(pair, steady, settings, tolerances, level, is_headline, comparison.noisy, effect)
-        comparison.effects += checks.of_effects()
-        comparison.unsteered += checks.of_unsteered("regressed" if pin_model else "moved")
+    comparison.skipped = [
+        f"{pair.info.name}.{pair.metric.name} decides nothing, as its judge failed its test"
+        for pair in judged
+        if not decides(pair.metric)
+    ]
+    judged = [pair for pair in judged if decides(pair.metric)]
+    same_inputs = pairing.same_inputs(baseline.manifest, run.manifest, comparison.cosines)
+    # [1 + S, N] for each metric. A window's mean is rounded less than its tokens are.
+    moves = [
+        np.array([pair.changes(one) for one in (None, *settings)]) * np.sqrt(pair.baseline.weights)
+        for pair in judged
+        if pair.is_continuous
+    ]
+    if same_inputs and moves:
+        sizes = np.sqrt(np.mean(np.hstack(moves) ** 2, axis=1))
+        # The cache may serve the same unsteered scores again, and then they don't show the rounding.
+        rounds = {baseline.manifest.model.dtype, run.manifest.model.dtype} != {"float32"}
+        explained = sizes.max() <= ROUNDING_RATIO * sizes[0] if sizes[0] else rounds
+        comparison.noisy = bool(explained and sizes.max() > AGREEMENT)
+    # Noise reaches every likelihood. Where one is untouched, a change in another metric isn't the luck of many tests.
+    is_confined = any(np.abs(move).max() <= AGREEMENT for move in moves)
+    level = ONE_SIDED if is_confined else 1 - FAMILY_ERROR / max(len(judged) * len(settings), 1)
+    targets = [pair for pair in judged if pair.info.panel == "target"]
+    anchor = max(targets, key=lambda pair: pair.is_continuous, default=None)
+
+    for pair in judged:
+        scores = np.vstack([pair.baseline.baseline, *map(pair.baseline.at, settings)])
+        tolerance = tolerance_of(pair.info, pair.metric, scores, tolerances)
+        checks = MetricChecks(pair, baseline.manifest, tolerance, level, same_inputs, comparison.noisy)
+        found = (checks.of_effect(one, is_anchor=pair is anchor and one == settings[0]) for one in settings)
+        comparison.effects += filter(None, found)
+        comparison.unsteered += filter(None, [checks.of_unsteered(pin_model)])
+    comparison.broken = list(_newly_broken(after, pairs, settings, same_inputs, comparison.noisy))
 
     statuses = {check.status for check in comparison.failures}
     if comparison.broken or "regressed" in statuses:
         comparison.outcome = "regressed"
+    elif not comparison.effects:
+        comparison.obstacles.append("the baseline has no score that can decide; renew it with a judge that works")
     elif not statuses:
         comparison.outcome = "pass"
+    pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
     for check in _worst_checks(comparison):
         comparison.moved_items += _moved_items(check, pair_of[check.eval, check.metric], baseline, run)
-
-
-def _error_shares(judged: list[PairedScores], manifest: Manifest) -> Floats:
-    """The gain has as much as all other metrics together, so that adding probes doesn't blunt its check."""
-    gains = [(info, info.headline) for info in manifest.panel("target")[:1]]
-    weights = np.array([max(len(judged) - 1, 1) if (pair.info, pair.metric) in gains else 1 for pair in judged])
-    return np.asarray(weights / weights.sum())
 
 
 def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
@@ -142,45 +163,21 @@ def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
     return dict(zip(map(Setting, rows["layer"].tolist(), rows["alpha"].tolist()), rows["status"], strict=True))
 
 
-def _is_headline(info: EvalInfo, metric: Metric, manifest: Manifest, noisy: bool) -> bool:
-    """Whether a change that can't be confirmed withholds a pass."""
-    if metric.source == "text":
-        # The least change rewrites greedy texts, so their scores count only where they define the gain.
-        return metric == info.headline and [info] == manifest.panel("target")[:1]
-    # Probes are many, short and two-sided, so noise often takes one of them past its tolerance.
-    return metric == info.headline and not (noisy and info.panel == "off_target")
-
-
-def _is_noisy(baseline: Manifest, run: Manifest, pairs: list[PairedScores]) -> bool:
-    """Whether the same model gives other scores when the batches change, as it does in half precision."""
-    same_model = (baseline.model.weights, baseline.model.tokenizer) == (run.model.weights, run.model.tokenizer)
-    # The cache serves the same unsteered scores again, so these alone don't show the steered ones' rounding.
-    rounds = {baseline.model.dtype, run.model.dtype} != {"float32"}
-    moved = any(np.any(np.abs(pair.run.baseline - pair.baseline.baseline) > AGREEMENT) for pair in pairs)
-    differ = any(not np.array_equal(pair.run.values, pair.baseline.values, equal_nan=True) for pair in pairs)
-    return same_model and (moved or (rounds and differ))
-
-
 def _newly_broken(
-    run: Records, pairs: list[PairedScores], settings: list[Setting], noisy: bool
+    run: Part, pairs: list[PairedScores], settings: list[Setting], same_inputs: bool, noisy: bool
 ) -> Iterator[BrokenSetting]:
-    faults = [(pair.info.name, pair.metric.name) for pair in pairs if pair.metric.role == "broken"]
-    flags = run.items[pd.MultiIndex.from_frame(run.items[["eval", "metric"]]).isin(faults)] if faults else []
-    statuses = _statuses(results_table(replace(run, items=flags))) if faults else {}
-    for layer, alpha in [Setting(settings[0][0], 0.0), *settings]:
-        if not all(np.isfinite(pair.run.at(Setting(layer, alpha))).all() for pair in pairs):
-            yield BrokenSetting(layer=layer, alpha=alpha, status="invalid")
-        elif statuses.get(Setting(layer, alpha)) == "degenerate" and (
-            not noisy or _broke_clearly(pairs, Setting(layer, alpha))
-        ):
-            yield BrokenSetting(layer=layer, alpha=alpha, status="degenerate")
-
-
-def _broke_clearly(pairs: list[PairedScores], setting: Setting) -> bool:
-    """One more loop can tip a setting over the line, and noise can cause one."""
-    flags = [pair for pair in pairs if pair.metric.role == "broken"]
-    rises = [(pair.run.at(setting) - pair.baseline.at(setting))[0] for pair in flags]
-    return any(rise.mean() > LOOP_ERRORS * standard_error(rise) for rise in rises)
+    statuses: dict[Setting, str] = {}
+    faults = [pair for pair in pairs if pair.metric.role == "broken"]
+    for setting in [Setting(settings[0].layer, 0.0), *settings]:
+        # One more loop can tip a setting over the line, and a near tie or rounding can cause one.
+        rises = [np.nan_to_num(pair.run.at(setting) - pair.baseline.at(setting))[0] for pair in faults]
+        chance = [LOOP_ERRORS * rise.std() * np.sqrt(len(rise)) if noisy else int(same_inputs) for rise in rises]
+        if not all(pair.is_valid(setting) for pair in pairs):
+            yield BrokenSetting(layer=setting.layer, alpha=setting.alpha, status="invalid")
+        elif not same_inputs or any(rise.sum() > most for rise, most in zip(rises, chance, strict=True)):
+            statuses = statuses or _statuses(results_table(run.records))
+            if statuses[setting] == "degenerate":
+                yield BrokenSetting(layer=setting.layer, alpha=setting.alpha, status="degenerate")
 
 
 def _worst_checks(comparison: Comparison) -> list[Check]:
@@ -195,8 +192,8 @@ def _worst_checks(comparison: Comparison) -> list[Check]:
 
 def _moved_items(check: Check, pair: PairedScores, baseline: AnalysedRun, run: AnalysedRun) -> Iterator[MovedItem]:
     assert check.layer is not None and check.alpha is not None
-    [before], [after] = pair.effects([Setting(check.layer, check.alpha)])
-    sizes = np.abs(after - before)
+    setting = Setting(check.layer, check.alpha)
+    (before, after), sizes = pair.values(setting), np.abs(pair.changes(setting))
     old, new = _generations(baseline, check), _generations(run, check)
     for column in np.argsort(-sizes, kind="stable")[: min(MOVED_ITEMS, int(np.sum(sizes > AGREEMENT)))]:
         item, item_in_run = pair.rows[column].tolist()

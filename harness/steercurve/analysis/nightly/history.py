@@ -7,13 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from steercurve.analysis.nightly.comparing import RunSource, compare, finished_run
-from steercurve.analysis.nightly.result import Check, Comparison
+from steercurve.analysis.nightly.comparing import Baseline, RunSource, compare_with, finished_run, judge
+from steercurve.analysis.nightly.result import LOG_RATIO, Check, Comparison
 from steercurve.analysis.nightly.tolerance import Tolerances
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import InputError
-from steercurve.core.layers import LayerLabel, Layers
-from steercurve.core.manifest import EvalInfo
+from steercurve.core.layers import Layers
 
 FIGURES = {"": "run", "_change": "change", "_low": "low", "_high": "high"}  # column suffix -> field of a check
 COLUMNS = ["run", "created", "outcome", "cosine", "model_moved", "changed", "obstacle"]
@@ -42,37 +41,33 @@ def history(
     sources = [runs] if isinstance(runs, AnalysedRun | str | Path) else list(runs)
     if not sources:
         raise InputError("no runs were given; list at least one run folder")
-    pinned = finished_run(sources[0] if baseline is None else baseline)
-    title = str(pinned.folder or pinned.manifest.name)
-    bare = AnalysedRun(pinned.records)  # a failed attempt in the baseline's folder is told in each row
-    itself = compare(bare, bare, tolerances)
+    pinned = Baseline(finished_run(sources[0] if baseline is None else baseline))
+    title = str(pinned.run.folder or pinned.run.manifest.name)
+    itself = Comparison(outcome="cannot-tell", baseline=title, run=title, runs={"run": pinned.run})
+    judge(itself, pinned, tolerances or {}, pin_model=False)
     if itself.obstacles:
         raise InputError(f"{title}: {itself.obstacles[0]}")
     tracked = _tracked(pinned, itself.effects)
-    rows = [_row(compare(pinned, source, tolerances, pin_model), tracked) for source in sources]
+    rows = [_row(compare_with(pinned, source, tolerances or {}, pin_model), tracked) for source in sources]
     table = pd.DataFrame(rows, columns=COLUMNS + [name + suffix for name in tracked for suffix in FIGURES])
     table["created"] = pd.to_datetime(table["created"], utc=True, format="ISO8601")
     return History(title, tracked, table.sort_values("created", kind="stable", ignore_index=True))
 
 
-def _tracked(baseline: AnalysedRun, checks: list[Check]) -> dict[str, Check]:
-    """At the recommended setting, or else at the judged one with the largest effect in the wanted direction."""
-    manifest, verdict = baseline.manifest, baseline.verdict
-    costs = sorted(manifest.panel("capability"), key=lambda info: info.headline.kind != "loss")
-    evals = {name: infos[0] for name, infos in (("gain", manifest.panel("target")), ("cost", costs)) if infos}
-    if not evals:
+def _tracked(baseline: Baseline, checks: list[Check]) -> dict[str, Check]:
+    """At the verdict's setting: the first target, in text if there is any, and the first cost, a loss if any."""
+    manifest, tracked = baseline.run.manifest, {}
+    metrics = {(info.name, one.name): one for info in manifest.evals for one in info.metrics_for("main")}
+    there = [
+        one for one in checks if (one.layer, one.alpha) == baseline.settings[0] and (one.eval, one.metric) in metrics
+    ]
+    if gains := [one for one in there if one.panel == "target"]:
+        tracked["gain"] = max(gains, key=lambda one: metrics[one.eval, one.metric].source == "text")
+    if costs := [one for one in there if one.panel == "capability"]:
+        tracked["cost"] = max(costs, key=lambda one: one.unit == LOG_RATIO)
+    if not tracked:
         raise InputError(f"{manifest.name} has no target or capability eval, so it has no gain or cost to follow")
-    listed = {name: _headline_checks(info, checks) for name, info in evals.items()}
-    first, sign = next(iter(listed.values())), manifest.wanted_sign
-    setting = (verdict.layer, verdict.alpha)
-    if setting not in first:
-        setting = max(first, key=lambda each: (sign * (each[1] or 0) > 0, abs(first[each].baseline)))
-    return {name: at[setting] for name, at in listed.items()}
-
-
-def _headline_checks(info: EvalInfo, checks: list[Check]) -> dict[tuple[LayerLabel | None, float | None], Check]:
-    key = info.name, info.headline.name
-    return {(each.layer, each.alpha): each for each in checks if (each.eval, each.metric) == key}
+    return tracked
 
 
 def _row(comparison: Comparison, tracked: dict[str, Check]) -> dict[str, Any]:
@@ -83,7 +78,7 @@ def _row(comparison: Comparison, tracked: dict[str, Check]) -> dict[str, Any]:
         "created": run.manifest.created if run else None,
         "outcome": comparison.outcome,
         "cosine": min((value for block, value in comparison.cosines.items() if block in blocks), default=None),
-        "model_moved": any(check.status != "ok" for check in comparison.unsteered),
+        "model_moved": any(check.status not in ("ok", "unclear") for check in comparison.unsteered),
         "changed": ", ".join(difference.name for difference in comparison.differences),
         "obstacle": "; ".join(comparison.obstacles),
     }

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from steercurve.analysis.nightly.result import Comparison, Difference
-from steercurve.analysis.scores import Scores, scores_by_metric
+from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.metric import Metric
 from steercurve.core.records import Records
@@ -17,6 +19,8 @@ from steercurve.core.vector import Floats
 
 SETTING_FIELDS = ("method", "positions", "alpha_unit")
 HASH_DIGITS = 12
+AGREEMENT = 1e-3  # between two computations of a score in float32
+SAME_VECTOR = 0.999  # a cosine; extracting a vector again in half precision rounds it differently
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,23 +32,64 @@ class PairedScores:
     baseline: Scores
     run: Scores
     rows: NDArray[np.int64]  # [N, 2]: each item's row in the baseline and in the run
+    smooth: "PairedScores | None" = None  # the metric that tells a near tie from a real change
 
-    def effects(self, settings: list[Setting]) -> tuple[Floats, Floats]:
-        """[S, N] for each run: the change from its own unsteered scores."""
-        before, after = (
-            np.concatenate([scores.at(setting) for setting in settings]) - scores.baseline
-            for scores in (self.baseline, self.run)
-        )
+    @property
+    def is_continuous(self) -> bool:
+        """Whether rounding moves a score only a little, where it may flip an answer or rewrite a text."""
+        return self.metric.source == "likelihood" and self.metric.kind != "yes-no"
+
+    def is_valid(self, setting: Setting | None) -> bool:
+        scores = self.run.at(setting) if setting else self.run.baseline
+        return bool(np.all(np.isfinite(scores) | (np.isnan(scores) & self.metric.can_be_missing)))
+
+    def values(self, setting: Setting | None) -> tuple[Floats, Floats]:
+        """[N] for each run: the change from its own unsteered scores, or with no setting, those scores."""
+        with np.errstate(invalid="ignore"):
+            before, after = (
+                scores.at(setting)[0] - scores.baseline if setting else scores.baseline
+                for scores in (self.baseline, self.run)
+            )
         return before, after
 
+    def changes(self, setting: Setting | None) -> Floats:
+        """[N], and 0 where a score is missing."""
+        before, after = self.values(setting)
+        return np.nan_to_num(after - before, posinf=0, neginf=0)
 
-def common_part(records: Records, baseline: Manifest) -> Records:
-    """The vector's scores on the baseline's evals and layers, with the layers labelled as they are there."""
-    names, labels = {info.name for info in baseline.evals}, {str(layer): layer for layer in baseline.layers}
-    items = records.items[(records.items["condition"] == "vector") & records.items["eval"].isin(names)]
-    layers = items["layer"].map({layer: labels.get(str(layer)) for layer in items["layer"].unique()})
-    items = items.assign(layer=layers.astype(object)).dropna(subset="layer")
-    return replace(records, items=items, manifest=baseline)
+    def extremes(self, setting: Setting | None) -> tuple[Floats, Floats]:
+        """The run's `values`, as low and as high as its missing scores could make them."""
+        seen = np.concatenate([scores.values[np.isfinite(scores.values)] for scores in (self.baseline, self.run)])
+        ends = (0.0, 1.0) if self.metric.kind == "yes-no" else (seen.min(), seen.max())
+        own, unsteered = (self.run.at(setting)[0], self.run.baseline) if setting else (self.run.baseline, 0.0)
+        least, most = (np.nan_to_num(own, nan=a) - np.nan_to_num(unsteered, nan=b) for a, b in (ends, ends[::-1]))
+        return least, most
+
+
+class Part:
+    """A run's scores on the baseline's metrics and layers, with the layers labelled as they are there."""
+
+    def __init__(self, records: Records, baseline: Manifest) -> None:
+        names = [(info.name, metric.name) for info in baseline.evals for metric in info.metrics]
+        items = records.items[records.items["condition"] == "vector"]
+        items = items[pd.MultiIndex.from_frame(items[["eval", "metric"]]).isin(names)]
+        labels = {str(layer): layer for layer in baseline.layers}
+        layers = items["layer"].map({layer: labels.get(str(layer)) for layer in items["layer"].unique()})
+        items = items.assign(layer=layers.astype(object)).dropna(subset="layer")
+        self.records = replace(records, items=items, manifest=baseline)
+        self.counts = items.value_counts(["eval", "metric", "layer", "alpha"])
+        self.contents = defaultdict(list)  # eval -> its items' (hash, weight) and row, in that order
+        unsteered = items[items["alpha"] == 0].drop_duplicates(["eval", "item"])
+        for name, digest, weight, row in sorted(unsteered[["eval", "hash", "weight", "item"]].to_numpy().tolist()):
+            self.contents[name].append(((digest, weight), row))
+
+    @cached_property
+    def scores(self) -> dict[MetricKey, Scores]:
+        return scores_by_metric(self.records.items, self.records.manifest)
+
+
+def decides(metric: Metric) -> bool:
+    return not (metric.judge and metric.judge.failed)
 
 
 def obstacles(baseline: Records, run: Records) -> Iterator[str]:
@@ -69,27 +114,31 @@ def obstacles(baseline: Records, run: Records) -> Iterator[str]:
             yield f"the run lacks the {info.panel.replace('_', '-')} eval '{info.name}'"
         elif other.fingerprint != info.fingerprint:
             yield f"'{info.name}' has other items, scorers or options than in the baseline"
+        elif {one.name for one in other.metrics if not decides(one)} & {m.name for m in info.metrics if decides(m)}:
+            yield f"the judge of '{info.name}' failed its test in the run; name a stronger one, and renew the baseline"
 
 
 def other_rules(comparison: Comparison) -> str | None:
     """That a difference may come from a change in steercurve itself since the baseline was made."""
     baseline, run = (comparison.runs[role].manifest for role in ("baseline", "run"))
-    if baseline.format_version == run.format_version or not (run.changed_rules or comparison.obstacles):
+    release = baseline.versions.get("steercurve")
+    older_format = baseline.format_version < run.format_version
+    changes = run.changed_rules if older_format else []
+    if comparison.obstacles and (older_format or release != run.versions.get("steercurve")):
+        changes = [*changes, "built-in sets, their scorers and the reading of files may differ (see the changelog)"]
+    if not changes:
         return None
-    changes = "; ".join(run.changed_rules) or "some files and built-in sets are read differently (see the changelog)"
     return (
-        f"the baseline is from steercurve {baseline.versions['steercurve']}, and now {changes}. "
-        "Renew it: repeat the baseline's sweep with this release, and pin that run"
+        f"the baseline is from steercurve {release}, and now {'; '.join(changes)}. Renew it: with the baseline's model "
+        "and vector, run `steercurve sweep SPEC --out NEW_BASELINE` in this release, and pin that folder"
     )
 
 
-def unpaired(baseline: Records, run: Records) -> Iterator[str]:
-    """What stands in the way of pairing each score, in the common parts of runs whose manifests agree."""
-    counts = [records.items.value_counts(["eval", "metric", "layer", "alpha"]) for records in (baseline, run)]
-    short = counts[0][counts[1].reindex(counts[0].index) != counts[0]].index.unique("eval")
-    contents = _contents(baseline), _contents(run)
-    for info in baseline.manifest.evals:
-        before, after = ([content for content, _ in items[info.name]] for items in contents)
+def unpaired(baseline: Part, run: Part) -> Iterator[str]:
+    """What stands in the way of pairing each score, in runs whose manifests agree."""
+    short = baseline.counts[run.counts.reindex(baseline.counts.index) != baseline.counts].index.unique("eval")
+    for info in baseline.records.manifest.evals:
+        before, after = ([content for content, _ in part.contents[info.name]] for part in (baseline, run))
         if after and before != after:
             cause = ", as when another tokenizer cuts the text" if info.headline.kind == "loss" else ""
             yield f"'{info.name}' was scored on other items than in the baseline{cause}"
@@ -97,29 +146,20 @@ def unpaired(baseline: Records, run: Records) -> Iterator[str]:
             yield f"the run lacks some scores of '{info.name}'"
 
 
-def pair_scores(baseline: Records, run: Records) -> list[PairedScores]:
-    """Pair the items of two common parts by content. Duplicates pair in their order."""
-    contents = _contents(baseline), _contents(run)
-    before, after = (scores_by_metric(records.items, baseline.manifest) for records in (baseline, run))
+def pair_scores(baseline: Part, run: Part) -> list[PairedScores]:
+    """Pair the items by content. Duplicates pair in their order."""
     pairs = []
-    for info in baseline.manifest.evals:
-        rows = np.column_stack([[row for _, row in items[info.name]] for items in contents])
+    for info in baseline.records.manifest.evals:
+        rows = np.column_stack([[row for _, row in part.contents[info.name]] for part in (baseline, run)])
         rows = rows[rows[:, 0].argsort()]
         columns = rows[:, 1].argsort().argsort()
+        named = {}
         for metric in info.metrics:
-            key = info.panel, info.name, metric.name
-            aligned = replace(before[key], settings=after[key].settings, values=after[key].values[:, columns])
-            pairs.append(PairedScores(info, metric, before[key], aligned, rows))
+            before, after = (part.scores[info.panel, info.name, metric.name] for part in (baseline, run))
+            aligned = replace(before, settings=after.settings, values=after.values[:, columns])
+            named[metric.name] = PairedScores(info, metric, before, aligned, rows)
+        pairs += [replace(pair, smooth=named.get(pair.metric.smooth or "")) for pair in named.values()]
     return pairs
-
-
-def _contents(records: Records) -> dict[str, list[tuple[tuple[str, float], int]]]:
-    """For each eval, its items' (hash, weight) and row, in that order."""
-    items = records.items[records.items["alpha"] == 0].drop_duplicates(["eval", "item"])
-    contents = defaultdict(list)
-    for name, digest, weight, row in sorted(items[["eval", "hash", "weight", "item"]].to_numpy().tolist()):
-        contents[name].append(((digest, weight), row))
-    return contents
 
 
 def differences(baseline: Manifest, run: Manifest) -> list[Difference]:
@@ -146,6 +186,13 @@ def _watched(manifest: Manifest) -> dict[str, str]:
         "seed": manifest.seed,
     }
     return {name: str(value) for name, value in inputs.items() if value is not None} | manifest.versions
+
+
+def same_inputs(baseline: Manifest, run: Manifest, cosines: dict[int, float]) -> bool:
+    """Whether the model, the method and the vector are the same, so that only arithmetic can differ."""
+    models = {(each.model.weights, each.model.tokenizer) for each in (baseline, run)}
+    methods = {baseline.method_fingerprint, run.method_fingerprint} - {None}
+    return len(models) == 1 and len(methods) <= 1 and min(cosines.values(), default=1) >= SAME_VECTOR
 
 
 def cosines(baseline: Records, run: Records) -> dict[int, float]:

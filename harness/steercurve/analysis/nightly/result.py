@@ -10,8 +10,9 @@ from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import Panel
 
 Outcome = Literal["pass", "regressed", "cannot-tell"]
-# `unconfirmed` and `unclear` are both past the tolerance without being clear; only the first withholds a pass.
+# Neither `unconfirmed` nor `unclear` is shown to be inside its margin. The second is put down to rounding, and passes.
 Status = Literal["ok", "improved", "unclear", "unconfirmed", "regressed", "moved"]
+Fault = Literal["worse", "overdose", "over-budget"]
 LOG_RATIO = "log ratio"  # the unit of a loss such as perplexity, which is compared as its logarithm
 
 
@@ -24,20 +25,22 @@ class Check(BaseModel):
     unit: str
     layer: LayerLabel | None = None
     alpha: float | None = None
-    n: int
+    n: int  # items with a score in both runs
+    missing: int  # the other items
     baseline: float
     run: float
     change: float
     low: float  # of the change, corrected for the number of checks
     high: float
-    tolerance: float
+    bound: float  # one-sided 95%, on the worse side, with the worst values for newly missing scores
+    tolerance: float  # the margin
     worse: int  # the sign of a change for the worse, or 0 if both are
     status: Status
+    fault: Fault | None = None  # why it regressed
+    needed: int | None = None  # items that would decide it, roughly
 
-    @property
-    def excess(self) -> float:
-        """How far the change for the worse goes beyond the tolerance."""
-        return (self.worse * self.change if self.worse else abs(self.change)) - self.tolerance
+    def worsening(self, change: float) -> float:
+        return self.worse * change if self.worse else abs(change)
 
 
 class BrokenSetting(BaseModel):
@@ -77,7 +80,8 @@ class Comparison(BaseModel):
     obstacles: list[str] = Field(default_factory=list)  # why the runs can't be compared
     differences: list[Difference] = Field(default_factory=list)
     cosines: dict[int, float] = Field(default_factory=dict)  # block -> between the two vectors
-    noisy: bool = False  # the same model gave other scores, by rounding as far as can be told
+    noisy: bool = False  # the same model and vector gave other scores, by rounding as far as can be told
+    skipped: list[str] = Field(default_factory=list)  # what decides nothing, and why
     effects: list[Check] = Field(default_factory=list)
     unsteered: list[Check] = Field(default_factory=list)
     broken: list[BrokenSetting] = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""How far each metric may move before it counts."""
+"""The margin by which each metric may get worse."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from steercurve.core.vector import Floats
 
 Tolerances = Mapping[str, float | str]
 
-SHARE_OF_EFFECT = {"target": 0.10, "capability": 0.0, "off_target": 0.25}
+SHARE_OF_EFFECT = {"target": 0.20, "capability": 0.0, "off_target": 0.50}
 SPREAD_FLOOR = 0.1  # standard deviations of the baseline's scores, for a metric that declares no least tolerance
 
 
@@ -42,13 +42,17 @@ def is_judged(info: EvalInfo, metric: Metric, tolerances: Tolerances) -> bool:
 
 
 def tolerance_of(info: EvalInfo, metric: Metric, scores: Floats, tolerances: Tolerances) -> Tolerance:
-    """`scores` are the baseline's, at the settings that are judged and unsteered."""
+    """`scores` are the baseline's, unsteered and at the judged settings. A given tolerance is the margin itself."""
     floor = metric.tolerance
     if floor is None:
-        floor = SPREAD_FLOOR * float(np.std(scores)) or SHARE_TOLERANCE
+        floor = (
+            SPREAD_FLOOR * float(np.std(scores[np.isfinite(scores)]) if np.isfinite(scores).any() else 0)
+            or SHARE_TOLERANCE
+        )
     given = next((tolerances[name] for name in _names(info, metric) if name in tolerances), None)
     if given is None:
-        return Tolerance(SHARE_OF_EFFECT[info.panel], floor)
+        twice = math.log1p(2 * math.expm1(floor)) if metric.kind == "loss" else 2 * floor
+        return Tolerance(SHARE_OF_EFFECT[info.panel], twice)
     if metric.kind == "loss":
         return Tolerance(0, math.log1p(_amount(given)))
     if _is_percentage(given) and info.panel != "capability":

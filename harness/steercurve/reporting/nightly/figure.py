@@ -23,7 +23,7 @@ LINES: dict[str, Style] = {
 _FLAG: Style = {"linestyle": "none", "markersize": 5, "markeredgecolor": INK, "markeredgewidth": 0.6, "zorder": 6}
 FLAGS: dict[str, Style] = {
     "regressed": _FLAG | {"marker": "v", "color": VERMILION, "label": "regressed"},
-    "unconfirmed": _FLAG | {"marker": "v", "color": "white", "label": "past tolerance, unconfirmed"},
+    "unconfirmed": _FLAG | {"marker": "v", "color": "white", "label": "can't tell"},
 }
 JUDGED: Style = {"color": "#F6EFD9", "linewidth": 0, "zorder": 0, "label": "judged range"}
 

@@ -18,10 +18,10 @@ from steercurve.reporting.scales import clipped, set_limits
 from steercurve.reporting.style import BLUE, GREY, TWO_COLUMNS, paper_style
 
 ROW = 1.6  # inches
-TOLERANCE: Style = JUDGED | {"label": "tolerance"}
+TOLERANCE: Style = JUDGED | {"label": "margin"}
 OUTCOMES: dict[str, Style] = {
     "regressed": FLAGS["regressed"],
-    "cannot-tell": FLAGS["unconfirmed"] | {"label": "can't tell"},
+    "cannot-tell": FLAGS["unconfirmed"],
 }
 
 

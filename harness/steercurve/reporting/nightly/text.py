@@ -16,7 +16,8 @@ from steercurve.reporting.terminal import print_table
 OUTCOME_WORDS = {"pass": "PASS", "regressed": "REGRESSED", "cannot-tell": "CAN'T TELL"}
 SEVERITY = ["ok", "improved", "unclear", "moved", "unconfirmed", "regressed"]
 WHAT_REGRESSED = {"target": "the effect is weaker", "capability": "the cost is higher", "off_target": "the probe moved"}
-FIGURES = ["baseline", "run", "change", "tolerance"]
+FAULTS = {"overdose": "the effect grew by over half", "over-budget": "the cost crossed the budget"}
+FIGURES = ["baseline", "run", "change", "margin"]
 EXCERPT = 60  # characters of a prompt or a generation
 LOG_WIDTH = 200  # columns, where the output is not a terminal
 
@@ -30,13 +31,20 @@ def reasons(comparison: Comparison) -> list[str]:
     lines = [*comparison.obstacles, *map(_broken_text, comparison.broken)]
     lines += [_check_text(checks[0]) for checks in _by_metric(comparison.failures)]
     if comparison.outcome == "pass":
-        lines.append(f"none of {len(comparison.effects)} steering effects regressed")
+        rounded = sum(check.status == "unclear" for check in comparison.effects)
+        but = f", but for {rounded} whose change is put down to rounding" * bool(rounded)
+        lines.append(f"all {len(comparison.effects)} steering effects agree or are inside their margins{but}")
+    lines += comparison.skipped
+    for checks in _by_metric([check for check in comparison.effects if check.missing]):
+        most = max(checks, key=lambda check: check.missing)
+        lines.append(f"{_metric_name(most)}: up to {most.missing} of {most.n + most.missing} items lack a score")
     if moved := [_metric_name(check) for check in comparison.unsteered if check.status == "moved"]:
         lines.append(f"the unsteered model moved, which alone is no regression: {', '.join(moved)}")
-    elif comparison.noisy:
+    elif comparison.noisy and comparison.outcome != "regressed":
+        remedy = "; float32, or the baseline's batch size, would remove that noise" * (comparison.outcome != "pass")
         differ = any(check.change for check in comparison.unsteered)
         cause = "the same model gave other unsteered scores" if differ else "the runs may have rounded differently"
-        lines.append(f"{cause}, so that much noise was allowed for")
+        lines.append(cause + remedy)
     return [one_line(line) for line in lines]
 
 
@@ -114,15 +122,20 @@ def _broken_text(setting: BrokenSetting) -> str:
 
 def _check_text(check: Check) -> str:
     before, after, change, tolerance = _figures(check)
-    what = WHAT_REGRESSED[check.panel] if check.alpha else "the model moved"
+    what = WHAT_REGRESSED[check.panel] if check.alpha else f"the model {'got worse' if check.worse else 'moved'}"
+    what = FAULTS.get(check.fault or "", what)
+    figures = f"{before} to {after}, change {change}, margin {tolerance}"
     if check.status == "unconfirmed":
-        what = f"past its tolerance, but {check.n} items are too few to confirm it"
-    figures = f"{before} to {after}, change {change}, tolerance {tolerance}"
+        more = f"about {check.needed:,} would settle it" if check.needed else "more would settle it"
+        what = f"{check.n} items are too few to confirm that it held; {more}"
+        if check.missing and not check.needed:
+            what = f"{check.missing} missing scores could hide a loss; a run that has them would settle it"
+        figures += f", at worst {change_text(check.bound, check.unit)}"
     return f"{_metric_name(check)}, {setting_text(check)}: {what} ({figures})"
 
 
 def _figures(check: Check) -> list[str]:
-    """Baseline, run, the change with its interval, and the tolerance."""
+    """Baseline, run, the change with its interval, and the margin."""
     numbers = (check.baseline, check.run, check.change, check.low, check.high, check.tolerance)
     before, after, change, low, high, tolerance = (change_text(number, check.unit) for number in numbers)
     if check.alpha is None:
