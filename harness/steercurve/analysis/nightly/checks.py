@@ -63,6 +63,7 @@ class MetricChecks:
 
         value, low, high = map(float, change(after, paired, self.level))
         least, most = (change(filled, had, ONE_SIDED) for filled in pair.extremes(setting))
+        shown = paired if paired.any() else had
         check = Check(
             panel=pair.info.panel,
             eval=pair.info.name,
@@ -72,8 +73,8 @@ class MetricChecks:
             alpha=setting.alpha if setting else None,
             n=int(paired.sum()),
             missing=int(np.sum(~paired)),
-            baseline=(start := np.average(before[had], weights=scores.weights[had])),
-            run=start + value,
+            baseline=np.average(before[shown], weights=scores.weights[shown]),
+            run=np.average(after[shown], weights=scores.weights[shown]),
             change=value,
             low=low,
             high=high,

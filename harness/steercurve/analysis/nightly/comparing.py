@@ -40,8 +40,10 @@ class Baseline:
         verdict, statuses = self.run.verdict, _statuses(self.run.results)
         sound = [one for one in statuses if one.alpha and statuses[one] == statuses[Setting(one.layer, 0)] == "ok"]
         sound.sort(key=lambda one: -self.run.manifest.wanted_sign * one.alpha)
-        spans = [(span.layer, *sorted([span.start, span.end])) for span in verdict.usable if span.start and span.end]
-        usable = [one for one in sound if any(one.layer == at and low <= one.alpha <= high for at, low, high in spans)]
+        spans = [(span.layer, sorted([span.start, span.end])) for span in verdict.usable if span.start and span.end]
+        usable = [
+            one for one in sound if any(one.layer == at and low <= one.alpha <= high for at, (low, high) in spans)
+        ]
         named = [Setting(verdict.judged.layer, verdict.judged.alpha)] if verdict.judged else []
         named += [one for one in sound if one == (verdict.layer, verdict.alpha)]
         return list(dict.fromkeys([*named, *(usable or sound)]))

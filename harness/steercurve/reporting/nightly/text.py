@@ -34,6 +34,8 @@ def reasons(comparison: Comparison) -> list[str]:
         rounded = sum(check.status == "unclear" for check in comparison.effects)
         but = f", but for {rounded} whose change is put down to rounding" * bool(rounded)
         lines.append(f"all {len(comparison.effects)} steering effects agree or are inside their margins{but}")
+    elif comparison.outcome == "cannot-tell" and any(check.needed for check in comparison.failures):
+        lines.append("add items and renew the baseline, or accept a wider margin with --tolerance EVAL.METRIC=VALUE")
     lines += comparison.skipped
     for checks in _by_metric([check for check in comparison.effects if check.missing]):
         most = max(checks, key=lambda check: check.missing)
