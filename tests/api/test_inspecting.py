@@ -28,7 +28,7 @@ def test_the_texts_are_counted_and_not_their_hashes(tmp_path):
 
 
 def test_a_file_that_records_no_count_shows_none():
-    path = Path(__file__).parents[2] / "fixtures/vector-format-1.safetensors"
+    path = Path(__file__).parents[1] / "fixtures/vector-format-1.safetensors"
     assert steercurve.load_vector(path).text_hashes
     assert "built from" not in str(steercurve.inspect(path))
 
