@@ -73,9 +73,10 @@ def test_attention_in_a_tree_grows_with_its_size_and_not_with_the_square():
     def pairs(items):
         requests = [Score((first, *CONTEXT * 2), ((3,),)) for first in range(items)]
         calls = attention_calls(Engine(LanguageModel(tiny.model())), requests, [Intervention()])
+        assert {rows for rows, _, _ in calls} == {1}  # a tree is one row
         return sum(map(math.prod, calls))
 
-    assert pairs(24) <= 5 * pairs(6)
+    assert 0 < pairs(24) <= 5 * pairs(6)
 
 
 def test_the_copies_of_a_prompt_s_keys_do_not_grow_with_the_settings():
@@ -84,7 +85,7 @@ def test_the_copies_of_a_prompt_s_keys_do_not_grow_with_the_settings():
         calls = attention_calls(Engine(LanguageModel(tiny.model()), 256), [Score(CONTEXT * 25, ((3,),))], grid)
         return max(rows * keys for rows, _, keys in calls)
 
-    assert most_keys(320) == most_keys(32)
+    assert most_keys(320) == most_keys(32) > most_keys(1)
 
 
 def test_rows_with_the_same_text_so_far_share_the_blocks_below_the_steering():
@@ -100,9 +101,10 @@ def test_rows_with_the_same_text_so_far_share_the_blocks_below_the_steering():
     assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
 
 
-def test_a_layer_that_a_steered_block_uses_too_is_computed_for_every_row():
+@pytest.mark.parametrize("other", [0, 2], ids=["unsteered", "steered"])
+def test_a_layer_that_another_block_uses_too_gives_every_row_its_own_result(other):
     model, prompts, grid = tiny.model(), [Generate(CONTEXT, 5)], [Intervention(), steering(0.1), steering(1)]
-    model.model.layers[0].mlp = model.model.layers[2].mlp = model.model.layers[1].mlp
+    model.model.layers[other].mlp = model.model.layers[1].mlp
     responses = Engine(LanguageModel(model)).answer(prompts, grid)
     assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
 

@@ -11,6 +11,9 @@ import tiny
 from method_cases import fitted, spec, sweep, unit_file
 from steercurve.analysis.layers import rank_layers
 from steercurve.core.hashing import content_hash
+from steercurve.engine import products
+from steercurve.engine.batching import SHORTCUTS
+from steercurve.engine.model import LanguageModel
 
 PAIR = {"positive": "It may rain", "negative": "cold"}
 METHODS = {
@@ -33,16 +36,33 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     model, settings = tiny.model("gpt2"), spec(tmp_path, **usual | METHODS[name])
     fast, again, plain = sweep(settings, model), sweep(settings, model), sweep(settings, model, plain=True)
     assert fast.manifest.method == name and not fast.manifest.dropped_shortcuts
+    assert fast.manifest.shortcuts == [
+        one for one in SHORTCUTS if one != "products" or products.applies_to(LanguageModel(model))
+    ]
+    assert (plain.manifest.computed, plain.manifest.shortcuts) == (fast.manifest.computed, [])
     assert fast.items.value.tolist() == pytest.approx(plain.items.value.tolist(), abs=1e-3, rel=1e-3)
     assert fast.samples.text.tolist() == plain.samples.text.tolist()
     headline = fast.results.query("metric == 'logit_diff'").value
     assert headline.nunique() == len(headline) > 20
     assert again.manifest.computed == 0
-    assert steercurve.compare(fast, again).outcome == "pass"
+    assert steercurve.compare(plain, fast).outcome == "pass"
+    steered = (fast.items.metric == "logit_diff") & (fast.items.alpha != 0)
+    moved = (fast.items.assign(value=fast.items.value + shift * steered) for shift in (-100, 100))
+    nights = (steercurve.Run(replace(fast.records, items=items)) for items in moved)
+    assert "regressed" in (steercurve.compare(fast, night).outcome for night in nights)
     with pytest.raises(steercurve.InputError, match="only 'add' is exported"):
         steercurve.convert(fast, "gguf", tmp_path / "v.gguf", alpha=1)
-    edits = fitted(settings, model).edits(tuple(fast.vector.layers), 1.0)
-    assert content_hash(pickle.loads(pickle.dumps(edits))) == content_hash(edits)
+    steering = fitted(settings, model)
+    edits, weaker = (steering.edits(tuple(fast.vector.layers), alpha) for alpha in (1.0, 0.5))
+    assert content_hash(pickle.loads(pickle.dumps(edits))) == content_hash(edits) != content_hash(weaker)
+
+
+@pytest.mark.parametrize("name", ["clamp", "cap"])
+def test_another_level_is_not_served_from_the_cache(tmp_path, name):
+    low, high = (
+        sweep(spec(tmp_path, method={"name": name, "level": level}, alphas=[1]), tiny.model()) for level in (-9, 9)
+    )
+    assert high.manifest.computed == high.manifest.reused == low.manifest.computed / 2  # the unsteered half is shared
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,16 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from typing import get_args
 
 import numpy as np
 import pytest
 
 import tiny
-from steercurve import spec
 from steercurve.core.requests import Generated, Scored
 from steercurve.core.schema import Section
+from steercurve.core.source import DataSource
+from steercurve.spec.sections import Spec
 from steercurve.sweeps import identity
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, CHAT, CONTRAST, TARGET, VECTOR, Study, scores
@@ -91,10 +93,17 @@ def test_names_and_places_change_nothing(study):
     assert counts(new) == (0, 9) and new.manifest.inputs == old.manifest.inputs
 
 
+def sections_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return {annotation}.union(*(sections_in(field.annotation) for field in annotation.model_fields.values()))
+    return set().union(*map(sections_in, get_args(annotation)))
+
+
 def test_every_field_of_a_spec_is_classed_as_changing_results_or_not():
-    sections = {one for one in vars(spec).values() if isinstance(one, type) and issubclass(one, Section)}
-    for section in (one for one in sections if one.__module__ == spec.__name__):
-        tables = identity.HASHED_AS_WRITTEN, identity.NOT_HASHED_AS_WRITTEN
+    tables = identity.HASHED_AS_WRITTEN, identity.NOT_HASHED_AS_WRITTEN
+    sections = sections_in(Spec) - sections_in(DataSource)  # which counts through the items that it gives
+    assert sections == set().union(*tables)
+    for section in sections:
         classed = [field for table in tables for field in table.get(section, ())]
         assert sorted(classed) == sorted(section.model_fields), f"class each field of {section.__name__} in identity.py"
 
@@ -105,6 +114,7 @@ def test_a_damaged_entry_or_file_is_recomputed(study):
         database.execute("UPDATE responses SET body = '[[-1.0], []]' WHERE key = (SELECT min(key) FROM responses)")
     mended = study.sweep(**ALL_PANELS)
     assert counts(mended) == (1, 32) and np.allclose(mended.items.value, whole.items.value, rtol=1e-4)
+    assert counts(study.sweep(**ALL_PANELS)) == (0, 33)
     cache_path().write_bytes(cache_path().read_bytes()[:5000])
     assert counts(study.sweep(**ALL_PANELS)) == (33, 0)
     assert counts(study.sweep(**ALL_PANELS)) == (0, 33)
@@ -114,6 +124,7 @@ def test_no_changed_byte_gives_a_wrong_response_or_stops_a_sweep(tmp_path):
     responses = {f"score{n}": Scored((-n / 3, -np.inf), (0.5,)) for n in range(9)} | {"text": Generated((3,), True, -1)}
     store, generator = Store(tmp_path / "store.sqlite"), random.Random(0)
     store.put(responses)
+    assert store.get(responses) == responses
     whole = store.path.read_bytes()
     for place in [*range(16, 110), *(at for at in range(110, len(whole)) if whole[at] and at % 3 == 0)]:
         store.path.write_bytes(whole[:place] + bytes([generator.randrange(256)]) + whole[place + 1 :])
