@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint bench peers
+.PHONY: demo test test-quick lint bench peers
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(PYTEST)
+
+test-quick: .venv/installed
+	$(PYTEST) -m "not slow and not real_model"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,0 +1,68 @@
+"""Every Python and YAML example in the README and the docs runs. docs/development.md says how each kind is run."""
+
+import shutil
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from doc_examples import examples, furnish, run_example
+from steercurve import InputError
+from steercurve.spec import library
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
+WITH_CODE = [name for name, page in PAGES.items() if {one.language for one in examples(page)} & {"python", "yaml"}]
+
+
+@pytest.fixture(scope="module")
+def furnished(tmp_path_factory):
+    furnish(folder := tmp_path_factory.mktemp("furnished"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def offline_folder(furnished, tmp_path, monkeypatch):
+    shutil.copytree(furnished, tmp_path, symlinks=True, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
+    for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("add a stand-in for this to doc_examples.py"))
+
+
+def run_page(page, name):
+    names = {"__name__": "__main__", "pair_diffs": np.random.default_rng(0).normal(size=(24, 8))}
+    for example in examples(page):
+        try:
+            run_example(example, str(ROOT / name), names)
+        except BaseException as error:
+            error.add_note(f"in the example at {name}:{example.line}")
+            raise
+
+
+@pytest.mark.parametrize("name", WITH_CODE)
+def test_a_page_s_examples_run(name):
+    run_page(PAGES[name], name)
+
+
+def test_no_example_is_overlooked():
+    assert {"docs/python.md", "docs/how-to/own-method.md"} <= set(WITH_CODE)
+    for name, page in PAGES.items():
+        assert 2 * len(examples(page)) == page.count("```"), name
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "error"),
+    [
+        ("yaml", "layer: [15]", InputError),
+        ("yaml", "vector: {pairs: absent.jsonl}", InputError),
+        ("python", "def test_it():\n    raise KeyError", KeyError),
+    ],
+)
+def test_a_wrong_example_fails(language, text, error):
+    with pytest.raises(error):
+        run_page(f"```{language}\n{text}\n```\n", "page.md")
