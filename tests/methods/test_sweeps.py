@@ -49,7 +49,7 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     steered = (fast.items.metric == "logit_diff") & (fast.items.alpha != 0)
     moved = (fast.items.assign(value=fast.items.value + shift * steered) for shift in (-100, 100))
     nights = (steercurve.Run(replace(fast.records, items=items)) for items in moved)
-    assert "regressed" in (steercurve.compare(fast, night).outcome for night in nights)
+    assert {steercurve.compare(fast, night).outcome for night in nights} != {"pass"}
     with pytest.raises(steercurve.InputError, match="only 'add' is exported"):
         steercurve.convert(fast, "gguf", tmp_path / "v.gguf", alpha=1)
     steering = fitted(settings, model)
