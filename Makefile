@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 LLAMA_SERVER ?= .venv-llama/bin/llama-server
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint bench peers peers-judge
+.PHONY: demo test test-quick lint bench peers peers-judge
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(PYTEST)
+
+test-quick: .venv/installed
+	$(PYTEST) -m "not slow and not real_model"
 
 lint: .venv/installed
 	$(BIN)/ruff check .
