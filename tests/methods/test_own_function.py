@@ -1,5 +1,7 @@
 """A user's own method, the two built-in ones of the same kind, and a vector that Python passes."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -25,13 +27,13 @@ def test_a_function_in_a_file_gets_all_that_addition_gets_and_is_cached_by_its_c
     assert study.sweep(method=MINE, **changes).manifest.computed == 0
 
     monkeypatch.chdir(tmp_path)
-    with steer(tiny.model(), "run", alpha=1):
+    with steer(tiny.model(), "run", alpha=1, function="mine.py:edit"):
         (tmp_path / "mine.py").write_text(ADDS.replace("+=", "-="))
     again = study.sweep(method=MINE, **changes)
     assert again.manifest.computed > 0
     opposite = scores(study.sweep(alphas=[-2.0]), "logit_diff", alpha=-2)
     assert scores(again, "logit_diff", alpha=2, condition="vector") == pytest.approx(opposite, abs=1e-3)
-    with pytest.raises(InputError, match="has been edited since"), steer(tiny.model(), "run", alpha=1):
+    with pytest.raises(InputError, match="isn't run unasked; pass function="), steer(tiny.model(), "run", alpha=1):
         pass
 
 
@@ -43,6 +45,16 @@ def test_a_function_in_a_file_is_keyed_on_the_data_that_its_file_loads(tmp_path)
         np.save(tmp_path / "factor.npy", factor)
         runs.append(study.sweep(method=MINE, alphas=[1, 2]))
     assert scores(runs[1], "logit_diff", alpha=1) == pytest.approx(scores(runs[0], "logit_diff", alpha=2), abs=1e-3)
+
+
+def test_editing_a_module_that_the_function_imports_recomputes_the_scores(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "mine.py").write_text("import own_helpers\ndef edit(h, d, p): return own_helpers.edit(h, d, p)")
+    study = Study(tmp_path)
+    for helpers, computes in [(ADDS, True), (ADDS, False), (ADDS.replace("push *", "2 * push *"), True)]:
+        (tmp_path / "own_helpers.py").write_text(helpers)
+        sys.modules.pop("own_helpers", None)
+        assert bool(study.sweep(method=MINE).manifest.computed) == computes
 
 
 def test_a_python_function_is_keyed_on_what_it_closes_over_and_can_be_deployed(tmp_path):

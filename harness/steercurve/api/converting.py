@@ -82,7 +82,9 @@ def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alp
 def _measured_setting(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | None) -> VectorFile:
     manifest, name = run.manifest, run.folder or f"the run '{run.manifest.name}'"
     if not manifest.exportable:
-        raise InputError(f"{name} measured the method '{manifest.method}', and only 'add' is exported; sweep with that")
+        raise InputError(
+            f"{name} measured the method '{manifest.method}', and other tools can only add; sweep without 'method'"
+        )
     if manifest.positions != "all":
         raise InputError(
             f"{name} steered only the {manifest.positions} positions, and llama.cpp, repeng and lm-eval steer every "
@@ -91,7 +93,7 @@ def _measured_setting(run: AnalysedRun, layers: Sequence[int] | None, alpha: flo
     chosen = "the recommended setting" if layers is None and alpha is None else "the measured setting"
     if layers is None and alpha is None:
         verdict = run.verdict
-        if verdict.verdict != "works" or verdict.alpha is None:
+        if verdict.verdict == "inconclusive" or verdict.alpha is None:
             raise InputError(
                 f"{name} recommends no setting (its verdict is {verdict.verdict}); to export one all the same, "
                 "name it with --layers and --alpha"

@@ -1,7 +1,7 @@
 """`steer`: a vector, or the setting that a run recommends, applied to a user's own calls of a model."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from steercurve.engine.model import LanguageModel, evaluating
 from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition
-from steercurve.methods.method import Axis, Method, Steering
+from steercurve.methods.method import Axis, Steering
 
 
 @contextmanager
@@ -38,13 +38,14 @@ def steer(
     positions: Positions | None = None,
     tokenizer: Any = None,
     prompt_length: int | None = None,
+    function: str | Callable[..., Any] | None = None,
 ) -> Iterator[None]:
     """Steer the model inside the block, by a run (or its folder), a SteeringVector, a file or a bare array.
 
     A run brings its recommended layer and alpha, its positions and its method. What is given is applied as given.
     With a `tokenizer` the residual norm is measured on this model, as in a sweep; without one, the vector's recorded
     norm is used. The prompt is the input of `generate`, or of a forward pass that starts a sequence, unless
-    `prompt_length` (left padding included) is less.
+    `prompt_length` (left padding included) is less. A stored run of your own method needs its `function` again.
     """
     for value, known in ((alpha_unit, get_args(AlphaUnit)), (positions, get_args(Positions))):
         if value is not None and value not in known:
@@ -59,7 +60,10 @@ def steer(
         why_no_layer = why_no_alpha = ""
         if run:
             manifest, verdict = run.manifest, run.verdict
-            vector, method, parameters = run.vector, run.method or _method_of(run), run.records.parameters
+            vector, parameters = run.vector, run.records.parameters
+            options = manifest.method_options | ({} if function is None else {"function": function})
+            method = run.method if run.method and function is None else named_method(manifest.method, options)
+            method = method if function is None else method.located_in(Path.cwd())
             usual = Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect)
             labels = manifest.layers if verdict.layer is None else [verdict.layer]
             usual_layers = Layers.of(labels[0]) if len(labels) == 1 else None
@@ -80,7 +84,7 @@ def steer(
         if alpha is None or not math.isfinite(alpha):
             raise InputError(f"alpha is {alpha}{why_no_alpha}; pass alpha= with a finite number")
         axis = replace(usual, positions=positions or usual.positions, unit=alpha_unit or usual.unit)
-        if axis.unit != usual.unit and method.unit != Addition.unit:
+        if axis.unit != usual.unit and not method.takes_any_unit:
             raise InputError(f"the method '{method.name}' has its own unit; leave alpha_unit out")
         if method.has_one_direction:
             vector = place(vector, layers, wrapped.width, "the vector")
@@ -93,15 +97,3 @@ def steer(
     before_words = run.manifest.before_words if run else None
     with following_calls(wrapped, Intervention(edits, axis.positions), prompt_length, before_words):
         yield
-
-
-def _method_of(run: Run) -> Method:
-    """A function's file is looked for in the working directory, and must be the one that was swept."""
-    manifest = run.manifest
-    try:
-        method = named_method(manifest.method, manifest.method_options, Path.cwd())
-    except InputError as error:
-        raise InputError(f"{error}; or steer by the Run that sweep() returns, which keeps the function") from error
-    if manifest.method_fingerprint not in (None, method.fingerprint):
-        raise InputError(f"the run's method {manifest.method_options} has been edited since; repeat the sweep")
-    return method

@@ -12,13 +12,13 @@ from steercurve.api.run import Run
 from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
+from steercurve.directions.extraction import Fitted
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.formats.attempts import attempting
 from steercurve.formats.lora import Edit, adapter_folder, project_out
 from steercurve.formats.native import save_vector
 from steercurve.methods import prepare
-from steercurve.methods.method import Fitted
 from steercurve.methods.weight_edit import WeightEdit
 from steercurve.spec.loading import SpecLike, load_spec
 from steercurve.sweeps.answering import Answerer, Execution

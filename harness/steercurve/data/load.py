@@ -26,7 +26,7 @@ ROWS_SEARCHED = 100
 def load_pairs(
     source: DataSource, folder: Path, *, prompt: str | None = None, limit: int | None = None, seed: int = 0
 ) -> ItemSet[Pair]:
-    """VectorSource pairs. A row with several negatives gives one pair for each."""
+    """The pairs that a vector is built from. A row with several negatives gives one pair for each."""
     pairs: list[Pair] = []
     for row in select_rows(source, folder, [SIDES, PROMPT_SIDES, LABELLED]):
         for pair in _pairs(row, prompt):

@@ -70,15 +70,18 @@ def _import_function(reference: str, folder: Path, what: str) -> Callable[..., A
 
 def _globals_read(function: FunctionType) -> dict[str, object]:
     """The user's own values and helpers that a function names. A library's are many, and change as it runs."""
-    if (
-        "site-packages" in function.__code__.co_filename
-        or str(function.__module__).partition(".")[0] in sys.stdlib_module_names
-    ):
+    if not _is_users(function.__module__, function.__code__.co_filename):
         return {}
-    scope = function.__globals__
-    return {
-        name: scope[name] for name in _names(function.__code__) if name in scope and not inspect.ismodule(scope[name])
-    }
+    found = {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
+    modules = {name: value for name, value in found.items() if inspect.ismodule(value)}
+    own = (name for name, module in modules.items() if _is_users(module.__name__, getattr(module, "__file__", None)))
+    sources = {name: Path(str(modules[name].__file__)).read_bytes() for name in own}
+    return {name: value for name, value in found.items() if name not in modules} | sources
+
+
+def _is_users(module: str | None, file: str | None) -> bool:
+    is_standard = str(module).partition(".")[0] in sys.stdlib_module_names
+    return file is not None and "site-packages" not in file and not is_standard
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -35,7 +35,7 @@ METHODS: tuple[type[Method], ...] = (
 )
 
 
-def named_method(name: str | None, options: Mapping[str, Any], folder: Path) -> Method:
+def named_method(name: str | None, options: Mapping[str, Any]) -> Method:
     name = name or (OwnFunction if options.keys() & OwnFunction.model_fields else Addition).name
     known = {method.name: method for method in METHODS}
     if name not in known:
@@ -43,14 +43,14 @@ def named_method(name: str | None, options: Mapping[str, Any], folder: Path) -> 
     for key in options.keys() - known[name].model_fields.keys():
         if owners := [f"'{method.name}'" for method in METHODS if key in method.model_fields]:
             raise InputError(f"method: '{key}' applies only to the method {' or '.join(owners)}")
-    return validate(dict(options), known[name], "method").located_in(folder)
+    return validate(dict(options), known[name], "method")
 
 
 def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: bool = True) -> Recipe:
     """Read and check all that a spec's method is fitted from."""
     source = VectorSource.of(spec, needs_target)
     brings_method = source.file is not None and source.file.clamp and "method" not in spec.model_fields_set
-    method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options, spec.folder)
+    method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options).located_in(spec.folder)
     axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)
     layers = source.layers(spec, checkpoint.depth, method.spans_model)
     listed = list(spec.alphas.values()) if isinstance(spec.alphas, dict) else [spec.alphas] * len(layers)

@@ -14,6 +14,7 @@ class Addition(Method):
     name = "add"
     unit = "residual"
     alphas = (-0.8, -0.4, -0.2, -0.1, -0.05, 0.05, 0.1, 0.2, 0.4, 0.8)
+    takes_any_unit = True
     exportable = True
 
     def edits(self, steering: Steering, block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:

@@ -4,10 +4,11 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Parameters
+from steercurve.directions.extraction import Fitted
 from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
 from steercurve.methods.ablation import Ablation
-from steercurve.methods.method import Fitted, Recipe, Steering
+from steercurve.methods.method import Recipe, Steering
 
 
 class Clamp(Ablation):

@@ -15,13 +15,13 @@ from steercurve.core.vector import Directions, Float32Array, Parameters, unit_ro
 from steercurve.data.heldout import distinct_pairs
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import logistic_probe, mean_difference
-from steercurve.directions.extraction import half_flipped, with_provenance
+from steercurve.directions.extraction import Fitted, half_flipped, with_provenance
 from steercurve.directions.finding import ORDER_STREAM, no_gate, shuffle_seeds
 from steercurve.directions.reading import default_rule, read_pairs, readings_of
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.edits import ActivationEdit, Shift, Site
 from steercurve.engine.engine import Engine
-from steercurve.methods.method import Fitted, Method, Recipe, Steering
+from steercurve.methods.method import Method, Recipe, Steering
 from steercurve.stats.gate import MIN_PAIRS
 
 VALIDATION_SHARE = 0.25

@@ -78,6 +78,7 @@ class Method(Section):
     unit: ClassVar[str]
     other_units: ClassVar[tuple[str, ...]] = ()  # those that mean the same as its own
     alphas: ClassVar[tuple[float, ...]]  # the default grid
+    takes_any_unit: ClassVar[bool] = False
     exportable: ClassVar[bool] = False  # whether other tools, which add a vector, can repeat it
     has_one_direction: ClassVar[bool] = True  # for each block
     spans_model: ClassVar[bool] = False  # whether it steers all blocks together, unless layers are named

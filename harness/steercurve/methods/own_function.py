@@ -13,10 +13,11 @@ from torch import Tensor
 from steercurve.core.errors import InputError
 from steercurve.core.layers import Layers
 from steercurve.core.vector import Float32Array, Parameters
+from steercurve.directions.extraction import Fitted
 from steercurve.engine.edits import ActivationEdit, Site, like
 from steercurve.engine.functions import UserFunction
 from steercurve.methods.addition import Addition
-from steercurve.methods.method import Fitted, Recipe, Steering, sink_parameters
+from steercurve.methods.method import Recipe, Steering, sink_parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,10 @@ class OwnFunction(ByFunction):
 
     @cached_property
     def fingerprint(self) -> str:
-        assert isinstance(self.function, UserFunction)
+        if not isinstance(self.function, UserFunction):  # as a run folder names it, and that may be a stranger's
+            raise InputError(
+                f"this run steers by the function '{self.function}', which isn't run unasked; pass function="
+            )
         return self.function.fingerprint
 
     def edit(self, hidden: Tensor, direction: Tensor, push: float) -> Tensor:

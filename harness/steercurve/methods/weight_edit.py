@@ -5,10 +5,11 @@ import numpy as np
 from steercurve.core.errors import InputError
 from steercurve.core.manifest import Finding
 from steercurve.core.vector import Parameters, unit_rows
+from steercurve.directions.extraction import Fitted
 from steercurve.engine.edits import Site
 from steercurve.engine.sinks import find_sinks
 from steercurve.methods.ablation_everywhere import AblationEverywhere
-from steercurve.methods.method import Fitted, Recipe, Steering
+from steercurve.methods.method import Recipe, Steering
 
 LEAST_KEPT = 0.7  # cosine with the vector: under it, more than half of the vector's squared length is the sinks'
 

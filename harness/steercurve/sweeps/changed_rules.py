@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from steercurve.methods.method import Fitted
+from steercurve.directions.extraction import Fitted
 from steercurve.panels.scorers.building import EMPHASIS
 from steercurve.sweeps.study import Study
 

@@ -8,8 +8,9 @@ from itertools import product
 from steercurve.analysis.verdict.deciding import Draws
 from steercurve.core.layers import LayerLabel, Layers, layer_labels
 from steercurve.core.setting import Setting
+from steercurve.directions.extraction import Fitted
 from steercurve.engine.edits import UNSTEERED, Intervention
-from steercurve.methods.method import Fitted, Steering
+from steercurve.methods.method import Steering
 from steercurve.panels.base import Eval
 from steercurve.sweeps.study import Study
 

@@ -10,9 +10,9 @@ from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import needed_draws
 from steercurve.core.manifest import Confound, Finding, Manifest
 from steercurve.core.records import Records
+from steercurve.directions.extraction import Fitted
 from steercurve.engine.checks import confirm_arrival
 from steercurve.engine.functions import name_of
-from steercurve.methods.method import Fitted
 from steercurve.sweeps.answering import Answerer
 from steercurve.sweeps.changed_rules import changed_rules
 from steercurve.sweeps.identity import inputs_hash, versions
