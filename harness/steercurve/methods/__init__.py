@@ -1,7 +1,6 @@
 """Ways to steer, one to a file. Each turns layers and an alpha into edits of the model's activations."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from steercurve.core.errors import InputError, suggestion
