@@ -144,6 +144,11 @@ def test_a_mistake_is_refused_with_its_remedy(study, changes, message):
         study.sweep(**changes)
 
 
+def test_the_manifest_keeps_no_secret_of_a_judges_url(study):
+    manifest = study.sweep(judge={"model": "m", "url": "http://me:secret@localhost:1/v1?key=secret"}).manifest
+    assert manifest.spec["judge"]["url"] == "http://localhost:1/v1"
+
+
 def test_a_batched_function_sees_the_rows_and_they_are_part_of_the_runs_identity(study):
     scorer = {"name": "n", "function": lambda texts, row: [one["n"] for one in row], "batch": True}
     runs = []

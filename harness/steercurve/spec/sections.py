@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_serializer, field_validator, model_validator
 
 from steercurve.core.manifest import Budget, EvalKind
 from steercurve.core.model_spec import ModelSpec
@@ -110,9 +110,12 @@ class JudgeSpec(Section):
             raise ValueError("'key_env' is for a server; add its 'url', or remove 'key_env'")
         if self.key_env and not self.key_env.isidentifier():
             raise ValueError("'key_env' is the name of an environment variable, such as OPENAI_API_KEY, not the key")
-        if self.url and not self.url.startswith(("http://", "https://")):
-            raise ValueError("'url' must start with http:// or https://, as in http://localhost:8080/v1")
         return self
+
+    @field_serializer("url", when_used="json-unless-none")
+    def _without_secrets(self, url: str) -> str:
+        """A password or a query may hold a key, and the manifest keeps the spec."""
+        return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 
 
 class ScorerSpec(Section):
