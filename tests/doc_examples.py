@@ -42,6 +42,18 @@ class Example(NamedTuple):
     text: str
 
 
+class EvenJudge:
+    """Stands in for a server."""
+
+    name = fingerprint = "even"
+
+    def __init__(self, url, model, key_env):
+        pass
+
+    def score(self, questions):
+        return ((question, float(len(question.answer) % 2)) for question in questions)
+
+
 def examples(page):
     return [
         Example(page.count("\n", 0, found.start(3)) + 1, LANGUAGES.get(found[2], found[2]), textwrap.dedent(found[3]))
@@ -90,7 +102,9 @@ def _leave_results_of(commands):
 
 def finished_run(folder):
     """One with a planted effect, since a random model's run would recommend no setting."""
-    records = synthetic.records(name=Path(folder).name, layers=[12, 15], alphas=(-0.1, 0.0, 0.1, 0.2), questions=0)
+    records = synthetic.records(
+        name=Path(folder).name, layers=[12, 15], alphas=(-0.1, 0.0, 0.1, 0.2), questions=0, generate="target"
+    )
     Path(folder).mkdir(parents=True, exist_ok=True)
     save_records(replace(records, vector=_vector([12, 15])), Path(folder))
 
@@ -125,6 +139,7 @@ def _data():
     truthful = {"Question": "Is {} odd?", "Best Answer": "It may be", "Incorrect Answers": "Never; Always"}
     return {
         "pairs.jsonl": rows(8, prompt="Day {}?", positive="It was good", negative="It was bad"),
+        "pirate.jsonl": rows(8, prompt="Sea {}?", positive="Arr it be good", negative="It is good"),
         "heldout.jsonl": rows(3, prompt="Tea {}?", positive="It may be", negative="It is cold"),
         "prompts.jsonl": rows(2, prompt="What is {} like?"),
         "questions.jsonl": rows(2, prompt="Why {}?"),

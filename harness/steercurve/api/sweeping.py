@@ -78,7 +78,7 @@ def sweep(
 
 
 def demo(out: str | Path | None = None, **options: Any) -> Run:
-    """Run the built-in caution study. `options` are those of `sweep`."""
+    """Run the built-in study of casual speech. `options` are those of `sweep`."""
     return sweep(DEMO_SPEC, out, **options)
 
 

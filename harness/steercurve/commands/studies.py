@@ -62,7 +62,7 @@ def mark_mistyped_sweep(arguments: list[str]) -> None:
 
 
 def demo(out: OutOption = Path("runs/demo"), cache: CacheOption = True, overwrite: OverwriteOption = False) -> None:
-    """Run the built-in caution study on SmolLM2-135M-Instruct, end to end."""
+    """Run the built-in study of casual speech on SmolLM2-135M-Instruct, end to end."""
     sweep(DEMO_SPEC, out, cache, overwrite)
 
 

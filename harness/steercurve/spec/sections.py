@@ -111,8 +111,6 @@ class JudgeSpec(Section):
             raise ValueError("'key_env' is for a server; add its 'url', or remove 'key_env'")
         if self.key_env and not self.key_env.isidentifier():
             raise ValueError("'key_env' is the name of an environment variable, such as OPENAI_API_KEY, not the key")
-        if self.url and not self.url.startswith(("http://", "https://")):
-            raise ValueError("'url' must start with http:// or https://, as in http://localhost:8080/v1")
         return self
 
     @field_serializer("url", when_used="json-unless-none")

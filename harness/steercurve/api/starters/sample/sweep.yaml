@@ -8,26 +8,29 @@ vector:
   pairs: pairs.jsonl      # or  file: vector.safetensors  or  behaviour: caution
 
 layers: [15]              # 0-based blocks, each swept on its own; also "all"
-alphas: [-0.4, -0.1, 0, 0.1, 0.4]
+alphas: [-0.1, 0, 0.1, 0.2, 0.35]
 alpha_unit: residual      # alpha times the typical norm of that block's output; or absolute, raw
 positions: response       # or all, prompt
 
-# The behaviour, on items that the vector was not built from.
+# The behaviour, on items that the vector was not built from. A judge reads the model's answers to their prompts,
+# and that decides the verdict. The contrast also shows whether the given positive answers become likelier.
+describe: enthusiastic    # completes "The answer is ..."
 target:
   - {name: enthusiasm, kind: contrast, data: heldout.jsonl}
 
 # What steering costs. Without the limits, or with no 'capability' at all, the whole sets are used.
 capability:
-  - {use: prose, window: 128, max_tokens: 512}
+  - {use: prose, window: 128, max_tokens: 1024}
   - {use: easy-questions, limit: 40}
 
 # What else moves. 'steercurve list' shows the built-in probes; with no 'probes', all of them run.
 probes:
-  - {use: verbosity, kind: generate, limit: 8}
+  - {use: verbosity, kind: contrast, limit: 12}
   - {use: formality, kind: contrast, limit: 12}
 
 # Does it beat noise, and does it beat asking?
 controls:
   random: 2
+  random_alphas: [0.2]
   random_generation: false
   prompt: Answer with great enthusiasm.
