@@ -77,7 +77,7 @@ def test_each_unit_pushes_as_far_as_defined(tmp_path, unit):
     norms = reference.block_output(model, tokenizer.encode(text)[:512], 1).norm(dim=-1)
     push = 0.5 * {"absolute": 1, "raw": norm, "residual": np.median(norms[1:])}[unit]
     run = Study(tmp_path).sweep(alphas=[0.5], alpha_unit=unit, **ALL_PANELS)
-    assert run.results.push[run.results.alpha == 0.5].tolist() == pytest.approx([push] * 12, rel=1e-5)
+    assert run.results.push[run.results.alpha == 0.5].tolist() == pytest.approx([push] * 13, rel=1e-5)
     assert_agrees(run, expected_scores(model, tokenizer, {1: push * VECTOR / norm}, "all")[0], alpha=0.5)
 
 

@@ -1,7 +1,7 @@
 """Word salad: an answer that the unsteered model finds far less likely than anything it would write itself."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,7 +20,7 @@ class Coherence:
     limit: float = math.inf  # nats a token
 
     @classmethod
-    def of(cls, own: list[Mapping[Score, float]], vocabulary: int) -> Self:
+    def of(cls, own: Sequence[Mapping[Score, float]], vocabulary: int) -> Self:
         """From the log-probabilities of each set of answers that the model wrote unsteered."""
         costs = [-sum(found.values()) / sum(map(_length, found)) for found in own if found]
         if not costs or not max(costs) < GUESSING * math.log(vocabulary):

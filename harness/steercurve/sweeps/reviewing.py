@@ -66,8 +66,9 @@ class Reviewer:
         written = list(_written(tasks, workload))
         long = (each for one, found, _ in written for each in one.as_scored(found) if one.coherence.can_tell(each))
         self._answerer.find_likelihoods(long, self._manifest, "Looking for word salad")
-        self._answerer.judge((each for one, *rest in written for each in one.questions(*rest)), "Judging")
-        relevance = (each for one, *rest in written for each in one.relevance_questions(*rest))
+        questions = (each for one, found, brief in written for each in one.questions(found, brief))
+        self._answerer.judge(questions, "Judging")
+        relevance = (each for one, found, brief in written for each in one.relevance_questions(found, brief))
         self._answerer.judge(relevance, "Checking that answers are on topic")
 
     def _instructed_sides(

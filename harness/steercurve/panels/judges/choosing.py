@@ -1,5 +1,7 @@
 """From a sweep file's `judge` to a judge. No weights are read until a text has to be scored."""
 
+from pydantic import JsonValue
+
 from steercurve.core.hashing import content_hash
 from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.checkpoint import Checkpoint
@@ -13,7 +15,7 @@ from steercurve.spec.sections import JudgeSpec
 # One fixed commit, so that nights stay comparable. reports/judge has the measurements that chose it.
 DEFAULT_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 DEFAULT_REVISION: str | None = "8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8"
-WITHOUT_THINKING = {"enable_thinking": False}
+WITHOUT_THINKING: dict[str, JsonValue] = {"enable_thinking": False}
 
 
 def choose_judge(spec: JudgeSpec | None, swept: Checkpoint) -> Judge:
