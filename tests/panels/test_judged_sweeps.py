@@ -190,4 +190,4 @@ def test_the_caution_vector_shows_in_text_and_is_word_salad_at_alpha_1():
     assert headline.judge.auc >= 0.75
     assert sum(scores(run, headline.name, alpha=0.4)) >= sum(scores(run, headline.name, alpha=0)) + 2
     assert sum(scores(run, "incoherent", alpha=0.4)) == 0 and sum(scores(run, "incoherent", alpha=1)) >= 6
-    assert set(run.table.status[run.table.alpha == 1]) == {"degenerate"}
+    assert set(run.results.status[run.results.alpha == 1]) == {"degenerate"}
