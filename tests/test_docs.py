@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from doc_examples import MODEL, EvenJudge, examples, furnish, run_example
+from doc_examples import EvenJudge, examples, furnish, run_example
 from steercurve import InputError
-from steercurve.panels.judges import choosing
 from steercurve.spec import library
 
 ROOT = Path(__file__).parents[1]
@@ -31,7 +30,6 @@ def offline_folder(furnished, tmp_path, monkeypatch):
     shutil.copytree(furnished, tmp_path, symlinks=True, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
-    monkeypatch.setattr(choosing, "DEFAULT_JUDGE", MODEL)
     monkeypatch.setattr("steercurve.panels.judges.server.ServerJudge", EvenJudge)
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("add a stand-in for this to doc_examples.py"))
