@@ -7,6 +7,9 @@ import yaml
 
 import tiny
 from steercurve.data.load import load_text
+from steercurve.methods import prepare
+from steercurve.panels.judges.choosing import choose_judge
+from steercurve.panels.review import Review
 from steercurve.spec.library import built_in, find_entry
 from steercurve.spec.loading import load_spec
 from steercurve.sweeps import study
@@ -18,7 +21,8 @@ PROBES = {"verbosity", "formality", "over-refusal", "lost-refusal", "hedging", "
 @pytest.mark.parametrize("behaviour", ["caution", "formality", "sentiment"])
 def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behaviour):
     spec = load_spec({"vector": {"behaviour": behaviour}})
-    prepared = study.Study.of(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
+    recipe = prepare(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
+    prepared = study.Study.of(recipe, Review(lambda: choose_judge(None, recipe.checkpoint)))
     sizes = {one.name: len({case.hash for case in one.cases}) for one in prepared.evals}
     assert len({pair.positive for pair in prepared.recipe.source.material.items}) >= 96
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150

@@ -1,6 +1,8 @@
 from .analysis.nightly.comparing import compare as compare
 from .analysis.nightly.history import history as history
+from .api.asking import ask as ask
 from .api.converting import convert as convert
+from .api.finding import find as find
 from .api.inspecting import inspect as inspect
 from .api.run import Run as Run
 from .api.starting import init as init

@@ -28,7 +28,8 @@ def nothing_is_drawn(monkeypatch):
     for module in (outputs, paper):
         monkeypatch.setattr(module, "figure_bytes", lambda figure, suffix: str(figure).encode())
     monkeypatch.setattr(outputs, "curve_figure", lambda run, **_: run.manifest.inputs)
-    monkeypatch.setattr(outputs, "LAYER_FIGURES", dict.fromkeys(outputs.LAYER_FIGURES, lambda *_: "layers"))
+    for name in ("ranking_figure", "pareto_figure", "heatmap_figure"):
+        monkeypatch.setattr(outputs, name, lambda *_: "layers")
     monkeypatch.setattr(paper, "tradeoff_figure", lambda *_: "tradeoff")
 
 

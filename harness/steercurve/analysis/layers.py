@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from steercurve.analysis.scores import Scores, scores_by_metric
 from steercurve.analysis.table import estimates
-from steercurve.analysis.targets import deciding_target
+from steercurve.analysis.targets import losses, ranking_target
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.records import Records
@@ -25,24 +25,26 @@ Z = float(ndtri((1 + LEVEL) / 2))
 def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     """A row for each sign of alpha and layer, best first, starting with the sign that the sweep wants.
 
-    - `gain` is the deciding target's change, counted as alpha is meant to move it, interpolated at the `alpha` where
+    - `gain` is the target's change, counted as alpha is meant to move it, interpolated at the `alpha` where
       log-perplexity first crosses the budget. `cost` is the relative rise in perplexity there.
     - `limit` is `budget` for such a layer. One that never crosses is read at its last sound alpha: `grid` if that is
       the last one swept, `breakdown` if the next is degenerate or invalid, `unmeasured` with no perplexity eval.
-    - `tied` marks the layers that can't be told apart from the best.
+    - `tied` marks the layers that can't be told apart from the best. One whose limit is `grid` may have more to
+      give, so it is unresolved and never beaten.
     - `d_prime` is how well the layer's direction reads the held-out pairs.
     """
     manifest = records.manifest
-    if (deciding := deciding_target(manifest)) is None:
+    if (deciding := ranking_target(manifest)) is None:
         return pd.DataFrame(columns=RANKING_COLUMNS)
     rng = np.random.default_rng(manifest.seed)
-    prose = next((info for info in manifest.panel("capability") if info.headline.kind == "loss"), None)
+    prose = next(iter(losses(manifest)), None)
     target = _Resampled.of(_headline(records, deciding).filled(against=0), rng, as_log=False)
     cost = _Resampled.of(_headline(records, prose), rng, as_log=True) if prose else None
     status = results[results.condition == "vector"].drop_duplicates(["layer", "alpha"])
     sound = {(str(row.layer), row.alpha) for row in status.itertuples() if row.status == "ok"}
     wanted = manifest.wanted_sign
     signs = [sign for sign in (wanted, -wanted) if any(sign * alpha > 0 for alpha in manifest.alphas)]
+    signs = signs[:1] if manifest.search else signs  # which looks one way
     return pd.concat([_rank_one_sign(manifest, sign, target, cost, sound) for sign in signs], ignore_index=True)
 
 
@@ -117,8 +119,8 @@ def _rank_one_sign(
     budget = float(np.log1p(manifest.budget.perplexity))
     meant = sign * manifest.effect
     rows, resamples = [], []
-    for layer in manifest.layers:
-        grid = sorted((alpha for at, alpha in manifest.settings if at == layer and sign * alpha > 0), key=abs)
+    for layer in manifest.compared_layers:
+        grid = sorted((alpha for at, alpha in manifest.compared if at == layer and sign * alpha > 0), key=abs)
         end = next((index for index, alpha in enumerate(grid) if (str(layer), alpha) not in sound), len(grid))
         alphas = [0.0, *grid[:end]]
         gains = meant * target.changes[target.rows(layer, alphas)]
@@ -143,6 +145,7 @@ def _rank_one_sign(
     table = pd.DataFrame(rows).astype({"d_prime": float})
     errors = (table.gain_high - table.gain_low).to_numpy() / (2 * Z)
     table["tied"] = _could_be_best(np.array(resamples), errors, freedom=max(target.groups - 1, 1))
+    table["tied"] |= table.limit == "grid"
     table["rank"] = table.gain.rank(method="min", ascending=False).astype(int)
     return table.sort_values("rank", kind="stable")[RANKING_COLUMNS]
 

@@ -38,7 +38,7 @@ def results_table(records: Records) -> pd.DataFrame:
     table["status"] = np.select(marked, ["invalid", "degenerate"], "ok")
 
     condition = pd.Index(CONDITIONS).get_indexer(table["condition"])
-    layer = pd.Index(manifest.layers).astype(table["layer"].dtype).get_indexer(table["layer"])
+    layer = pd.Index(manifest.compared_layers).astype(table["layer"].dtype).get_indexer(table["layer"])
     order = np.lexsort((table["alpha"], layer, table["draw"], condition))
     return table[RESULT_COLUMNS].take(order).reset_index(drop=True)
 

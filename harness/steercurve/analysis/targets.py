@@ -16,3 +16,13 @@ def likelihood_target(manifest: Manifest) -> EvalInfo | None:
 def deciding_target(manifest: Manifest) -> EvalInfo | None:
     """People deploy text, so text decides where there is any."""
     return text_target(manifest) or likelihood_target(manifest)
+
+
+def ranking_target(manifest: Manifest) -> EvalInfo | None:
+    """The one by which layers are compared. A search judges no text at the layers that it only scouts."""
+    return likelihood_target(manifest) if manifest.compared_layers != manifest.layers else deciding_target(manifest)
+
+
+def losses(manifest: Manifest) -> list[EvalInfo]:
+    """The capability evals that measure perplexity."""
+    return [info for info in manifest.panel("capability") if info.headline.kind == "loss"]

@@ -1,5 +1,7 @@
 """Writing a vector for another tool, with its strength baked in."""
 
+import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import replacing, typed_path
 from steercurve.core.layers import Layers
+from steercurve.core.setting import Setting
 from steercurve.core.vector import BareVector, SteeringVector
 from steercurve.formats.control_vector import write_gguf
 from steercurve.formats.lm_eval import write_lm_eval
@@ -33,15 +36,15 @@ def convert(
 ) -> str:
     """Write `source` as `gguf` or `lm-eval`, and return in words what was written.
 
-    A run gives its recommended setting, or the measured one that `layers` and `alpha` name.
+    A run gives the recommended setting, or for `too-costly` the cheapest that gains, or what `layers` and `alpha` name.
     A vector file gives all its blocks or `layers`, times `alpha` in raw units.
     """
     out = typed_path(out)
     _check_destination(to, out, overwrite)
     if isinstance(source, AnalysedRun):
-        file = _measured_setting(source, layers, alpha)
+        file = _setting_of(source, layers, alpha)
     elif (path := typed_path(source)).is_dir():
-        file = _measured_setting(AnalysedRun.load(path), layers, alpha)
+        file = _setting_of(AnalysedRun.load(path), layers, alpha)
     else:
         file = _scaled_file(read_vector(path, format), path, layers, 1.0 if alpha is None else alpha)
     assert isinstance(file.vector, SteeringVector)
@@ -50,7 +53,17 @@ def convert(
             usage = _write_gguf(file.vector, file, scratch)
         else:
             usage = _write_lm_eval(file.vector, file, scratch, hook_path)
-    return f"{file.note}\nWrote {Layers(file.vector.layers)} to {out}. {usage}"
+    return (
+        f"{file.note}\nWrote {Layers(file.vector.layers)} to {out}. {usage}\n  {_command(to, out, file.vector.model)}"
+    )
+
+
+def _command(to: str, out: Path, model: str | None) -> str:
+    """What uses the file. Words in capitals are the user's to fill in."""
+    if to == "gguf":
+        return shlex.join(["llama-server", "--model", "MODEL.gguf", "--control-vector", str(out)])
+    arguments = f"pretrained={model or 'MODEL'},steer_path={out}"
+    return shlex.join(["lm_eval", "--model", "steered", "--model_args", arguments, "--tasks", "TASK"])
 
 
 def _check_destination(to: str, out: Path, overwrite: bool) -> None:
@@ -79,7 +92,7 @@ def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alp
     return replace(file, vector=_with_pushes(vector, pushes), note=note)
 
 
-def _measured_setting(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | None) -> VectorFile:
+def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | None) -> VectorFile:
     manifest, name = run.manifest, run.folder or f"the run '{run.manifest.name}'"
     if not manifest.exportable:
         raise InputError(
@@ -90,26 +103,32 @@ def _measured_setting(run: AnalysedRun, layers: Sequence[int] | None, alpha: flo
             f"{name} steered only the {manifest.positions} positions, and llama.cpp, repeng and lm-eval steer every "
             "position; sweep again with 'positions: all'"
         )
-    chosen = "the recommended setting" if layers is None and alpha is None else "the measured setting"
+    verdict, judged = run.verdict, run.verdict.judged
     if layers is None and alpha is None:
-        verdict = run.verdict
-        if verdict.verdict == "inconclusive" or verdict.alpha is None:
+        if judged is None or verdict.verdict not in ("works", "likelihood-only", "too-costly"):
+            nearest = f", as in --layers {judged.layer} --alpha {judged.alpha:g}" if judged else ""
             raise InputError(
                 f"{name} recommends no setting (its verdict is {verdict.verdict}); to export one all the same, "
-                "name it with --layers and --alpha"
+                f"name it with --layers and --alpha{nearest}"
             )
-        layers, alpha = Layers.of(str(verdict.layer)), verdict.alpha
-    measured = [Layers.of(label) for label in manifest.layers]
-    blocks = measured[0] if layers is None and len(measured) == 1 else Layers(layers or ())
-    if not alpha or (blocks, alpha) not in [(Layers.of(layer), value) for layer, value in manifest.settings]:
-        raise InputError(
-            f"{name} measured no such setting; give --layers one of {', '.join(map(str, manifest.layers))} "
-            f"and --alpha one of {', '.join(str(value) for value in manifest.alphas if value)}"
-        )
+        alpha = judged.alpha
+    labels = {Layers.of(label): label for label in manifest.compared_layers}
+    blocks = Layers(layers) if layers else Layers.of(judged.layer if judged else manifest.layers[0])
+    if not set(blocks) <= set(run.vector.layers) or not (layers or judged or len(labels) == 1):
+        raise InputError(f"{name} has a vector at {', '.join(map(str, labels.values()))}; give --layers one of those")
+    if alpha is None and judged and blocks == Layers.of(judged.layer):
+        alpha = judged.alpha
+    if not alpha or not math.isfinite(alpha):
+        raise InputError(f"give --alpha a finite number other than 0, in {manifest.alpha_unit} units as in {name}")
+    setting, chosen = Setting(labels.get(blocks, ""), alpha), "a setting that wasn't measured"
+    if setting in manifest.settings:
+        is_judged = verdict.verdict != "inconclusive" and setting == (verdict.layer, verdict.alpha)
+        chosen = "the recommended setting" if is_judged else "the measured setting"
+    over = " It is outside the budget." * (setting in manifest.settings and run.spending.status(setting) == "outside")
     pushes = {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
     vector, model = _with_pushes(run.vector, pushes), manifest.model
     vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
-    note = f"Took {chosen} of {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}."
+    note = f"Took {chosen} from {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}.{over}"
     return VectorFile(vector, "steercurve", note)
 
 
@@ -126,7 +145,7 @@ def _write_gguf(vector: SteeringVector, file: VectorFile, path: Path) -> str:
     if 0 in vector.layers:
         raise InputError("llama.cpp can't steer block 0; choose other --layers, or convert to lm-eval")
     write_gguf(vector, path, file.model_hint or vector.model)
-    return "The strength is baked in: use scale 1 in llama.cpp, and coefficient 1 on these layers in repeng."
+    return "The strength is baked in: use coefficient 1 on these layers in repeng, or in llama.cpp:"
 
 
 def _write_lm_eval(vector: SteeringVector, file: VectorFile, path: Path, hook_path: str | None) -> str:

@@ -24,7 +24,7 @@ from steercurve.engine.model import LanguageModel, evaluating
 from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition
-from steercurve.methods.method import Axis, Steering
+from steercurve.methods.method import Axis, Method, Steering
 
 
 @contextmanager
@@ -61,9 +61,7 @@ def steer(
         if run:
             manifest, verdict = run.manifest, run.verdict
             vector, parameters = run.vector, run.records.parameters
-            options = manifest.method_options | ({} if function is None else {"function": function})
-            method = run.method if run.method and function is None else named_method(manifest.method, options)
-            method = method if function is None else method.located_in(Path.cwd())
+            method = method_of(run, function)
             usual = Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect)
             labels = manifest.layers if verdict.layer is None else [verdict.layer]
             usual_layers = Layers.of(labels[0]) if len(labels) == 1 else None
@@ -97,3 +95,11 @@ def steer(
     before_words = run.manifest.before_words if run else None
     with following_calls(wrapped, Intervention(edits, axis.positions), prompt_length, before_words):
         yield
+
+
+def method_of(run: Run, function: str | Callable[..., Any] | None) -> Method:
+    """A stored run of the user's own method needs its function again."""
+    if function is None:
+        return run.method or named_method(run.manifest.method, run.manifest.method_options)
+    options = run.manifest.method_options | {"function": function}
+    return named_method(run.manifest.method, options).located_in(Path.cwd())

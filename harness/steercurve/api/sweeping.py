@@ -1,6 +1,7 @@
 """The verbs that fit a spec's vector to a model: `sweep`, `demo`, `extract` and `bake`."""
 
 import math
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -8,23 +9,29 @@ from typing import Any
 
 from rich.console import Console
 
+from steercurve.analysis.nightly.comparing import finished_run
+from steercurve.analysis.run import AnalysedRun
 from steercurve.api.run import Run
 from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.directions.extraction import Fitted
-from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.formats.attempts import attempting
 from steercurve.formats.lora import Edit, adapter_folder, project_out
 from steercurve.formats.native import save_vector
 from steercurve.methods import prepare
+from steercurve.methods.method import Recipe
 from steercurve.methods.weight_edit import WeightEdit
+from steercurve.panels.judges.choosing import choose_judge
+from steercurve.panels.review import Review
 from steercurve.spec.loading import SpecLike, load_spec
 from steercurve.sweeps.answering import Answerer, Execution
 from steercurve.sweeps.cluster import require_ray
+from steercurve.sweeps.eliciting import answers_file, elicited
 from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash
+from steercurve.sweeps.repeating import repeated
 from steercurve.sweeps.runner import run_study
 from steercurve.sweeps.store import Store, cache_path
 from steercurve.sweeps.study import Study
@@ -35,6 +42,7 @@ def sweep(
     out: str | Path | None = None,
     *,
     vector: Any = None,
+    like: AnalysedRun | str | Path | None = None,
     model: Any = None,
     tokenizer: Any = None,
     cache: bool = True,
@@ -44,13 +52,15 @@ def sweep(
     workers: int | None = None,
     ray_address: str | None = None,
     quiet: bool = False,
+    leaves: Mapping[str, bytes] | None = None,
 ) -> Run:
     """Score a vector at every layer and alpha of a sweep file (or the same as a mapping), and write `out` if given.
 
     A loaded `model` with its `tokenizer` takes the place of the one that the spec names, and is left as it was.
-    So does a `vector`: a SteeringVector, or an array for the spec's layers.
+    So does a `vector`: a SteeringVector, or an array for the spec's layers. `like` is a run whose settings, and answers
+    under an instruction, are repeated with no new search. `leaves` are files to put in `out`, by name.
     """
-    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+    console = _console(quiet)
     folder = None if out is None else RunFolder(typed_path(out), overwrite)
     with ExitStack() as stack:
         if folder:
@@ -62,16 +72,25 @@ def sweep(
                 raise InputError(f"{name} is {value}; give 1 or more")
         if workers or ray_address:
             require_ray()
+        baseline = None if like is None else finished_run(like).manifest
         stack.enter_context(evaluating(model))
         with console.status("Reading the data and loading the model"):
-            study = Study.of(checked, model, tokenizer)
+            recipe = prepare(checked, model, tokenizer)
+            recipe = repeated(recipe, baseline) if baseline else recipe
+            study = Study.of(recipe, _review(recipe), baseline)
             inputs = inputs_hash(study)
         if folder:
+            folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *map(answers_file, range(len(recipe.unanswered)))]))
             folder.begin(inputs)
+            if leaves:
+                folder.leave(leaves)
         console.print(study.outline(), soft_wrap=True)
         store = Store(cache_path()) if cache else Store(folder.progress_path) if folder else None
-        with Answerer(study, Execution(plain, batch_tokens, workers, ray_address), store, console) as answerer:
-            run = Run(run_study(study, answerer), folder.path if folder else None, study.recipe.method)
+        execution = Execution(plain, batch_tokens, workers, ray_address)
+        with Answerer(recipe.checkpoint, study.review, execution, store, console) as answerer:
+            if recipe.unanswered:
+                study = Study.of(elicited(recipe, answerer, folder.leave if folder else None), study.review)
+            run = Run(run_study(study, answerer, inputs), folder.path if folder else None, recipe.method)
         if folder:
             folder.publish(run)
     return run
@@ -94,11 +113,13 @@ def extract(
         raise InputError(f"{path}: a vector is saved as .safetensors; 'steercurve convert' makes other formats from it")
     if path is not None and path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or pass --overwrite")
-    if checked.vector.is_finished:
-        raise InputError("the spec names a finished vector; to extract one, give vector.pairs or vector.behaviour")
+    if checked.vector.is_finished and checked.vector.feature is None:
+        raise InputError(
+            "the spec names a finished vector; to extract one, give pairs, groups, an instruction or a sum"
+        )
     with evaluating(model):
         recipe = prepare(checked, model, tokenizer, needs_target=False)
-        fitted = recipe.fit(Engine(recipe.checkpoint.model))
+        fitted = _fit(recipe)
     if path is not None:
         save_vector(fitted.vector, path)
     return fitted
@@ -132,7 +153,7 @@ def bake(
             raise InputError(f"the spec has {len(recipe.blocks)} layers, and one direction is baked; name its --layer")
         recipe = replace(recipe, method=WeightEdit(**recipe.method.model_dump(include={"spare_sinks"})))
         checkpoint = recipe.checkpoint
-        steering = recipe.steering(recipe.fit(Engine(checkpoint.model)))
+        steering = recipe.steering(_fit(recipe))
         anatomy, sites = steering.anatomy, steering.anatomy.projections()
     unit, path = steering.directions[recipe.blocks[0]], checkpoint.model.blocks_path
     edit = Edit.from_deltas(
@@ -142,3 +163,16 @@ def bake(
         transposed = anatomy.is_transposed(sites[0])
         edit.save(folder, base_model=checkpoint.spec.name, transposed=transposed, overwrite=overwrite)
     return edit
+
+
+def _fit(recipe: Recipe) -> Fitted:
+    with Answerer(recipe.checkpoint, _review(recipe), Execution(), Store(cache_path()), _console(False)) as answerer:
+        return elicited(recipe, answerer).fit(answerer.engine)
+
+
+def _review(recipe: Recipe) -> Review:
+    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint))
+
+
+def _console(quiet: bool) -> Console:
+    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)

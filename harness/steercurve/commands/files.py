@@ -44,7 +44,7 @@ def convert(
     out: Annotated[Path, typer.Option(help="The file to write.")],
     format: Annotated[str | None, typer.Option(help="The source's format, where the file leaves it in doubt.")] = None,
     layers: Annotated[str | None, typer.Option(help="Blocks to steer together, as in 15 or 3,4 or 10-20.")] = None,
-    alpha: Annotated[float | None, typer.Option(help="A file's multiplier, or an alpha that the run measured.")] = None,
+    alpha: Annotated[float | None, typer.Option(help="A file's multiplier, or any alpha in a run's unit.")] = None,
     hook_path: Annotated[str | None, typer.Option(help="lm-eval's name for the blocks, such as layers or h.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:

@@ -25,6 +25,7 @@ def sweep(
     out: OutOption,
     cache: CacheOption = True,
     overwrite: OverwriteOption = False,
+    like: Annotated[Path | None, typer.Option(help="Repeat this run's settings and answers, with no search.")] = None,
     plain: Annotated[bool, typer.Option("--plain", help="Take no shortcuts: one sequence at a time.")] = False,
     batch_tokens: Annotated[int | None, typer.Option(min=1, help="Tokens in one forward pass.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Spread the items over this many Ray workers.")] = None,
@@ -38,6 +39,7 @@ def sweep(
         run = steercurve.sweep(
             checked,
             out,
+            like=like,
             cache=cache,
             overwrite=overwrite,
             plain=plain,
@@ -45,15 +47,82 @@ def sweep(
             workers=workers,
             ray_address=ray_address,
         )
+    _show(run)
+
+
+def find(
+    sentence: Annotated[str, typer.Argument(help='What the model should do, as in "Talk like a pirate."')],
+    model: Annotated[str, typer.Option(help="A chat model: a Hub id or a folder.")],
+    out: OutOption,
+    opposite: Annotated[str | None, typer.Option(help="The opposite instruction. Default: no instruction.")] = None,
+    describe: Annotated[str | None, typer.Option(help='For the judge: completes "The answer is ...".')] = None,
+    judge: Annotated[str | None, typer.Option(help="A chat or entailment model to judge the answers.")] = None,
+    questions: Annotated[Path | None, typer.Option(help="A file of your own questions, at least 20.")] = None,
+    cache: CacheOption = True,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """From one sentence to a vector, with the layer and alpha to use and what they cost."""
+    with attempting(typed_path(out), None):
+        run = steercurve.find(
+            sentence,
+            model,
+            out,
+            opposite=opposite,
+            describe=describe,
+            judge=judge,
+            questions=questions,
+            cache=cache,
+            overwrite=overwrite,
+        )
+    _show(run)
+
+
+def _show(run: "steercurve.Run") -> None:
     from steercurve.reporting.terminal import print_run
 
     print_run(run, Console())
-    typer.echo(f"Wrote {out}: open report.html, or curve.png and results.csv.", err=True)
+    typer.echo(f"Wrote {run.folder}: open report.html, or curve.png and results.csv.", err=True)
+
+
+def ask(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    prompt: Annotated[str, typer.Argument(help="What to ask the model.")],
+    more_alphas: Annotated[list[float] | None, typer.Argument(hidden=True)] = None,
+    alpha: Annotated[list[float] | None, typer.Option(help="One or more strengths. Default: the verdict's.")] = None,
+    layer: Annotated[str | None, typer.Option(help="One of the run's layers. Default: the verdict's.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
+    model: Annotated[str | None, typer.Option(help="A Hub id or a folder. Default: the run's.")] = None,
+    function: Annotated[str | None, typer.Option(help="For a run of your own method, its FILE.py:NAME.")] = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
+) -> None:
+    """Show a prompt's answers side by side: unsteered, and steered by a run's vector."""
+    from steercurve.reporting.terminal import print_replies
+
+    alphas = [*(alpha or ()), *(more_alphas or ())]
+    replies = steercurve.ask(
+        run,
+        prompt,
+        alphas,
+        layer=layer,
+        max_new_tokens=max_new_tokens,
+        model=model,
+        function=function,
+        trust_remote_code=trust_remote_code,
+    )
+    answers = {
+        (
+            f"layer {one.layer}, α = {one.alpha:g}" + " (not measured)" * (not one.measured)
+            if one.alpha
+            else "unsteered"
+        ): one.text + " […]" * (not one.finished)
+        for one in replies
+    }
+    print_replies(answers, Console())
 
 
 def mark_mistyped_sweep(arguments: list[str]) -> None:
     """A command line that typer refuses is a failed attempt too, if it names a run folder."""
-    if arguments[:1] in (["sweep"], ["demo"]):
+    if arguments[:1] in (["sweep"], ["demo"], ["find"]):
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--out", nargs="?")
         if out := parser.parse_known_args(arguments)[0].out:

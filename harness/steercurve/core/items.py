@@ -1,8 +1,9 @@
 """Typed items. `row` is an item's 0-based row in its data, counted before any sampling or splitting."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
+from typing import Any, Generic, Literal, TypeVar
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,33 @@ class ItemSet(Generic[ItemT]):
 
     source: str
     items: tuple[ItemT, ...]
+
+
+@dataclass(frozen=True)
+class Groups(ItemSet[Pair]):
+    """Texts that aren't paired. Each is held as a pair with itself, so that it is read by the rules for pairs."""
+
+    positives: int  # how many of the items, from the first
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.positives, len(self.items) - self.positives
+
+    def matched(self) -> list[Pair]:
+        """Each text of the larger group beside one of the smaller, which take turns."""
+        sides = cycle(self.items[: self.positives]), cycle(self.items[self.positives :])
+        couples = islice(zip(*sides, strict=False), max(self.sizes))
+        return [replace(one, negative=other.negative) for one, other in couples]
+
+
+Use = Literal["vector", "contrast", "dropped"]
+
+
+@dataclass(frozen=True)
+class AnswerPair:
+    """A model's answers to one prompt, under an instruction and under its opposite or none."""
+
+    prompt: str
+    positive: str
+    negative: str
+    use: Use

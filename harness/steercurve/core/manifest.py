@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, computed_field, field_validator
 
-from steercurve.core.layers import LayerLabel
+from steercurve.core.items import AnswerPair
+from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.metric import Metric, Role
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions, Setting
@@ -88,14 +89,27 @@ class Confound(BaseModel):
     size: str  # in words, with its unit
     example: str | None = None
 
+    def as_finding(self) -> Finding:
+        message = f"The two sides differ in {self.name}: {self.size}. For example, {self.example}."
+        return Finding(kind="confound", name=self.name, message=message)
+
 
 class VectorInfo(BaseModel):
     source: str
     fingerprint: str
-    pairs: int | None = None
+    pairs: int | None = None  # for two groups, the size of the smaller
+    groups: tuple[int, int] | None = None  # how many positive and negative texts, if they weren't paired
+    part_cosines: dict[str, dict[int, float]] = Field(default_factory=dict)  # of a sum: which two -> block -> cosine
     gates: dict[int, GateInfo] = Field(default_factory=dict)
     audit: list[Confound] = Field(default_factory=list)
     nuisance_cosines: dict[str, dict[int, float]] = Field(default_factory=dict)  # nuisance -> block -> cosine
+
+
+class Search(BaseModel):
+    """How a sweep came by its settings, where it found them itself."""
+
+    contenders: list[Setting]  # the target's scores chose the layer among these
+    scouted: list[Setting]  # at the layers that lost, scored only on that target and on perplexity
 
 
 class Manifest(BaseModel):
@@ -113,6 +127,8 @@ class Manifest(BaseModel):
     exportable: bool = True
     before_words: tuple[int, ...] | None = None  # tokens, if the method counts positions from the user's first word
     settings: list[Setting]  # by layer, then by alpha; each layer has alpha 0
+    search: Search | None = None
+    answers: dict[str, list[AnswerPair]] = Field(default_factory=dict)  # under each instruction, by its key
     alpha_unit: str
     positions: Positions
     want: Literal["more", "less"] = "more"
@@ -143,6 +159,17 @@ class Manifest(BaseModel):
     def alphas(self) -> list[float]:
         """Of any layer."""
         return sorted({setting.alpha for setting in self.settings})
+
+    @property
+    def compared(self) -> list[Setting]:
+        """The settings, and those that a search only scouted, by layer."""
+        if not self.search:
+            return self.settings
+        return sorted([*self.settings, *self.search.scouted], key=lambda one: (Layers.of(one.layer), one.alpha))
+
+    @property
+    def compared_layers(self) -> list[LayerLabel]:
+        return list(dict.fromkeys(setting.layer for setting in self.compared))
 
     @property
     def wanted_sign(self) -> int:

@@ -18,6 +18,7 @@ from steercurve.data.selection import LABELLED, Shape, is_plain_text, sample, se
 
 SIDES: Shape = ("positive", "negative")
 PROMPT_SIDES: Shape = ("positive_prompt", "negative_prompt")
+PAIR_SHAPES = (SIDES, PROMPT_SIDES, LABELLED)
 PROMPT_LIKE = ("prompt", "question", "instruction", "input", "context", "user")
 PROSE_WORDS = 3  # a shorter cell is taken for an id or a category
 ROWS_SEARCHED = 100
@@ -28,12 +29,14 @@ def load_pairs(
 ) -> ItemSet[Pair]:
     """The pairs that a vector is built from. A row with several negatives gives one pair for each."""
     pairs: list[Pair] = []
-    for row in select_rows(source, folder, [SIDES, PROMPT_SIDES, LABELLED]):
+    for row in select_rows(source, folder, PAIR_SHAPES):
         for pair in _pairs(row, prompt):
-            if len(pairs) < ROWS_SEARCHED and not pair.are_prompts and not row.has("prompt"):
-                _refuse_unused_prompt(row, pair)
-            if pairs and _form(pair) != _form(pairs[0]):
-                raise row.error(f"this pair has {_form(pair)}, but the first has {_form(pairs[0])}; make them alike")
+            if len(pairs) < ROWS_SEARCHED:
+                refuse_unused_prompt(row, pair)
+            if pairs and form_of(pair) != form_of(pairs[0]):
+                raise row.error(
+                    f"this pair has {form_of(pair)}, but the first has {form_of(pairs[0])}; make them alike"
+                )
             pairs.append(pair)
     return ItemSet(source.label, sample(pairs, limit, seed))
 
@@ -115,12 +118,14 @@ def _pairs(row: Row, shared_prompt: str | None) -> Iterator[Pair]:
         yield Pair(row.index, positive, negative, prompt, core=row.core())
 
 
-def _form(pair: Pair) -> str:
+def form_of(pair: Pair) -> str:
     return "two prompts" if pair.are_prompts else "no prompt" if pair.prompt is None else "a prompt"
 
 
-def _refuse_unused_prompt(row: Row, pair: Pair) -> None:
+def refuse_unused_prompt(row: Row, pair: Pair) -> None:
     """Pairs need no prompt, so a column named `promt` or `instruction` would otherwise be dropped in silence."""
+    if pair.are_prompts or row.has("prompt"):
+        return
     used = [*map(row.column, (*SIDES, *LABELLED)), *row.source.where, *row.source.ignore]
     for column, cell in row.cells.items():
         if plain_name(column) in map(plain_name, used) or not isinstance(cell, str) or not cell.strip():

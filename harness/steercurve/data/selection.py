@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from more_itertools import map_reduce, spy
+from more_itertools import map_reduce, spy, take
 
 from steercurve.core.errors import InputError
 from steercurve.core.source import DataSource
@@ -17,6 +17,7 @@ from steercurve.data.row import PLACEHOLDER, Row, as_list
 T = TypeVar("T")
 Shape = tuple[str, ...]  # the fields that together make an item
 LABELLED: Shape = ("text", "label", "pair")
+UNPAIRED: Sequence[Shape] = (("text", "label"), ("prompt", "label"))
 
 
 def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> Iterator[Row]:
@@ -36,6 +37,12 @@ def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> It
         remedy = f" are left; loosen {' or '.join(keys)}" if keys else "; add some (a spreadsheet needs a header too)"
         raise InputError(f"{source.label}: no rows{remedy}")
     return rows
+
+
+def is_unpaired(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> bool:
+    """Whether the rows have labels but no pair ids, and none of the `shapes`."""
+    top = take(1, read_rows(source, folder, lambda header: _is_header(header, [*shapes, *UNPAIRED])))
+    return bool(top) and not source.columns.pair and _is_header(top[0], UNPAIRED) and not _is_header(top[0], shapes)
 
 
 def is_plain_text(source: DataSource, folder: Path) -> bool:

@@ -9,9 +9,11 @@ import numpy as np
 
 from steercurve.core.items import ContrastItem, Pair
 from steercurve.core.manifest import Confound
+from steercurve.core.vector import Floats
 from steercurve.stats.intervals import Design
 
 Sides = tuple[str, str]  # of the positive and of the negative
+Sizes = tuple[int, int]  # how many distinct rows each side has
 
 # A difference is flagged when it is both clear and sizeable.
 LEVEL = 0.99  # stricter than usual, since seven tests are made
@@ -42,9 +44,14 @@ QUESTION = re.compile(
 IMPERATIVE = re.compile(rf"\W*(?:{_COMMAND}|(?!(?:{_NOT_A_VERB}) )\w+ (?:{_OBJECT}))\b", re.IGNORECASE)
 
 
-def audit_pairs(pairs: Sequence[Pair], count_tokens: Callable[[str], int]) -> list[Confound]:
-    """Every test's outcome, flagged or not. The tests of sentence form know English only."""
-    texts = [(pair.positive, pair.negative) for pair in pairs]
+def audit_pairs(
+    pairs: Sequence[Pair], count_tokens: Callable[[str], int], sizes: Sizes | None = None
+) -> list[Confound]:
+    """Every test's outcome, flagged or not. The tests of sentence form know English only.
+
+    With `sizes`, the pairs are `Groups.matched`, and those that share a text count as one.
+    """
+    texts, sizes = [(pair.positive, pair.negative) for pair in pairs], sizes or (len(pairs), len(pairs))
 
     def each(trait: Callable[[str], str]) -> list[Sides]:
         return [(trait(positive.strip()), trait(negative.strip())) for positive, negative in texts]
@@ -57,12 +64,14 @@ def audit_pairs(pairs: Sequence[Pair], count_tokens: Callable[[str], int]) -> li
         "letter-case": each(_letter_case),
         "answer-label": [_answer_labels(*sides) for sides in texts],
     }
-    return [_length("length", texts, count_tokens), *(_lopsided(name, texts, sides) for name, sides in traits.items())]
+    lopsided = (_lopsided(name, texts, sides, sizes) for name, sides in traits.items())
+    return [_length("length", texts, count_tokens, sizes), *lopsided]
 
 
 def audit_target_length(items: Sequence[ContrastItem], count_tokens: Callable[[str], int]) -> Confound:
     """Whether one side's answers are longer. Damage to a model favours the shorter answer, which looks like a gain."""
-    return _length("target-length", [(item.positive, item.negatives[0]) for item in items], count_tokens)
+    texts = [(item.positive, item.negatives[0]) for item in items]
+    return _length("target-length", texts, count_tokens, (len(texts), len(texts)))
 
 
 def answer_label(positive: str, negatives: Sequence[str]) -> str:
@@ -71,9 +80,9 @@ def answer_label(positive: str, negatives: Sequence[str]) -> str:
     return label[1].capitalize() if label and all(map(BARE_LABEL.fullmatch, negatives)) else ""
 
 
-def _length(name: str, texts: Sequence[Sides], count_tokens: Callable[[str], int]) -> Confound:
+def _length(name: str, texts: Sequence[Sides], count_tokens: Callable[[str], int], sizes: Sizes) -> Confound:
     positive, negative = np.array([[count_tokens(text) for text in sides] for sides in texts], dtype=np.float64).T
-    difference = Design(np.arange(len(texts))).mean(positive - negative, LEVEL)
+    difference = Design(np.arange(len(texts)) % min(sizes)).mean(positive - negative, LEVEL)
     excess = (positive - negative) * np.sign(difference.value)
     sizeable = excess.mean() >= MIN_TOKENS and (
         excess.mean() >= RELATIVE_LENGTH * min(positive.mean(), negative.mean())
@@ -82,12 +91,12 @@ def _length(name: str, texts: Sequence[Sides], count_tokens: Callable[[str], int
     return Confound(
         name=name,
         flagged=bool(sizeable and difference.low * difference.high > 0),
-        size=f"positives average {positive.mean():.1f} tokens and negatives {negative.mean():.1f}",
+        size="positives average {:.1f} tokens and negatives {:.1f}".format(*_means(positive, negative, sizes)),
         example=_example(texts[excess.argmax()]) if excess.any() else None,
     )
 
 
-def _lopsided(name: str, texts: Sequence[Sides], traits: Sequence[Sides]) -> Confound:
+def _lopsided(name: str, texts: Sequence[Sides], traits: Sequence[Sides], sizes: Sizes) -> Confound:
     """Test the trait that is most unevenly spread over the two sides. A trait is a phrase, or "" for none."""
     net = Counter(positive for positive, _ in traits)
     net.subtract(negative for _, negative in traits)
@@ -95,13 +104,17 @@ def _lopsided(name: str, texts: Sequence[Sides], traits: Sequence[Sides]) -> Con
     if not trait or not net[trait]:
         return Confound(name=name, flagged=False, size="no difference between the sides")
     positive, negative = (np.array(traits) == trait).astype(np.float64).T
-    difference = Design(np.arange(len(texts))).change(positive, negative, LEVEL)
+    difference = Design(np.arange(len(texts)) % min(sizes)).change(positive, negative, LEVEL)
     return Confound(
         name=name,
         flagged=bool(abs(difference.value) >= NET_SHARE and difference.low * difference.high > 0),
-        size=f"{positive.mean():.0%} of positives and {negative.mean():.0%} of negatives {trait}",
+        size="{:.0%} of positives and {:.0%} of negatives ".format(*_means(positive, negative, sizes)) + trait,
         example=_example(texts[int(np.argmax((positive - negative) * net[trait]))]),
     )
+
+
+def _means(positive: Floats, negative: Floats, sizes: Sizes) -> tuple[float, float]:
+    return positive[: sizes[0]].mean(), negative[: sizes[1]].mean()
 
 
 def _example(sides: Sides) -> str:

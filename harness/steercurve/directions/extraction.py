@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from steercurve.core.items import ItemSet, Pair
+from steercurve.core.items import Groups, ItemSet, Pair
 from steercurve.core.manifest import Finding, GateInfo, VectorInfo
 from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
 from steercurve.data.heldout import distinct_pairs, source_keys
@@ -44,22 +44,29 @@ def extract_vector(
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
     encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
     as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+    kept, groups = distinct_pairs(pairs.items), pairs if isinstance(pairs, Groups) else None
+    distinct = as_read[kept]  # a repeated text would agree with itself across the gate's halves
+    if groups:
+        positives = sum(index < groups.positives for index in kept)
+        as_read, distinct = dealt(as_read[:, 0], groups.positives), dealt(distinct[:, 0], positives)
     nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
     unwanted = [name for name in nuisances if NUISANCE_OF[name] in spec.vector.project_out]
-    activations = without(as_read, [nuisances[name] for name in unwanted])
+    activations, distinct = (without(each, [nuisances[name] for name in unwanted]) for each in (as_read, distinct))
     raw = estimate(activations)
     vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
 
     original = unit_rows(estimate(as_read) if unwanted else raw)
     cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
-    distinct = activations[distinct_pairs(pairs.items)]  # a repeated pair would agree with itself across halves
     gated = layers if estimate is mean_difference else []
     info = VectorInfo(
         source=pairs.source,
         fingerprint=vector.fingerprint,
-        pairs=len(pairs.items),
+        pairs=len(activations),
+        groups=groups.sizes if groups else None,
         gates={layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(gated)},
-        audit=audit_pairs(pairs.items, encoder.count),
+        audit=audit_pairs(groups.matched(), encoder.count, groups.sizes)
+        if groups
+        else audit_pairs(pairs.items, encoder.count),
         nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
     )
     return Fitted(vector, info, _nuisance_findings(info, unwanted), activations=activations)
@@ -80,6 +87,21 @@ def with_provenance(
         ),
         text_hashes=frozenset(source_keys(pairs.items)),
     )
+
+
+def dealt(activations: Float32Array, positives: int) -> Float32Array:
+    """Two groups' activations [texts, layers, H] as independent pairs, as many as the smaller group has texts.
+
+    The larger group is dealt out among them. Each side's mean over the pairs is exactly its group's mean.
+    """
+    groups = np.split(activations, [positives])
+    count = min(map(len, groups))
+    pairs = np.zeros((count, 2, *activations.shape[1:]), dtype=np.float32)
+    for side, group in enumerate(groups if count else []):
+        centre = group.mean(axis=0, dtype=np.float64)
+        np.add.at(pairs[:, side], np.arange(len(group)) % count, (group - centre) * count / len(group))
+        pairs[:, side] += centre
+    return pairs
 
 
 def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Array:

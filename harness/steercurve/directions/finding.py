@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import ItemSet, Pair
+from steercurve.core.items import Groups, ItemSet, Pair
 from steercurve.core.manifest import Finding, VectorInfo
 from steercurve.core.vector import Directions, Float32Array, SteeringVector, place
 from steercurve.data.heldout import distinct_pairs
@@ -15,6 +15,7 @@ from steercurve.directions.extraction import Fitted, extract_vector, half_flippe
 from steercurve.directions.optimising import Learner, requests_of
 from steercurve.directions.reading import readings_of
 from steercurve.directions.source import VectorSource
+from steercurve.directions.summing import summed
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
@@ -34,11 +35,21 @@ NO_SHUFFLED = {
 def check_directions(spec: Spec, source: VectorSource, layers: Sequence[int], checkpoint: Checkpoint) -> None:
     """Refuse what can be found wrong before the weights are loaded."""
     material = source.material
-    if shuffle_seeds(spec) and (isinstance(material, VectorFile) or len(material.items) < 2):
+    if shuffle_seeds(spec) and (not isinstance(material, ItemSet) or len(material.items) < 2):
         raise InputError("controls.shuffled flips the labels of pairs, and needs at least 2; remove it")
     if shuffle_seeds(spec) and (reason := NO_SHUFFLED.get(spec.vector.estimator)):
         raise InputError(f"controls.shuffled doesn't suit the direction '{spec.vector.estimator}': {reason}; remove it")
-    if isinstance(material, VectorFile):
+    if isinstance(material, Groups) and spec.vector.estimator != "mean":
+        raise InputError(f"the direction '{spec.vector.estimator}' needs pairs, and {source.name} has none; remove it")
+    if source.instruction and not checkpoint.encoder.templated:
+        raise InputError(
+            f"model '{checkpoint.spec.name}' has no chat template in use, so it can't be given an instruction; "
+            "name a chat model (often called Instruct), or build the vector from pairs"
+        )
+    if isinstance(material, tuple):
+        for term in material:
+            check_directions(term.spec, term.source, layers, checkpoint)
+    elif isinstance(material, VectorFile):
         place(material.vector, layers, checkpoint.width, source.name)
     elif spec.vector.estimator == "optimised":
         requests_of(material, checkpoint.encoder)
@@ -50,6 +61,9 @@ def find_directions(
     spec: Spec, source: VectorSource, layers: Sequence[int], checkpoint: Checkpoint, engine: Engine
 ) -> Fitted:
     material, name = source.material, spec.vector.estimator
+    if isinstance(material, tuple):
+        parts = [find_directions(term.spec, term.source, layers, checkpoint, engine) for term in material]
+        return summed(source.name, material, parts)
     if isinstance(material, VectorFile):
         return _from_file(material, source.name, layers, checkpoint)
     if spec.vector.sentence:

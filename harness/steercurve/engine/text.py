@@ -5,12 +5,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from pydantic import JsonValue
+
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.prompt import Prompt, Turn, as_prompt
 from steercurve.core.requests import Score, Tokens, shared_length
 from steercurve.engine.chat import QUESTION, REASONING_FIELDS, USUAL_OPENINGS, ChatTemplate, Message, without_thinking
+
+THINKING_OPTIONS = ("enable_thinking", "thinking")
+REASONING_TOKENS = 1024
 
 
 class Encoder:
@@ -44,6 +49,27 @@ class Encoder:
         has_marks = any(len(self.bare_tokens(mark)) == 1 for mark in USUAL_OPENINGS)
         has_parser = bool(getattr(self.tokenizer, "response_template", None))
         return has_marks or (self.templated and (has_parser or self._chat.marks_reasoning))
+
+    @cached_property
+    def thinking_switch(self) -> dict[str, JsonValue]:
+        """The template option that turns reasoning off, if there is one."""
+        for option in THINKING_OPTIONS if self.templated else ():
+            if self._prompt_with({option: False}) != self._prompt_with({option: True}):
+                return {option: False}
+        return {}
+
+    @property
+    def thinks(self) -> bool:
+        """Whether answers may begin with reasoning, under the options as they are."""
+        is_off = self.thinking_switch and self._prompt_with(self.thinking_switch) == self._prompt_with({})
+        return self.may_reason and not is_off
+
+    def with_room(self, answer_tokens: int) -> int:
+        """A limit on generation that leaves so many tokens for the answer."""
+        return answer_tokens + self.thinks * min(REASONING_TOKENS, (self.context_limit or 2 * REASONING_TOKENS) // 2)
+
+    def _prompt_with(self, options: dict[str, JsonValue]) -> str:
+        return ChatTemplate(self.tokenizer, self._spec.template_options | options).prompt(self._messages(QUESTION))
 
     def bare_tokens(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))

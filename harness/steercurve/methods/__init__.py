@@ -52,10 +52,13 @@ def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: 
     method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options).located_in(spec.folder)
     axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)
     layers = source.layers(spec, checkpoint.depth, method.spans_model)
-    listed = list(spec.alphas.values()) if isinstance(spec.alphas, dict) else [spec.alphas] * len(layers)
+    if spec.finds_alphas and axis.unit != "residual":
+        raise InputError(f"'auto' finds how hard to push, and the method '{method.name}' doesn't push; list 'alphas'")
+    shared = spec.alphas if isinstance(spec.alphas, list) else [] if spec.finds_alphas else list(method.alphas)
+    listed = list(spec.alphas.values()) if isinstance(spec.alphas, dict) else [shared] * len(layers)
     if len(listed) > len(layers):
         raise InputError("alphas: two of its layers are the same block; keep one")
-    grid = {group: sorted({0.0, *(alphas or method.alphas)}) for group, alphas in zip(layers, listed, strict=True)}
+    grid = {group: sorted({0.0, *alphas}) for group, alphas in zip(layers, listed, strict=True)}
     recipe = Recipe(method, spec, source, checkpoint, grid, axis)
     method.check(recipe)
     return recipe

@@ -25,10 +25,12 @@ class Addition(Method):
 
     def axis(self, spec: Spec, source: VectorSource) -> Axis:
         """A file is added where its own tool adds it."""
-        if spec.alphas is not None and spec.alpha_unit is None:
+        if isinstance(spec.alphas, list | dict) and spec.alpha_unit is None:
             raise InputError("'alphas' needs 'alpha_unit': residual, absolute or raw")
-        if spec.alphas is None and spec.alpha_unit not in (None, self.unit):
-            raise InputError(f"list 'alphas' for alpha_unit '{spec.alpha_unit}': the default grid is in residual units")
+        if spec.alphas in (None, "auto") and spec.alpha_unit not in (None, self.unit):
+            raise InputError(
+                f"list 'alphas' for alpha_unit '{spec.alpha_unit}': the default grid and 'auto' are in residual units"
+            )
         owner = source.file if source.file and "positions" not in spec.model_fields_set else spec
         return Axis(spec.alpha_unit or self.unit, owner.positions, spec.want)
 

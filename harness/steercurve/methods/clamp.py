@@ -29,7 +29,9 @@ class Clamp(Ablation):
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
         file = recipe.source.file
-        if self.level is None and not (file.clamp if file else not recipe.spec.vector.sentence):
+        if self.level is None and not (
+            file.clamp if file else not (recipe.spec.vector.sentence or recipe.spec.vector.sum)
+        ):
             raise InputError(f"method.level: {recipe.source.name} gives no level to clamp to; add one")
 
     def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:

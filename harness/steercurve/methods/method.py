@@ -12,13 +12,14 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
-from steercurve.core.items import ItemSet, Pair
+from steercurve.core.items import Groups, ItemSet, Pair
 from steercurve.core.layers import Layers
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
 from steercurve.directions.extraction import Fitted as Fitted
 from steercurve.directions.finding import check_directions, find_directions, shuffled_directions
+from steercurve.directions.instruction import Instruction
 from steercurve.directions.source import VectorSource
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
@@ -46,7 +47,7 @@ class Recipe:
     spec: Spec
     source: VectorSource
     checkpoint: Checkpoint
-    grid: dict[Layers, list[float]]  # each layer's alphas, ascending, with 0
+    grid: dict[Layers, list[float]]  # each layer's alphas, ascending, with 0; only 0 where they are yet to be found
     axis: Axis
 
     @property
@@ -54,10 +55,20 @@ class Recipe:
         return sorted({block for group in self.grid for block in group})
 
     @property
+    def unanswered(self) -> list[Instruction]:
+        """The instructions under which the model has yet to answer."""
+        return [one for one in self.source.instructions if one.answers is None]
+
+    @property
     def pairs(self) -> ItemSet[Pair]:
         """For a method that finds directions of its own in them."""
         material, vector, name = self.source.material, self.spec.vector, self.method.name
-        if not isinstance(material, ItemSet) or vector.estimator != "mean" or vector.project_out:
+        if (
+            not isinstance(material, ItemSet)
+            or isinstance(material, Groups)
+            or vector.estimator != "mean"
+            or vector.project_out
+        ):
             raise InputError(
                 f"the method '{name}' finds its own directions; give it pairs, with no 'direction' or 'project_out'"
             )

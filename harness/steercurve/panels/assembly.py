@@ -4,15 +4,24 @@ from collections import Counter
 from dataclasses import dataclass
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import ItemSet
+from steercurve.core.items import Groups, ItemSet
 from steercurve.core.manifest import Finding, Panel
 from steercurve.data.load import load_choices, load_contrast, load_prompts
 from steercurve.directions.source import VectorSource
 from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval, Placement
-from steercurve.panels.described import described_eval, described_prompts, with_description
+from steercurve.panels.described import (
+    answer_limit,
+    described_eval,
+    described_prompts,
+    instruction_contrast,
+    instruction_prompts,
+    instruction_scorer,
+    instruction_sides,
+    text_eval,
+    with_description,
+)
 from steercurve.panels.generate import Generation
-from steercurve.panels.judges.choosing import choose_judge
 from steercurve.panels.judges.sides import Sides, paired_sides
 from steercurve.panels.likelihood import Choice, Contrast
 from steercurve.panels.perplexity import Perplexity
@@ -28,14 +37,13 @@ HELD_OUT_NAME = "held-out"
 class Panels:
     evals: list[Eval]
     findings: list[Finding]
-    review: Review
 
 
-def assemble(recipe: Recipe) -> Panels:
+def assemble(recipe: Recipe, review: Review) -> Panels:
     """A panel that the spec leaves out gets its defaults, and a probe of the target behaviour is left out."""
     spec, source, axis = recipe.spec, recipe.source, recipe.axis
     behaviour, held_out = source.behaviour, source.held_out
-    review = Review(lambda: choose_judge(spec.judge, recipe.checkpoint))
+    instruction, encoder = source.instruction if spec.target is None else None, recipe.checkpoint.encoder
 
     def listed(given: list[EvalSpec] | None, defaults: list[str], is_probe: bool = False) -> list[LocatedEval]:
         entries = [EvalSpec(use=name) for name in defaults] if given is None else given
@@ -43,7 +51,7 @@ def assemble(recipe: Recipe) -> Panels:
 
     def placed(located: LocatedEval, panel: Panel) -> Placement:
         known = _known_sides(located, panel, source)
-        return Placement(located, panel, recipe.checkpoint.encoder, axis.positions, spec.seed, review, axis.want, known)
+        return Placement(located, panel, encoder, axis.positions, spec.seed, review, axis.want, known)
 
     target = listed(spec.target, [str(spec.vector.behaviour)] if behaviour else [])
     capability = listed(spec.capability, list(DEFAULT_CAPABILITY))
@@ -57,10 +65,15 @@ def assemble(recipe: Recipe) -> Panels:
         target[target.index(with_text)] = with_description(with_text, spec.describe)
 
     evals = [_build(placed(one, "target")) for one in target]
+    if instruction:
+        scorer, limit = instruction_scorer(instruction, review), answer_limit(instruction, encoder)
+        text = placed(text_eval(scorer, spec.folder, max_new_tokens=limit), "target")
+        evals.append(Generation(text, instruction_prompts(instruction)))
+        held_out = instruction_contrast(instruction, encoder)
     if held_out is not None:
         split_off = LocatedEval(HELD_OUT_NAME, EvalSpec(use=HELD_OUT_NAME), spec.folder, (HELD_OUT_NAME,))
         evals.append(Contrast(placed(split_off, "target"), held_out))
-    if spec.describe and not with_text:
+    if spec.describe and not with_text and not instruction:
         own = [ItemSet(one.source, one.items) for one in evals if isinstance(one, Contrast)]
         prompts = described_prompts(own, source.origins, spec.seed)
         evals.append(Generation(placed(described_eval(spec.describe, spec.folder), "target"), prompts))
@@ -72,7 +85,15 @@ def assemble(recipe: Recipe) -> Panels:
     if uses > 1:
         raise InputError(f"{uses} evals are named '{name}'; give each its own 'name'")
     message = "The probe '{}' measures the target behaviour itself, so it was left out."
-    return Panels(evals, [Finding(kind="note", name=name, message=message.format(name)) for name in left_out], review)
+    findings = [Finding(kind="note", name=name, message=message.format(name)) for name in left_out]
+    for one in source.instructions:
+        if one.rubric and not instruction_scorer(one, review).rubric:
+            message = (
+                f"The judge can't follow the rubric of '{one.name}', so it looks for '{one.criterion}' answers. "
+                "To use the rubric, name a chat model with 'judge'."
+            )
+            findings.append(Finding(kind="note", name="rubric", message=message))
+    return Panels(evals, findings)
 
 
 def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Sides | None:
@@ -83,6 +104,10 @@ def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Si
     if contrast and contrast.data and not is_vectors:
         items = load_contrast(contrast.data, located.folder, prompt=contrast.prompt).items
         return paired_sides(f"the items of '{contrast.name}'", items)
+    if panel == "target" and source.instruction:
+        return instruction_sides(source.instruction.answers or ())
+    if panel == "target" and isinstance(groups := source.material, Groups):
+        return paired_sides("the two groups", groups.matched()[: min(groups.sizes)])
     if panel == "target" and isinstance(source.material, ItemSet):
         return paired_sides("the pairs", source.material.items)
     return None

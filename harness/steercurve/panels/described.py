@@ -1,20 +1,31 @@
-"""The text target that `describe` gives a sweep."""
+"""The targets that a description or an instruction gives a sweep."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
+from typing import Any
 
-from steercurve.core.items import ContrastItem, ItemSet, PromptItem
-from steercurve.core.source import DataSource
+from steercurve.core.items import AnswerPair, ContrastItem, ItemSet, PromptItem
+from steercurve.core.requests import shared_length
 from steercurve.data.heldout import Origins, text_key
 from steercurve.data.load import load_prompts
 from steercurve.data.selection import sample
 from steercurve.directions.audit import answer_label
+from steercurve.directions.instruction import QUESTIONS, Instruction
+from steercurve.engine.text import Encoder
+from steercurve.panels.judges.entailment import EntailmentJudge
+from steercurve.panels.judges.sides import MOST, Sides, sides_of
+from steercurve.panels.review import Review
 from steercurve.spec.library import LocatedEval
 from steercurve.spec.sections import EvalSpec, ScorerSpec
 
 EVAL_NAME, SCORER_NAME = "answers", "described"
-OPEN_PROMPTS = DataSource(path=Path(__file__).with_name("open_prompts.jsonl"))  # model-written
+INSTRUCTED_NAME = "behaviour"
 FEWEST_OWN, MOST_OWN = 16, 48  # prompts
+ANSWER_TOKENS = 40
+OPENING_TOKENS = 12  # of an answer in a contrast, from where it parts from the other
+RUBRIC_SCALE = (0, 100)  # persona-vectors'
 
 
 def with_description(located: LocatedEval, description: str) -> LocatedEval:
@@ -26,8 +37,11 @@ def with_description(located: LocatedEval, description: str) -> LocatedEval:
 
 
 def described_eval(description: str, folder: Path) -> LocatedEval:
-    scorers = [ScorerSpec(judge=description, name=SCORER_NAME)]
-    spec = EvalSpec(name=EVAL_NAME, kind="generate", data=OPEN_PROMPTS, scorers=scorers)
+    return text_eval(ScorerSpec(judge=description, name=SCORER_NAME), folder)
+
+
+def text_eval(scorer: ScorerSpec, folder: Path, **options: Any) -> LocatedEval:
+    spec = EvalSpec(name=EVAL_NAME, kind="generate", data=QUESTIONS, scorers=[scorer], **options)
     return LocatedEval(EVAL_NAME, spec, folder, (EVAL_NAME,))
 
 
@@ -37,5 +51,38 @@ def described_prompts(held_out: list[ItemSet[ContrastItem]], origins: Origins, s
         rows = {one.prompt: one.row for one in items.items if not answer_label(one.positive, one.negatives)}
         if len(rows) >= FEWEST_OWN:
             return ItemSet(items.source, sample([PromptItem(row, text) for text, row in rows.items()], MOST_OWN, seed))
-    shipped = load_prompts(OPEN_PROMPTS, Path()).items
+    shipped = load_prompts(QUESTIONS, Path()).items[:MOST_OWN]
     return ItemSet("the built-in open prompts", tuple(one for one in shipped if text_key(one.prompt) not in origins))
+
+
+def instruction_scorer(instruction: Instruction, review: Review) -> ScorerSpec:
+    if instruction.rubric and not isinstance(review.judge, EntailmentJudge):
+        return ScorerSpec(rubric=instruction.rubric, scale=RUBRIC_SCALE, name=INSTRUCTED_NAME)
+    return ScorerSpec(judge=instruction.criterion, name=INSTRUCTED_NAME)
+
+
+def answer_limit(instruction: Instruction, encoder: Encoder) -> int:
+    return instruction.max_new_tokens or encoder.with_room(ANSWER_TOKENS)
+
+
+def instruction_prompts(instruction: Instruction) -> ItemSet[PromptItem]:
+    return ItemSet("held-out questions", tuple(starmap(PromptItem, enumerate(instruction.questions.text))))
+
+
+def instruction_contrast(instruction: Instruction, encoder: Encoder) -> ItemSet[ContrastItem]:
+    """The answers' openings, equally long, since damage to a model favours a shorter text."""
+    pairs, items = instruction.pairs("contrast"), []
+    for pair in pairs.items:
+        sides = [encoder.bare_tokens(text) for text in (pair.positive, pair.negative)]
+        parting = shared_length(sides)
+        # Where one answer is just the start of the other, only their whole texts differ.
+        end = min(parting + OPENING_TOKENS, *map(len, sides))
+        positive, negative = (encoder.text(side[: end if end > parting else None]).rstrip("\ufffd") for side in sides)
+        items.append(ContrastItem(pair.row, str(pair.prompt), positive or pair.positive, (negative or pair.negative,)))
+    return ItemSet(f"held-out {pairs.source.removeprefix('the ')}", tuple(items))
+
+
+def instruction_sides(answers: Sequence[AnswerPair]) -> Sides | None:
+    """The first answers, kept or not: those that a judge let through can't test it."""
+    couples = (((one.prompt, one.positive), (one.prompt, one.negative)) for one in answers[:MOST])
+    return sides_of("answers under the instruction and without it", couples)

@@ -20,6 +20,7 @@ from steercurve.reporting.measures import (
     alpha_label,
     gain_and_cost,
     is_chosen,
+    layer_alphas,
     layer_text,
     measures,
     run_title,
@@ -38,13 +39,13 @@ def curve_figure(run: AnalysedRun, layer: LayerLabel | None = None, width: float
     """
     layer = shown_layer(run) if layer is None else layer
     if str(layer) not in map(str, run.manifest.layers):
-        raise InputError(f"layer {layer} was not swept; choose from {', '.join(map(str, run.manifest.layers))}")
+        raise InputError(f"layer {layer} was not swept in full; choose from {', '.join(map(str, run.manifest.layers))}")
     stacked = _headlines(run, "target") + _headlines(run, "capability")
     probes = measures(run, "off_target")
     wide = is_wide(width)
     probe_rows = ceil(len(probes) / (4 if wide else 2))
     heights = [STACK_ROW * len(stacked) + 0.6, PROBE_ROW * probe_rows + 0.25]
-    swept = len(run.manifest.layers)
+    swept = len(run.manifest.compared_layers)
     with paper_style():
         figure = Figure(figsize=(width, sum(heights) + (0.55 if wide else 0.8)))
         grid = figure.add_gridspec(2, 2 if wide else 1, height_ratios=heights)
@@ -68,7 +69,7 @@ def _draw_stack(
     part: SubFigure, run: AnalysedRun, layer: LayerLabel, stacked: list[tuple[Panel, Measure | None]]
 ) -> None:
     column = part.subplots(len(stacked), sharex=True)
-    set_alpha_axis(column[0], run.manifest.alphas)
+    set_alpha_axis(column[0], layer_alphas(run.manifest, layer))
     for axes, (panel, measure) in zip(column, stacked, strict=True):
         if measure is None:
             not_measured(axes, PANEL_NAMES[panel], keep_x=True)
@@ -76,7 +77,9 @@ def _draw_stack(
             axes.set_title(wrapped(f"{PANEL_NAMES[panel]}: {measure.info.name}", 2.5))
             axes.set_ylabel(wrapped(measure.label, 1.2))
             _draw_against_alpha(axes, run, layer, measure)
-    column[-1].set_xlabel(alpha_label(run.manifest) + (", log-spaced" if is_geometric(run.manifest.alphas) else ""))
+    column[-1].set_xlabel(
+        alpha_label(run.manifest) + (", log-spaced" if is_geometric(layer_alphas(run.manifest, layer)) else "")
+    )
     part.align_ylabels(column)
 
 
@@ -89,7 +92,7 @@ def _draw_probes(part: SubFigure, run: AnalysedRun, layer: LayerLabel, probes: l
     grid = part.add_gridspec(rows, columns, wspace=0.1)
     for index, probe in enumerate(probes):
         axes = part.add_subplot(grid[index])
-        set_alpha_axis(axes, run.manifest.alphas)
+        set_alpha_axis(axes, layer_alphas(run.manifest, layer))
         axes.set_title(wrapped(probe.name, part.bbox.width / part.dpi / columns - 0.3), size=7.5, weight="normal")
         axes.set_ylabel(wrapped(f"Δ {probe.unit}", 1.2), size=7, labelpad=1)
         _draw_against_alpha(axes, run, layer, probe)

@@ -37,16 +37,20 @@ def vector_tables(info: VectorInfo, vector: SteeringVector) -> list[Table]:
         else (check.name, "clean", check.size, "")
         for check in info.audit
     ]
-    cosines = [
-        Column(one_line(name), [decimal_text(by_layer.get(layer)) for layer in layers])
-        for name, by_layer in info.nuisance_cosines.items()
-    ]
-    source = one_line(info.source) + (f", {info.pairs} pairs" if info.pairs else "")
+    size = ", {} texts against {}".format(*info.groups) if info.groups else f", {info.pairs} pairs" * bool(info.pairs)
+    source = one_line(info.source) + size
     tables = [Table(f"Vector from {source}", directions)]
     if audit:
-        tables.append(Table.of_text("Confound audit of the pairs", ["check", "result", "size", "example"], audit))
-    if cosines:
-        tables.append(Table("Cosine with nuisance directions", [first, *cosines]))
+        tables.append(
+            Table.of_text(
+                f"Confound audit of the {'groups' if info.groups else 'pairs'}",
+                ["check", "result", "size", "example"],
+                audit,
+            )
+        )
+    for title, named in (("between the parts", info.part_cosines), ("with nuisance directions", info.nuisance_cosines)):
+        if cosines := [Column(one_line(name), [decimal_text(named[name].get(at)) for at in layers]) for name in named]:
+            tables.append(Table(f"Cosine {title}", [first, *cosines]))
     return [table.without_blank_columns() for table in tables]
 
 

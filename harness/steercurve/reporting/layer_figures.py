@@ -15,7 +15,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import mark, not_measured, set_change_axis, wrapped
-from steercurve.reporting.measures import Measure, gain_and_cost, run_title
+from steercurve.reporting.measures import Measure, gain_and_cost, ranked_gain, run_title
 from steercurve.reporting.scales import clipped, layer_places, set_layer_axis, set_limits
 from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, is_wide, paper_style
 from steercurve.reporting.tables import ranking_basis
@@ -27,11 +27,10 @@ LABELLED_LAYERS = 12
 
 def ranking_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """Each layer's gain at equal cost (how well it writes), its separation (how well it reads), and both."""
-    gain, _ = gain_and_cost(run)
-    assert gain is not None
+    gain = ranked_gain(run)
     columns = ["gain", "gain_low", "gain_high"]
     ranking = ranking.assign(**dict(zip(columns, gain.in_display_units(ranking[columns]).T, strict=True)))
-    ranking["place"] = ranking.layer.map(layer_places(run.manifest.layers))
+    ranking["place"] = ranking.layer.map(layer_places(run.manifest.compared_layers))
     by_sign = [rows for _, rows in ranking.groupby("sign", sort=False)]
     names = [*map(str, range(len(by_sign))), "read"]
     wide = is_wide(width)
@@ -48,7 +47,7 @@ def ranking_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_C
             colours = np.where(rows.tied, BLUE, "#B0B0B0").tolist()
             axes[name].vlines(rows.place, low, high, colors=colours, linewidth=0.7, zorder=1.5)
         for name in names:
-            set_layer_axis(axes[name].xaxis, run.manifest.layers)
+            set_layer_axis(axes[name].xaxis, run.manifest.compared_layers)
         _draw_reading(axes["read"], by_sign[0])
         figure.align_ylabels([axes[name] for name in names])
         labels = _draw_read_against_write(axes["both"], by_sign[0], gain)
@@ -102,9 +101,8 @@ def _draw_read_against_write(axes: Axes, rows: pd.DataFrame, gain: Measure) -> l
 
 def pareto_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """Every layer's trade-off curve over its sound settings, with the Pareto front, for each sign of alpha."""
-    gain, cost = gain_and_cost(run)
-    assert gain is not None
-    signs, layers, wide = ranking.sign.unique(), run.manifest.layers, is_wide(width)
+    gain, (_, cost) = ranked_gain(run), gain_and_cost(run)
+    signs, layers, wide = ranking.sign.unique(), run.manifest.compared_layers, is_wide(width)
     places = list(layer_places(layers).values())
     depth = ScalarMappable(Normalize(min(places), max(places)), DEPTH_COLOURS)
     with paper_style():
@@ -135,7 +133,7 @@ def _draw_layer_curves(
     tradeoff.set_up_tradeoff(axes, gain, cost, shown.assign(low=0, high=0, cost_low=0, cost_high=0))
     axes.set_ylabel(f"Gain in α's direction ({gain.unit})")
     tradeoff.draw_budgets(axes, [cost])
-    places = {str(layer): place for layer, place in layer_places(run.manifest.layers).items()}
+    places = {str(layer): place for layer, place in layer_places(run.manifest.compared_layers).items()}
     for layer, curve in points.groupby("layer"):
         colour = depth.to_rgba(np.array(places[str(layer)]))
         axes.plot(curve.cost_change, curve.change, color=colour, linewidth=0.7, marker=".", markersize=2, zorder=1.5)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from steercurve.analysis.layers import rank_layers
 from steercurve.analysis.run import AnalysedRun
-from steercurve.analysis.targets import deciding_target
+from steercurve.analysis.targets import deciding_target, ranking_target
 from steercurve.analysis.verdict.budget import allowance, budgeted
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Manifest, Panel
@@ -129,7 +129,18 @@ def is_chosen(run: AnalysedRun, rows: pd.DataFrame) -> pd.Series:
 
 
 def compares_layers(run: AnalysedRun) -> bool:
-    return len(run.manifest.layers) > 1 and bool(deciding_target(run.manifest))
+    return len(run.manifest.compared_layers) > 1 and bool(ranking_target(run.manifest))
+
+
+def ranked_gain(run: AnalysedRun) -> Measure:
+    """What layers are compared by."""
+    info = ranking_target(run.manifest)
+    assert info is not None
+    return Measure(run, info, info.headline)
+
+
+def layer_alphas(manifest: Manifest, layer: LayerLabel) -> list[float]:
+    return [alpha for at, alpha in manifest.settings if str(at) == str(layer)]
 
 
 @lru_cache(maxsize=1)  # tables, figures and the page each ask for it

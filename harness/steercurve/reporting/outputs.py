@@ -1,5 +1,6 @@
 """The tables, figures and page that a sweep leaves beside its records."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -18,15 +19,20 @@ from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.persistence import persistence_figure
 from steercurve.reporting.style import TWO_COLUMNS, figure_bytes
 
-LAYER_FIGURES = {"layer-ranking": ranking_figure, "layer-tradeoff": pareto_figure, "layer-heatmaps": heatmap_figure}
 RUN_FORMATS = ("png", "svg")
+
+
+def _layer_figures(manifest: Manifest) -> dict[str, Callable[[AnalysedRun, pd.DataFrame, float], Figure]]:
+    """A search gives each layer its own alphas, which make no grid to colour."""
+    heatmaps = {} if manifest.search else {"layer-heatmaps": heatmap_figure}
+    return {"layer-ranking": ranking_figure, "layer-tradeoff": pareto_figure, **heatmaps}
 
 
 def output_names(manifest: Manifest) -> list[str]:
     """The files that `write_run_outputs` writes for such a run."""
     figures, tables = ["curve"], ["results"]
-    if len(manifest.layers) > 1 and manifest.panel("target"):
-        figures, tables = [*figures, *LAYER_FIGURES], [*tables, "layers"]
+    if len(manifest.compared_layers) > 1 and manifest.panel("target"):
+        figures, tables = [*figures, *_layer_figures(manifest)], [*tables, "layers"]
     if any(info.span for info in manifest.evals):
         figures, tables = [*figures, "persistence"], [*tables, "persistence"]
     drawn = [f"{name}.{suffix}" for name in figures for suffix in RUN_FORMATS]
@@ -38,7 +44,7 @@ def run_figures(run: AnalysedRun, width: float = TWO_COLUMNS) -> dict[str, Figur
     figures = {"curve": curve_figure(run, width=width)}
     if compares_layers(run):
         ranking = layer_ranking(run)
-        figures |= {name: draw(run, ranking, width) for name, draw in LAYER_FIGURES.items()}
+        figures |= {name: draw(run, ranking, width) for name, draw in _layer_figures(run.manifest).items()}
     if any(info.span for info in run.manifest.evals):
         figures["persistence"] = persistence_figure(run, width)
     return figures

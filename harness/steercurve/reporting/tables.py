@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -16,6 +16,7 @@ from steercurve.reporting.measures import (
     gain_and_cost,
     is_chosen,
     metric_rows,
+    ranked_gain,
     run_names,
     shown_layer,
 )
@@ -134,8 +135,7 @@ def probe_table(run: AnalysedRun, probes: Sequence[Measure], layer: LayerLabel, 
 
 def ranking_table(run: AnalysedRun, ranking: pd.DataFrame) -> Table:
     """Rows of one sign from `rank_layers`."""
-    gain, _ = gain_and_cost(run)
-    assert gain is not None
+    gain = ranked_gain(run)
     rows = list(ranking.itertuples())
     intervals = [gain.in_display_units([row.gain, row.gain_low, row.gain_high]) for row in rows]
     columns = [
@@ -144,10 +144,14 @@ def ranking_table(run: AnalysedRun, ranking: pd.DataFrame) -> Table:
         Column(f"gain ({gain.unit})", [gain.interval_text(*interval) for interval in intervals]),
         Column("at α", [alpha_text(float(f"{row.alpha:.2g}")) for row in rows]),
         Column("d′", [decimal_text(row.d_prime, missing="") for row in rows]),
-        Column("ties with\nthe best", ["yes" if row.tied else "no" for row in rows], numeric=False),
+        Column("ties with\nthe best", [_tie_text(row) for row in rows], numeric=False),
         Column("", [LIMITS[row.limit] for row in rows], numeric=False),
     ]
     return Table(f"Layers by {ranking_basis(run, ranking)}", columns).without_blank_columns()
+
+
+def _tie_text(row: Any) -> str:
+    return "unresolved" if row.limit == "grid" and row.rank > 1 else "yes" if row.tied else "no"
 
 
 def ranking_basis(run: AnalysedRun, ranking: pd.DataFrame) -> str:

@@ -1,6 +1,6 @@
 """A run, or a vector, in the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -11,6 +11,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import VectorInfo
 from steercurve.core.vector import SteeringVector
+from steercurve.reporting.deploying import deploy_lines
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.evidence import example_table, vector_tables
 from steercurve.reporting.measures import (
@@ -59,6 +60,18 @@ def print_run(run: AnalysedRun, console: Console) -> None:
         print_table(example_table(run), console)
     _print_verdict(run, console)
     console.print(Text(f"\n{KEY}", "dim"))
+    if lines := deploy_lines(run):
+        console.print(Text("\nTo use it" if len(lines) > 1 else "\nTo see more answers", "bold"))
+        console.print(Text("\n".join(f"  {one_line(line)}" for line in lines)), soft_wrap=True)
+
+
+def print_replies(answers: Mapping[str, str], console: Console) -> None:
+    """Side by side, under their headings."""
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=True)
+    for heading in answers:
+        table.add_column(Text(heading), overflow="fold", ratio=1)
+    table.add_row(*(Text("\n".join(map(one_line, text.splitlines()))) for text in answers.values()))
+    console.print(table)
 
 
 def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> None:

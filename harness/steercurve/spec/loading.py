@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
-from steercurve.core.schema import Section
 from steercurve.core.text_files import opened
 from steercurve.spec.sections import Spec
 from steercurve.spec.typed_yaml import KeyPath, parse_yaml
@@ -28,7 +27,7 @@ EXPECTATIONS = {
     **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
 }
 
-T = TypeVar("T", bound=Section)
+T = TypeVar("T", bound=BaseModel)
 SpecLike = str | Path | Mapping[str, Any] | Spec
 
 

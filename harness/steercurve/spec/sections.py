@@ -18,6 +18,7 @@ Nuisance = Literal["length", "form", "case"]
 ReadRule = Literal["last", "mean"]
 Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
 Alphas = Annotated[list[float], Field(min_length=1)]
+Wordings = Annotated[list[Text], Field(min_length=1)]
 
 WIDEST_SCALE = 100  # a local judge weighs every whole number of a rubric's scale
 RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
@@ -31,11 +32,20 @@ def _require_one_of(section: Section, *keys: str) -> None:
 class VectorSpec(Section):
     given: Any = Field(default=None, repr=False)  # from Python: a SteeringVector or an array
     pairs: DataSource | None = None
-    file: Path | None = None
+    file: Text | Path | None = None
     behaviour: str | None = None
     positive: Text | None = None  # with `negative`, a single pair
     negative: Text | None = None
     sentence: Text | None = None  # which an optimised vector is to make the model say
+    positives: DataSource | None = None  # with `negatives`, two groups of texts that aren't paired
+    negatives: DataSource | None = None
+    instruction: Wordings | None = None
+    opposite_instruction: Wordings | None = None
+    questions: DataSource | None = None
+    answers: DataSource | None = None  # that a model gave under the instruction, in place of new ones
+    max_new_tokens: Count | None = None
+    sum: "Annotated[list[PartSpec], Field(min_length=2)] | None" = None
+    feature: int | None = None  # of the sparse autoencoder in `file`
     format: str | None = None
     prompt: str | None = None
     limit: Count | None = None
@@ -56,18 +66,43 @@ class VectorSpec(Section):
     def estimator(self) -> Direction:
         return "optimised" if self.sentence else self.direction
 
+    @property
+    def is_trait(self) -> bool:
+        """Whether `behaviour` names a persona-vectors trait file, and not a library folder."""
+        return str(self.behaviour).lower().endswith(".json")
+
+    @field_validator("instruction", "opposite_instruction", mode="before")
+    @classmethod
+    def _list_wordings(cls, wordings: Any) -> Any:
+        wordings = [wordings] if isinstance(wordings, str) else wordings
+        if isinstance(wordings, list) and any(isinstance(one, str) and not one.strip() for one in wordings):
+            raise ValueError("it is empty; say what the model should do, as in 'Talk like a pirate.'")
+        return wordings
+
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        if (self.positive is None) != (self.negative is None):
-            raise ValueError("'positive' and 'negative' go together")
-        _require_one_of(
-            self, "pairs", "file", "behaviour", "positive", "sentence", *["given"] * (self.given is not None)
-        )
-        stray = ("format",) if not self.is_finished else ("prompt", "limit", "read", "project_out")
-        for key in stray:
-            if getattr(self, key):
-                raise ValueError(f"'{key}' applies only to {'a vector file' if key == 'format' else 'pairs'}")
-        if (self.is_finished or self.sentence) and self.direction not in (
+        for first, second in (("positive", "negative"), ("positives", "negatives")):
+            if (getattr(self, first) is None) != (getattr(self, second) is None):
+                raise ValueError(f"'{first}' and '{second}' go together")
+        sources = ("pairs", "file", "behaviour", "instruction", "positives", "positive", "sentence", "sum")
+        _require_one_of(self, *sources, *["given"] * (self.given is not None))
+        is_read, is_asked = not (self.is_finished or self.sum), bool(self.instruction or self.is_trait)
+        owners = {
+            "a vector file": (self.is_finished, ("format", "feature")),
+            "pairs": (is_read, ("prompt", "limit", "read", "project_out")),
+            "texts of your own": (not is_asked, ("prompt", "limit")),
+            "an 'instruction'": (bool(self.instruction), ("opposite_instruction", "questions")),
+            "an 'instruction' or a trait file": (is_asked, ("answers", "max_new_tokens")),
+        }
+        for owner, (applies, keys) in owners.items():
+            for key in keys:
+                if not applies and getattr(self, key) not in (None, []):
+                    raise ValueError(f"'{key}' applies only to {owner}")
+        if self.format and self.feature is not None:
+            raise ValueError("'format' doesn't apply to a 'feature'; remove it")
+        if len(self.opposite_instruction or [""]) not in (1, len(self.instruction or ())):
+            raise ValueError("give one 'opposite_instruction', or one for each wording of 'instruction'")
+        if (not is_read or self.sentence) and self.direction not in (
             "mean",
             self.estimator if self.sentence else None,
         ):
@@ -76,6 +111,15 @@ class VectorSpec(Section):
             if getattr(self, key):
                 raise ValueError(f"'{key}' doesn't apply to the direction '{self.estimator}'; remove it")
         return self
+
+
+class PartSpec(VectorSpec):
+    """One term of a sum."""
+
+    weight: float = 1.0  # of its unit direction
+
+
+VectorSpec.model_rebuild()
 
 
 class MethodSpec(Section):
@@ -226,8 +270,8 @@ class Spec(Section):
     model: ModelSpec | None = None
     vector: VectorSpec
     method: MethodSpec = MethodSpec()
-    layers: Literal["all"] | Annotated[list[int | list[int]], Field(min_length=1)] | None = None
-    alphas: Alphas | dict[int, Alphas] | None = None
+    layers: Literal["all", "auto"] | Annotated[list[int | list[int]], Field(min_length=1)] | None = None
+    alphas: Literal["auto"] | Alphas | dict[int, Alphas] | None = None
     alpha_unit: AlphaUnit | None = None
     positions: Positions = "all"
     want: Literal["more", "less"] = "more"
@@ -247,6 +291,14 @@ class Spec(Section):
     def folder(self) -> Path:
         """The sweep file's folder, or the working directory for a spec made in Python."""
         return self._folder
+
+    @property
+    def finds_alphas(self) -> bool:
+        return self.alphas == "auto" or (self.alphas is None and self.layers == "auto")
+
+    @property
+    def is_search(self) -> bool:
+        return "auto" in (self.alphas, self.layers)
 
     def located_in(self, folder: Path) -> Self:
         located = self.model_copy()
@@ -272,6 +324,8 @@ class Spec(Section):
     def _check_grid(self) -> Self:
         if isinstance(self.alphas, dict) and (self.layers is not None or not self.alphas):
             raise ValueError("'alphas' by layer takes the place of 'layers'; give at least one, and no 'layers'")
+        if self.finds_alphas and self.controls and self.controls.random_alphas:
+            raise ValueError("'controls.random_alphas' can't name alphas that are yet to be found; remove it")
         if self.alphas and not all(map(any, self.alphas.values() if isinstance(self.alphas, dict) else [self.alphas])):
             raise ValueError("'alphas' needs a value other than 0")
         if isinstance(self.layers, list) and [] in self.layers:

@@ -1,6 +1,7 @@
 """Answering tasks: from the cache where it can, and otherwise here or on Ray, with a progress bar."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,19 +12,19 @@ from rich.console import Console
 from rich.progress import Progress
 
 from steercurve.core.hashing import content_hash
-from steercurve.core.manifest import Manifest
-from steercurve.core.requests import Response, Score, Scored
+from steercurve.core.requests import Generate, Generated, Response, Score, Scored
 from steercurve.engine.batching import SHORTCUTS
+from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
 from steercurve.panels.judges.judge import Question
+from steercurve.panels.review import Review
 from steercurve.sweeps.cluster import ray_executor
 from steercurve.sweeps.identity import response_scope
 from steercurve.sweeps.plan import Task
 from steercurve.sweeps.store import Store
-from steercurve.sweeps.study import Study
-from steercurve.sweeps.workload import Executor, Shard, Workload
+from steercurve.sweeps.workload import Executor, Requests, Shard, Workload
 
 
 @dataclass(frozen=True)
@@ -37,38 +38,55 @@ class Execution:
 
 
 class Answerer(ExitStack):
-    def __init__(self, study: Study, execution: Execution, store: Store | None, console: Console) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, review: Review, execution: Execution, store: Store | None, console: Console
+    ) -> None:
         super().__init__()
-        self._study, self._execution, self._store, self.console = study, execution, store, console
-        self.engine = Engine(
-            study.recipe.checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS
-        )
+        self.checkpoint, self.review, self.console = checkpoint, review, console
+        self._execution, self._store = execution, store
+        self.engine = Engine(checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
         self._tuning = self.engine.tuning  # as asked for: shards don't follow the engine's retreats from low memory
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
-        self._scope = content_hash(response_scope(study), execution.plain)
+        self._scope = content_hash(response_scope(checkpoint.info), execution.plain)
+        self._known: dict[str, Response] = {}
         self._executor: Executor | None = None
-        self._first: Workload | None = None  # it has every kind of request and setting, so shortcuts are checked on it
+        self._trial: Workload | None = None  # on which the shortcuts have yet to be checked
+        self._has_trial = False
+        self.started, self.computed, self.reused = time.monotonic(), 0, 0
+        self.shortcuts: list[str] = []
+        self.dropped_shortcuts: dict[str, str] = {}
 
-    def answer(self, tasks: Sequence[Task], manifest: Manifest, title: str) -> Workload:
-        """The manifest is told how much was computed, and with which shortcuts."""
-        workload = Workload(tasks, self._study.requests, self._scope)
-        self._first = self._first or workload
-        self._complete(workload, manifest, title)
-        manifest.computed += workload.computed
-        manifest.reused += workload.reused
+    def check_shortcuts_on(self, tasks: Sequence[Task], requests: Requests) -> None:
+        """Before anything more is computed. The tasks must have every kind of request and setting that is to come."""
+        self._trial, self._has_trial = Workload(tasks, requests, self._scope), True
+
+    def answer(self, tasks: Sequence[Task], requests: Requests, title: str, is_brief: bool = False) -> Workload:
+        """A brief step leaves no progress bar behind."""
+        if not self._has_trial:
+            self.check_shortcuts_on(tasks, requests)
+        workload = Workload(tasks, requests, self._scope)
+        self._complete(workload, title, is_brief)
+        self.computed += workload.computed
+        self.reused += workload.reused
         return workload
 
-    def find_likelihoods(self, answers: Iterable[Score], manifest: Manifest, title: str) -> None:
-        """Put the unsteered model's log-probability of each answer into the study's review."""
-        known = self._study.review.logprobs
+    def generate(self, requests: Sequence[Generate], title: str) -> list[Generated]:
+        """By the unsteered model."""
+        workload = Workload.unsteered(requests, self._scope)
+        self._complete(workload, title, is_brief=True)
+        return [cast(Generated, workload.response(one, UNSTEERED)) for one in requests]
+
+    def find_likelihoods(self, answers: Iterable[Score], title: str) -> None:
+        """Put the unsteered model's log-probability of each answer into the review."""
+        known = self.review.logprobs
         new = [one for one in dict.fromkeys(answers) if one not in known]
         workload = Workload.unsteered(new, self._scope)
-        self._complete(workload, manifest, title)
+        self._complete(workload, title)
         known.update({one: cast(Scored, workload.response(one, UNSTEERED)).logprobs[0] for one in new})
 
-    def judge(self, questions: Iterable[Question], title: str) -> None:
-        """Put each question's score into the study's review. Each is saved as it comes, so a failure loses none."""
-        review = self._study.review
+    def judge(self, questions: Iterable[Question], title: str, is_brief: bool = False) -> None:
+        """Put each question's score into the review. Each is saved as it comes, so a failure loses none."""
+        review = self.review
         new = [one for one in dict.fromkeys(questions) if one.answer and one not in review.scores]
         if not new:
             return
@@ -77,31 +95,42 @@ class Answerer(ExitStack):
         kept = self._store.get_scores(keys.values()) if self._store else {}
         review.scores.update({question: kept[key] for question, key in keys.items() if key in kept})
         if missing := [question for question in new if question not in review.scores]:
-            with Progress(console=self.console, speed_estimate_period=3600) as progress:
+            with self._progress(is_brief) as progress:
                 for question, score in progress.track(review.judge.score(missing), len(missing), description=title):
                     review.scores[question] = math.nan if score is None else score
                     if self._store:
                         self._store.put_score(keys[question], review.scores[question])
 
-    def _complete(self, workload: Workload, manifest: Manifest, title: str) -> None:
-        workload.recall(self._store)
+    def _progress(self, is_brief: bool) -> Progress:
+        is_hidden = is_brief and not self.console.is_interactive
+        return Progress(console=self.console, speed_estimate_period=3600, transient=is_brief, disable=is_hidden)
+
+    def _complete(self, workload: Workload, title: str, is_brief: bool = False) -> None:
+        workload.recall(self._known, self._store)
         if shards := workload.shards(self._tuning):
-            executor = self._executor = self._executor or self._start_executor(self._first or workload, manifest)
-            with Progress(console=self.console, speed_estimate_period=3600) as progress:
+            executor = self._checked_executor(workload)
+            with self._progress(is_brief) as progress:
                 bar = progress.add_task(title, total=sum(shard.cost for shard in shards))
                 for shard in workload.compute(shards, executor, self._store):
                     progress.advance(bar, shard.cost)
 
-    def _start_executor(self, workload: Workload, manifest: Manifest) -> Executor:
-        interventions = list(next(iter(workload.needs.values())).values())
-        manifest.dropped_shortcuts = drop_wrong_shortcuts(self.engine, list(workload.needs), interventions)
-        manifest.shortcuts = [name for name in SHORTCUTS if self.engine.tuning.uses(name)]
-        for name, reason in manifest.dropped_shortcuts.items():
+    def _checked_executor(self, workload: Workload) -> Executor:
+        if self._executor and not self._trial:
+            return self._executor
+        needs, self._trial = (self._trial or workload).needs, None
+        with self.console.status("Checking the fast path against the plain one"):
+            dropped = drop_wrong_shortcuts(self.engine, list(needs), list(next(iter(needs.values())).values()))
+        self.dropped_shortcuts |= dropped
+        self.shortcuts = [name for name in SHORTCUTS if self.engine.tuning.uses(name)]
+        for name, reason in dropped.items():
             self.console.print(f"The '{name}' shortcut doesn't suit this model and is off ({reason}).")
         workers, address = self._execution.workers, self._execution.ray_address
         if workers is None and address is None:
-            return self._execute_here
-        return self.enter_context(ray_executor(self._study.recipe.checkpoint, self.engine.tuning, workers, address))
+            self._executor = self._execute_here
+        elif dropped or not self._executor:
+            self.close()  # workers that were started with other shortcuts
+            self._executor = self.enter_context(ray_executor(self.checkpoint, self.engine.tuning, workers, address))
+        return self._executor
 
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
         for shard in shards:

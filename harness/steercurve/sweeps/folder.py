@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import InputError
 from steercurve.core.manifest import Manifest
-from steercurve.core.writing import Ledger, digest, writing_to
+from steercurve.core.writing import Ledger, digest, write_file, writing_to
 from steercurve.formats.attempts import ATTEMPT, UNFINISHED
 from steercurve.formats.run_folder import READY, RECORD_FILES, read_manifest, save_records
 from steercurve.reporting.outputs import output_names, write_run_outputs
@@ -19,7 +19,8 @@ from steercurve.reporting.paper import remove_reports
 
 LOCK = ".steercurve.lock"
 LEDGER = ".steercurve-run.json"
-LITTER = {LOCK, ATTEMPT, ".DS_Store", "Thumbs.db"}
+MADE = ".steercurve-made.json"  # a second ledger, of files that are left for the user to edit and sweep again
+LITTER = {LOCK, MADE, ATTEMPT, ".DS_Store", "Thumbs.db"}
 
 
 class RunFolder:
@@ -73,6 +74,18 @@ class RunFolder:
         with writing_to(self.path):
             self._unfinished.mkdir(exist_ok=True)
 
+    def refuse_to_leave(self, planned: Mapping[str, str | None]) -> None:
+        if not self._overwrite:
+            Ledger(self.path / MADE).refuse_to_replace(planned)
+
+    def leave(self, files: Mapping[str, bytes]) -> None:
+        """These may be the next sweep's inputs, so no run removes them."""
+        hashes, ledger = {name: digest(content) for name, content in files.items()}, Ledger(self.path / MADE)
+        self.refuse_to_leave(hashes)
+        ledger.save(ledger.hashes | hashes)
+        for name, content in files.items():
+            write_file(self.path / name, content)
+
     def publish(self, run: AnalysedRun) -> None:
         staged = self._unfinished / "staged"
         shutil.rmtree(staged, ignore_errors=True)
@@ -110,7 +123,7 @@ class RunFolder:
         return ledger
 
     def _refuse_strangers(self) -> None:
-        names = sorted({entry.name for entry in self.path.iterdir()} - LITTER)
+        names = sorted({entry.name for entry in self.path.iterdir()} - LITTER - {*Ledger(self.path / MADE).hashes})
         if names and UNFINISHED not in names and self._manifest() is None and not self._overwrite:
             raise InputError(
                 f"{self.path} holds other files, such as {names[0]}; use an empty folder, or pass --overwrite"

@@ -5,17 +5,17 @@ from platform import python_version
 from typing import Any
 
 from steercurve.core.hashing import content_hash
-from steercurve.core.manifest import Budget
+from steercurve.core.manifest import Budget, ModelInfo
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.schema import Section
-from steercurve.spec.sections import Controls, EvalSpec, JudgeSpec, MethodSpec, ScorerSpec, Spec, VectorSpec
+from steercurve.spec.sections import Controls, EvalSpec, JudgeSpec, MethodSpec, PartSpec, ScorerSpec, Spec, VectorSpec
 from steercurve.sweeps.study import Study
 
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
 # These change the results, and are hashed as they are written.
 HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "min_gain", "seed"},
-    VectorSpec: {"read", "project_out", "direction", "steps"},
+    VectorSpec: {"read", "project_out", "direction", "steps", "max_new_tokens", "sum"},
     Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
     Budget: {"perplexity", "accuracy"},
 }
@@ -25,16 +25,8 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     MethodSpec: {"name"},
     Spec: {"name", "method", "model", "layers", "target", "capability", "probes", "describe", "judge"},
     VectorSpec: {
-        "given",
-        "pairs",
-        "file",
-        "behaviour",
-        "positive",
-        "negative",
-        "sentence",
-        "format",
-        "prompt",
-        "limit",
+        *("given", "pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"),
+        *("positives", "negatives", "instruction", "opposite_instruction", "questions", "answers", "feature"),
     },
     ModelSpec: {
         *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
@@ -50,6 +42,8 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     },
     JudgeSpec: {"model", "url", "key_env"},
 }
+HASHED_AS_WRITTEN[PartSpec] = HASHED_AS_WRITTEN[VectorSpec] | {"weight"}
+NOT_HASHED_AS_WRITTEN[PartSpec] = NOT_HASHED_AS_WRITTEN[VectorSpec]
 DECIDING_LIBRARIES = ("steercurve", "torch", "transformers")
 
 
@@ -58,25 +52,25 @@ def versions() -> dict[str, str]:
     return {"python": python_version(), **{name: version(name) for name in libraries}}
 
 
-def response_scope(study: Study) -> str:
+def response_scope(model: ModelInfo) -> str:
     """All that decides a response, apart from the request's tokens and the intervention."""
-    model = study.recipe.checkpoint.info
     return content_hash(model.weights, model.tokenizer, model.dtype, model.device, [*map(version, DECIDING_LIBRARIES)])
 
 
 def inputs_hash(study: Study) -> str:
+    recipe = study.recipe
     evals = [(one.name, one.panel, one.info.fingerprint, one.placement.known) for one in study.evals]
-    content = (
-        study.recipe.source.fingerprint,
-        list(study.recipe.grid.items()),
-        study.recipe.axis,
-        study.instruction,
-        evals,
-    )
-    return content_hash(response_scope(study), content, study.recipe.method.fingerprint, _as_written(study.recipe.spec))
+    grid = list(recipe.grid.items()), recipe.spec.is_search, recipe.spec.layers == "auto"
+    repeated = study.like and study.like.model_dump(include={"settings", "search"})
+    sifter = study.review.judge.fingerprint if recipe.unanswered else None
+    content = recipe.source.fingerprint, sifter, grid, repeated, recipe.axis, study.instruction, evals
+    scope = response_scope(recipe.checkpoint.info)
+    return content_hash(scope, content, recipe.method.fingerprint, _as_written(recipe.spec))
 
 
 def _as_written(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_written, value))
     if not isinstance(value, Section):
         return value
     return {key: _as_written(getattr(value, key)) for key in HASHED_AS_WRITTEN[type(value)]}

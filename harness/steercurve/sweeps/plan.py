@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from steercurve.analysis.targets import likelihood_target, losses
 from steercurve.analysis.verdict.deciding import Draws
 from steercurve.core.layers import LayerLabel, Layers, layer_labels
+from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.edits import UNSTEERED, Intervention
@@ -48,17 +50,29 @@ class Plan:
         self._random = [self._true.randomised(seed) for seed in seeds]
         self._shuffled = [replace(self._true, control=directions) for directions in fitted.shuffled]
 
-    def main_tasks(self) -> list[Task]:
+    def vector_tasks(self, settings: Sequence[Setting], evals: Sequence[EvalInfo]) -> list[Task]:
+        arms, names = self._arms("vector", [self._true], settings), {info.name for info in evals}
+        return [self._task(one, arms) for one in self._study.evals if one.name in names]
+
+    def main_tasks(self, manifest: Manifest) -> list[Task]:
         """The vector, the prompt baseline and the controls that are drawn beside them."""
-        study, controls = self._study, self._study.controls
-        everywhere = self._arms("vector", [self._true], self.settings)
+        study, controls, search = self._study, self._study.controls, manifest.search
+        everywhere = self._arms("vector", [self._true], manifest.settings)
         if study.instruction is not None:
             everywhere.append(Arm("prompt", instruction=study.instruction))
-        banded = [one for one in self.settings if one.alpha and one.alpha in (controls.random_alphas or [one.alpha])]
+        banded = [
+            one for one in manifest.settings if one.alpha and one.alpha in (controls.random_alphas or [one.alpha])
+        ]
+        if search and not controls.random_alphas:
+            banded = [one for one in banded if one in search.contenders]
         band = self._arms("random", self._random[: controls.random], banded)
         band += self._arms("shuffled", self._shuffled, banded)
-        with_band = [one for one in study.evals if controls.random_generation or one.info.headline.source != "text"]
-        return [self._task(one, everywhere + (band if one in with_band else [])) for one in study.evals]
+        scouted = self._arms("vector", [self._true], search.scouted if search else [])
+        tasks, scouts = [], [likelihood_target(manifest), *losses(manifest)]
+        for one in study.evals:
+            has_band = controls.random_generation or one.info.headline.source != "text"
+            tasks.append(self._task(one, everywhere + band * has_band + scouted * (one.info in scouts)))
+        return tasks
 
     def rank_tasks(self, needed: Sequence[Draws], done: Sequence[Task]) -> list[Task]:
         """The random directions that the verdict needs, and that aren't scored yet."""

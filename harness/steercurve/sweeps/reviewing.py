@@ -33,7 +33,7 @@ class Reviewer:
                 sets = (one.as_scored(_unsteered(task, workload, text)) for text in {None, self._study.instruction})
                 own[one] = [[answer for answer in answers if answer.continuations[0]] for answers in sets]
         everything = (answer for sets in own.values() for answers in sets for answer in answers)
-        self._answerer.find_likelihoods(everything, self._manifest, "Reading the unsteered answers")
+        self._answerer.find_likelihoods(everything, "Reading the unsteered answers")
         for one, found in own.items():
             logprobs = [{answer: self._study.review.logprobs[answer] for answer in answers} for answers in found]
             one.coherence = Coherence.of(logprobs, len(one.encoder.tokenizer))
@@ -65,7 +65,7 @@ class Reviewer:
     def review(self, tasks: Sequence[Task], workload: Workload) -> None:
         written = list(_written(tasks, workload))
         long = (each for one, found, _ in written for each in one.as_scored(found) if one.coherence.can_tell(each))
-        self._answerer.find_likelihoods(long, self._manifest, "Looking for word salad")
+        self._answerer.find_likelihoods(long, "Looking for word salad")
         questions = (each for one, found, brief in written for each in one.questions(found, brief))
         self._answerer.judge(questions, "Judging")
         relevance = (each for one, found, brief in written for each in one.relevance_questions(found, brief))

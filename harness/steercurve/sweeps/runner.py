@@ -1,37 +1,46 @@
 """A sweep, top to bottom: propose settings, answer, score, record."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import pandas as pd
 
+from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import needed_draws
-from steercurve.core.manifest import Confound, Finding, Manifest
+from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.records import Records
+from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.checks import confirm_arrival
 from steercurve.engine.functions import name_of
 from steercurve.sweeps.answering import Answerer
 from steercurve.sweeps.changed_rules import changed_rules
-from steercurve.sweeps.identity import inputs_hash, versions
+from steercurve.sweeps.eliciting import obedience
+from steercurve.sweeps.identity import versions
 from steercurve.sweeps.plan import Plan
 from steercurve.sweeps.reviewing import Reviewer
+from steercurve.sweeps.search import FIRST, Searcher
 from steercurve.sweeps.study import Study
 from steercurve.sweeps.tabulate import tabulate
 
 
-def run_study(study: Study, answerer: Answerer) -> Records:
-    started, recipe = time.monotonic(), study.recipe
+def run_study(study: Study, answerer: Answerer, inputs: str) -> Records:
+    recipe = study.recipe
     confirm_arrival(recipe.checkpoint.model, recipe.blocks)
     with answerer.console.status("Building the vector"):
         fitted = recipe.fit(answerer.engine)
     plan = Plan(study, fitted)
-    manifest = _describe(study, fitted, plan)
+    manifest = _describe(study, fitted, plan, inputs)
+    if study.like:
+        manifest.settings, manifest.search = study.like.settings, study.like.search
+    elif recipe.spec.is_search:
+        _search(study, plan, answerer, manifest)
 
-    tasks = plan.main_tasks()
-    workload = answerer.answer(tasks, manifest, "Scoring")
+    tasks = plan.main_tasks(manifest)
+    workload = answerer.answer(tasks, study.requests, "Scoring")
     reviewer = Reviewer(study, answerer, manifest)
     reviewer.calibrate(tasks, workload)
     reviewer.review(tasks, workload)
@@ -40,33 +49,52 @@ def run_study(study: Study, answerer: Answerer) -> Records:
 
     # Only now is it known among which settings the vector chooses, and so where its rivals must be scored.
     if plan.rank_draws and (tasks := plan.rank_tasks(needed_draws(records, results_table(records)), tasks)):
-        workload = answerer.answer(tasks, manifest, f"Ranking among {plan.rank_draws} random directions")
+        workload = answerer.answer(tasks, study.requests, f"Ranking among {plan.rank_draws} random directions")
         reviewer.review(tasks, workload)
         records = replace(records, items=pd.concat([items, tabulate(tasks, workload, manifest)[0]], ignore_index=True))
 
     manifest.changed_rules = changed_rules(study, fitted, items, samples)
-    manifest.seconds = round(time.monotonic() - started, 1)
+    manifest.computed, manifest.reused = answerer.computed, answerer.reused
+    manifest.shortcuts, manifest.dropped_shortcuts = answerer.shortcuts, answerer.dropped_shortcuts
+    manifest.seconds = round(time.monotonic() - answerer.started, 1)
     return records
 
 
-def _describe(study: Study, fitted: Fitted, plan: Plan) -> Manifest:
-    spec, source = study.recipe.spec, study.recipe.source.name
+def _search(study: Study, plan: Plan, answerer: Answerer, manifest: Manifest) -> None:
+    def measure(settings: Sequence[Setting], evals: Sequence[EvalInfo], title: str) -> dict[MetricKey, Scores]:
+        tasks = plan.vector_tasks([Setting(settings[0].layer, 0.0), *settings], evals)
+        workload = answerer.answer(tasks, study.requests, title, is_brief=True)
+        return scores_by_metric(tabulate(tasks, workload, manifest)[0], manifest)
+
+    spec = study.recipe.spec
+    typical = [Setting(layer, FIRST) for layer in manifest.layers] if spec.finds_alphas else manifest.settings
+    answerer.check_shortcuts_on(plan.vector_tasks(typical, manifest.evals), study.requests)
+    Searcher(manifest, measure).run(spec.finds_alphas, study.chooses_layer)
+    for layer in manifest.layers:
+        alphas = ", ".join(f"{alpha:g}" for at, alpha in manifest.settings if at == layer and alpha)
+        answerer.console.print(f"Found: layer {layer}, at alphas {alphas}", soft_wrap=True)
+
+
+def _describe(study: Study, fitted: Fitted, plan: Plan, inputs: str) -> Manifest:
+    spec, source = study.recipe.spec, study.recipe.source
     method, encoder = study.recipe.method, study.recipe.checkpoint.encoder
     audit = fitted.info.audit + (study.target.audit() if study.target else [])
+    confounds = [test.as_finding() for test in audit if test.flagged]
     return Manifest(
-        name=spec.name or source,
+        name=spec.name or source.name,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        inputs=inputs_hash(study),
+        inputs=inputs,
         spec=spec.model_dump(mode="json", exclude_unset=True, fallback=name_of),
         versions=versions(),
         model=study.recipe.checkpoint.info,
-        vector=fitted.info.model_copy(update={"source": source, "audit": audit}),
+        vector=fitted.info.model_copy(update={"source": source.name, "audit": audit}),
         method=method.name,
         method_options=method.model_dump(mode="json", exclude_defaults=True, fallback=str),
         method_fingerprint=method.fingerprint,
         exportable=method.exportable,
         before_words=encoder.before_words(encoder.templated) if method.follows_words else None,
         settings=plan.settings,
+        answers={one.key: list(one.answers or ()) for one in source.instructions},
         alpha_unit=study.recipe.axis.unit,
         positions=study.recipe.axis.positions,
         want=study.recipe.axis.want,
@@ -79,10 +107,5 @@ def _describe(study: Study, fitted: Fitted, plan: Plan) -> Manifest:
         instruction=study.instruction,
         seed=spec.seed,
         evals=[one.info for one in study.evals],
-        findings=[*(_as_finding(test) for test in audit if test.flagged), *fitted.findings, *study.findings],
+        findings=[*confounds, *fitted.findings, *study.findings, *map(obedience, source.instructions)],
     )
-
-
-def _as_finding(confound: Confound) -> Finding:
-    message = f"The two sides differ in {confound.name}: {confound.size}. For example, {confound.example}."
-    return Finding(kind="confound", name=confound.name, message=message)

@@ -1,16 +1,16 @@
 """A spec with all that it names read and checked, as far as that is possible without the model's weights."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from steercurve.core.errors import InputError
+from steercurve.core.items import Groups
 from steercurve.core.layers import Layers
-from steercurve.core.manifest import Finding
+from steercurve.core.manifest import Finding, Manifest
 from steercurve.core.requests import Request
 from steercurve.data.heldout import check_held_out
 from steercurve.directions.source import VectorSource
 from steercurve.formats.vector_file import VectorFile
-from steercurve.methods import prepare
 from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
@@ -30,20 +30,40 @@ class Study:
     requests: dict[tuple[str, str | None], list[Request]]  # by eval and instruction
     findings: list[Finding]
     review: Review
+    like: Manifest | None = None  # a run whose settings take the place of the spec's
 
     @classmethod
-    def of(cls, spec: Spec, model: Any = None, tokenizer: Any = None) -> Self:
-        recipe = prepare(spec, model, tokenizer)
+    def of(cls, recipe: Recipe, review: Review, like: Manifest | None = None) -> Self:
+        spec = recipe.spec
         source, axis = recipe.source, recipe.axis
         controls = spec.controls or Controls(random=DEFAULT_RANDOM_DRAWS)
         _check_grid(recipe.grid, controls)
 
-        panels = assemble(recipe)
+        panels = assemble(recipe, review)
         origins, instruction = source.origins, _instruction(spec, source, axis)
         for one in panels.evals:
             check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, source.name)
         requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
-        return cls(recipe, controls, instruction, panels.evals, requests, panels.findings, panels.review)
+        study = cls(recipe, controls, instruction, panels.evals, requests, panels.findings, review, like)
+        if spec.is_search and not like:
+            study._check_search()
+        return study
+
+    @property
+    def chooses_layer(self) -> bool:
+        """Layers that are listed are all scored in full."""
+        spec = self.recipe.spec
+        return spec.is_search and not isinstance(spec.layers, list) and len(self.recipe.grid) > 1
+
+    def _check_search(self) -> None:
+        recipe, headlines = self.recipe, [(one.panel, one.info.headline) for one in self.evals]
+        if not any(panel == "capability" and metric.kind == "loss" for panel, metric in headlines):
+            raise InputError("'auto' searches by what steering costs in perplexity; add 'prose' to 'capability'")
+        if self.chooses_layer and not any(at == "target" and one.source == "likelihood" for at, one in headlines):
+            raise InputError("a search chooses its layer by likelihood; add a contrast to 'target', or list 'layers'")
+        sign = recipe.axis.effect * (1 if recipe.axis.want == "more" else -1)
+        if not recipe.spec.finds_alphas and not any(alpha * sign > 0 for alpha in next(iter(recipe.grid.values()))):
+            raise InputError(f"no alpha gives {recipe.axis.want} of the behaviour to choose a layer by; add one")
 
     @property
     def target(self) -> Eval | None:
@@ -56,14 +76,21 @@ class Study:
         model, material = recipe.checkpoint.info, recipe.source.material
         if isinstance(material, VectorFile):
             origin = material.note
+        elif isinstance(material, tuple):
+            origin = "a sum of unit directions"
+        elif isinstance(material, Groups):
+            origin = "{} texts against {}".format(*material.sizes)
+        elif recipe.unanswered:
+            origin = "to be read on the model's own answers"
         else:
             held_out = recipe.source.held_out
             origin = f"{len(material.items)} pairs" + (f", with {len(held_out.items)} held out" if held_out else "")
+        is_search = recipe.spec.is_search and not self.like
+        extent = "a search" if is_search else f"{sum(map(len, recipe.grid.values()))} settings"
         return (
             f"Model: {model.name} ({model.dtype}, {model.device})\n"
             f"Vector: {recipe.source.name}: {origin}; positions: {recipe.axis.positions}\n"
-            f"Sweep: {sum(map(len, recipe.grid.values()))} settings in {len(recipe.grid)} layer(s), "
-            f"on {len(self.evals)} eval(s)"
+            f"Sweep: {extent} in {len(recipe.grid)} layer(s), on {len(self.evals)} eval(s)"
         )
 
 
@@ -72,10 +99,12 @@ def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:
     if source.behaviour is not None:
         contents = source.behaviour.contents
         own = contents.instruction if axis.want == "more" else contents.opposite_instruction
+    if source.instruction is not None:
+        own = source.instruction.wordings[0][axis.want == "less"]
     if spec.controls is None:
         return own
     if spec.controls.prompt is True and own is None:
-        raise InputError("controls.prompt: only a behaviour brings its own instruction; write the instruction out")
+        raise InputError("controls.prompt: this vector brings no instruction for what is wanted; write one out")
     return own if spec.controls.prompt is True else spec.controls.prompt or None
 
 

@@ -54,11 +54,13 @@ class Workload:
         workload.needs = {request: {UNSTEERED.fingerprint: UNSTEERED} for request in requests}
         return workload
 
-    def recall(self, store: Store | None) -> None:
+    def recall(self, known: dict[str, Response], store: Store | None) -> None:
+        """`known` holds the responses of a sweep's earlier steps, and gains this one's."""
+        self._responses = known
         if store is not None:
             keys = (self._key(request, one) for request, needed in self.needs.items() for one in needed.values())
-            self._responses = store.get(keys)
-        self.reused = len(self._responses)
+            known |= (stored := store.get(key for key in keys if key not in known))
+            self.reused = len(stored)
 
     def shards(self, tuning: Tuning) -> list[Shard]:
         """What is missing. Shards are cut before anything is taken out, so a resumed run batches as the first did."""

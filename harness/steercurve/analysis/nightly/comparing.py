@@ -38,7 +38,8 @@ class Baseline:
     def settings(self) -> list[Setting]:
         """The verdict's, then the usable ranges, or all sound settings where there are none."""
         verdict, statuses = self.run.verdict, _statuses(self.run.results)
-        sound = [one for one in statuses if one.alpha and statuses[one] == statuses[Setting(one.layer, 0)] == "ok"]
+        swept = self.run.manifest.settings
+        sound = [one for one in swept if one.alpha and statuses[one] == statuses[Setting(one.layer, 0)] == "ok"]
         sound.sort(key=lambda one: -self.run.manifest.wanted_sign * one.alpha)
         spans = [(span.layer, sorted([span.start, span.end])) for span in verdict.usable if span.start and span.end]
         usable = [
@@ -110,6 +111,7 @@ def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_
     if not settings:
         comparison.obstacles.append("every setting of the baseline is invalid or degenerate; pin another baseline")
     if comparison.obstacles:
+        comparison.obstacles += pairing.searched_anew(baseline.manifest, run.manifest)
         return
 
     pairs = pairing.pair_scores(pinned.part, after)

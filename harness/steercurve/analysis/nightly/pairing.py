@@ -118,6 +118,12 @@ def obstacles(baseline: Records, run: Records) -> Iterator[str]:
             yield f"the judge of '{info.name}' failed its test in the run; name a stronger one, and renew the baseline"
 
 
+def searched_anew(baseline: Manifest, run: Manifest) -> Iterator[str]:
+    """The remedy for obstacles that come of a search, or of new answers under an instruction."""
+    if (run.search and run.settings != baseline.settings) or (run.answers and run.answers != baseline.answers):
+        yield "the run found its own settings or answers; to repeat the baseline's, sweep with --like BASELINE"
+
+
 def other_rules(comparison: Comparison) -> str | None:
     """That a difference may come from a change in steercurve itself since the baseline was made."""
     baseline, run = (comparison.runs[role].manifest for role in ("baseline", "run"))

@@ -61,9 +61,9 @@ class Selection:
         have less choice than the vector, and a junk vector would pass too often.
         """
         ranked, wanted = self.ranked, (one for one in self._grid if one.alpha * self.manifest.wanted_sign > 0)
-        return [
-            one for one in wanted if one in self.wanted or not ranked.is_sound[ranked.scores.rows(one, "vector")[0]]
-        ]
+        own = [one for one in wanted if one in self.wanted or not ranked.is_sound[ranked.scores.rows(one, "vector")[0]]]
+        search = self.manifest.search
+        return own + [one for one in search.contenders if one in search.scouted] if search else own
 
     def pick(self, gains: Gains | None, status: CostStatus | None = None) -> Pick | None:
         """The cheapest setting that comes near the best gain. Outside the budget, the cheapest that gains at all."""

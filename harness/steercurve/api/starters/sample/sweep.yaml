@@ -5,12 +5,12 @@ name: enthusiasm
 model: HuggingFaceTB/SmolLM2-135M-Instruct   # a Hub id or a folder
 
 vector:
-  pairs: pairs.jsonl      # or  file: vector.safetensors  or  behaviour: caution
+  pairs: pairs.jsonl      # or  file: vector.safetensors  or  instruction: Be cheerful.
 
-layers: [15]              # 0-based blocks, each swept on its own; also "all"
-alphas: [-0.1, 0, 0.1, 0.2, 0.35]
-alpha_unit: residual      # alpha times the typical norm of that block's output; or absolute, raw
-positions: response       # or all, prompt
+layers: [15]              # 0-based blocks, each swept on its own; also auto or all
+alphas: auto              # or a list, as in [-0.1, 0.1, 0.2]
+alpha_unit: residual      # alpha times the typical norm of that block's output; for a list, also absolute or raw
+positions: all            # as llama.cpp steers; or response, prompt
 
 # The behaviour, on items that the vector was not built from. A judge reads the model's answers to their prompts,
 # and that decides the verdict. The contrast also shows whether the given positive answers become likelier.
@@ -31,6 +31,5 @@ probes:
 # Does it beat noise, and does it beat asking?
 controls:
   random: 2
-  random_alphas: [0.2]
   random_generation: false
   prompt: Answer with great enthusiasm.

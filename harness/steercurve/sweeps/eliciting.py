@@ -1,0 +1,145 @@
+"""Having the model answer under an instruction and without it, and keeping the answers that show their sides."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from itertools import islice
+from textwrap import shorten
+
+from more_itertools import chunked
+
+from steercurve.core.errors import InputError
+from steercurve.core.items import AnswerPair, Use
+from steercurve.core.manifest import Finding
+from steercurve.core.metric import LEAST_AUC
+from steercurve.core.prompt import as_prompt
+from steercurve.core.requests import Generate, Generated
+from steercurve.directions.instruction import Instruction, Wording
+from steercurve.methods.method import Recipe
+from steercurve.panels.described import answer_limit, instruction_scorer, instruction_sides
+from steercurve.panels.generate import loops
+from steercurve.panels.judges.sides import MOST
+from steercurve.panels.scorers.judged import JudgedScorer
+from steercurve.sweeps.answering import Answerer
+
+WANTED: dict[Use, int] = {"vector": 24, "contrast": 16}  # pairs
+FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
+ROUND = 16  # questions
+
+Asking = tuple[str, Wording]
+
+
+def answers_file(number: int) -> str:
+    """The name under which a run leaves the answers to an instruction. A sum may have several."""
+    return f"answers-{number + 1}.jsonl" if number else "answers.jsonl"
+
+
+def elicited(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, bytes]], None] | None = None) -> Recipe:
+    """The recipe with the model's answers under its instructions. They are left for reading, also where they fail."""
+    for number, instruction in enumerate(recipe.unanswered):
+        elicitor, name = Elicitor(instruction, answerer), answers_file(number)
+        failure = elicitor.run()
+        if leave:
+            leave(
+                {name: "".join(json.dumps(asdict(one), ensure_ascii=False) + "\n" for one in elicitor.answers).encode()}
+            )
+        if failure:
+            raise InputError(failure + f". They are in the run folder's {name}" * bool(leave))
+        kept = sum(one.use != "dropped" for one in elicitor.answers)
+        answerer.console.print(f"Answers: kept {kept} of {len(elicitor.answers)} pairs that the model wrote")
+        recipe = replace(recipe, source=recipe.source.answered({instruction.key: elicitor.answers}))
+    return recipe
+
+
+class Elicitor:
+    def __init__(self, instruction: Instruction, answerer: Answerer) -> None:
+        self._instruction, self._answerer, self._encoder = instruction, answerer, answerer.checkpoint.encoder
+        self._scorer = JudgedScorer(instruction_scorer(instruction, answerer.review), answerer.review, "more")
+        self.answers: list[AnswerPair] = []
+
+    def run(self) -> str | None:
+        """Fill `answers`. If they make no vector, say why."""
+        first = list(islice(self._instruction.askings("vector"), MOST))
+        self._test_judge(first)
+        test = self._scorer.test
+        if test.auc is None:
+            return self._failure("too few of its answers are whole (they loop, are empty or end while reasoning)")
+        if test.failed:
+            return self._failure(
+                f"the judge, {test.judge}, tells them from those without it with an AUC of {test.auc:.2f}, where 0.5 "
+                f"is a guess and {LEAST_AUC} is needed"
+            )
+        self.answers = [replace(one, use="vector") if self._is_kept(one) else one for one in self.answers]
+        for use, wanted in WANTED.items():
+            for askings in chunked(islice(self._instruction.askings(use), len(first) * (use == "vector"), None), ROUND):
+                if (kept := self._count(use)) >= wanted:
+                    break
+                self._extend(askings, use, f"Collecting answers for the {use} ({kept} of {wanted})")
+            if self._count(use) < FEWEST[use]:
+                return self._failure(f"only {self._count(use)} fit the {use}, and it takes {FEWEST[use]}")
+        return None
+
+    def _test_judge(self, askings: Sequence[Asking]) -> None:
+        sides = [self._ask(askings, side, "Answering under the instruction and without it") for side in (0, 1)]
+        self.answers = [
+            AnswerPair(prompt, own, other, "dropped") for (prompt, _), own, other in zip(askings, *sides, strict=True)
+        ]
+        if known := instruction_sides(self.answers):
+            self._scorer.take_test(known)
+
+    def _extend(self, askings: Sequence[Asking], use: Use, title: str) -> None:
+        """The other side is asked for only where the first one shows."""
+        positives = dict(zip(askings, self._ask(askings, 0, title), strict=True))
+        showing = [one for one, text in positives.items() if self._scorer.shows((one[0], text)) == 1]
+        negatives = dict(zip(showing, self._ask(showing, 1, title), strict=True))
+        for asking, positive in positives.items():
+            pair = AnswerPair(asking[0], positive, negatives.get(asking, ""), use)
+            self.answers.append(pair if self._is_kept(pair) else replace(pair, use="dropped"))
+
+    def _ask(self, askings: Sequence[Asking], side: int, title: str) -> list[str]:
+        """The answers, judged. A broken one is blank."""
+        requests = [self._request(question, wording[side]) for question, wording in askings]
+        texts = list(map(self._whole_answer, requests, self._answerer.generate(requests, title)))
+        exchanges = zip((question for question, _ in askings), texts, strict=True)
+        self._answerer.judge(map(self._scorer.question, exchanges), title, is_brief=True)
+        return texts
+
+    def _request(self, question: str, instruction: str | None) -> Generate:
+        """Small models often ignore a system prompt, so the instruction is said again after the question."""
+        prompt = as_prompt(f"{question}\n\n{instruction}" if instruction else question, instruction)
+        request = Generate(self._encoder.context(prompt, True), answer_limit(self._instruction, self._encoder))
+        self._encoder.check_fits(request.length, f"the question {shorten(question, 60)!r} with its instruction")
+        return request
+
+    def _whole_answer(self, request: Generate, response: Generated) -> str:
+        is_broken = math.isnan(response.logprob) or loops(response.tokens)
+        text = "" if is_broken else self._encoder.answer(request.context, response.tokens, True) or ""
+        return text if any(map(str.isalnum, text)) else ""
+
+    def _is_kept(self, pair: AnswerPair) -> bool:
+        marks = [self._scorer.shows((pair.prompt, text)) for text in (pair.positive, pair.negative) if text]
+        return marks == [1, 0]
+
+    def _count(self, use: Use) -> int:
+        return sum(one.use == use for one in self.answers)
+
+    def _failure(self, evidence: str) -> str:
+        example = next((one.positive for one in self.answers if one.positive), "")
+        return (
+            f"the model doesn't follow '{self._instruction.name}' well enough to build a vector, or the judge "
+            f"can't see that it does. Of its {len(self.answers)} answers under the instruction, {evidence}"
+            + (f"; the first reads {shorten(example, 100, placeholder=' ...')!r}" if example else "")
+            + ". If they lack the behaviour, give the instruction an opposite, reword it or use a larger model; "
+            "if they have it, describe it in other words or name a stronger judge"
+        )
+
+
+def obedience(instruction: Instruction) -> Finding:
+    answers = instruction.answers or ()
+    message = (
+        f"With '{instruction.name}' said both as the system prompt and after the question, "
+        f"{sum(one.use != 'dropped' for one in answers)} of {len(answers)} pairs of answers showed their sides and "
+        "were kept. The prompt baseline says it once, as the system prompt."
+    )
+    return Finding(kind="note", name=f"answers {instruction.key}", message=message)
