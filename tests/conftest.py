@@ -1,13 +1,17 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+
+from steercurve.commands import main as cli
 
 # The files, and the starts of tests' names, that `make test-quick` leaves out. Every package keeps some tests.
 SLOW = (
     "analysis/test_comparison.py::test_batching_noise",
     "analysis/test_comparison.py::test_losing_a_quarter",
     "analysis/test_layers.py",
+    "api/test_finding.py::test_find_leaves",
     "data/test_ambiguous_files.py",
     "data/test_named_sets.py",
     "data/test_public_files.py",
@@ -64,3 +68,16 @@ def tiny_default_judge(request, monkeypatch):
         folder = request.getfixturevalue("tiny_judge_folder")
         monkeypatch.setattr("steercurve.panels.judges.choosing.DEFAULT_JUDGE", str(folder))
         monkeypatch.setattr("steercurve.panels.judges.choosing.DEFAULT_REVISION", None)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["steercurve", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run

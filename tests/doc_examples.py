@@ -164,6 +164,8 @@ def _data():
 
 def _shrink_library(source, folder):
     """The built-in folders with their first rows only, and local ones for those that read the Hub."""
+    for shared in source.glob("*.jsonl"):
+        _write(folder / shared.name, "".join(shared.read_text().splitlines(keepends=True)[:2]))
     for entry in sorted(source.glob("*/eval.yaml")):
         shutil.copytree(entry.parent, copy := folder / entry.parent.name)
         for path in copy.glob("*.jsonl"):

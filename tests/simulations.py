@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import synthetic
+from searched import World
 from steercurve import direction_gate
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import conclude
@@ -108,7 +109,18 @@ def print_verdicts(first_seed, runs):
         print(f"{gain:.0%} of {prompts} answers:", dict(found), flush=True)
 
 
+def print_searches(first_seed, runs):
+    seeds = range(first_seed, first_seed + runs)
+    print("junk, searched:", dict(verdicts(World(seed).records() for seed in seeds)), flush=True)
+    found = verdicts(World(seed, slopes={13: 10}, spread=1).records() for seed in seeds[: runs // 4])
+    print("about 1 nat at one layer of eight, searched:", dict(found), flush=True)
+
+
 if __name__ == "__main__":
-    print_verdicts(first_seed=5000, runs=300)
-    if "verdicts" not in sys.argv:
-        print_gate_and_coverage()
+    parts = {
+        "verdicts": lambda: print_verdicts(first_seed=5000, runs=300),
+        "searches": lambda: print_searches(first_seed=7000, runs=400),
+        "gate": print_gate_and_coverage,
+    }
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -12,7 +12,7 @@ from huggingface_hub.errors import GatedRepoError
 
 import steercurve
 import tiny
-from steercurve.commands import main as cli
+from command_line import assert_refused
 from steercurve.core.errors import RunError
 from steercurve.sweeps.store import cache_path
 from tiny_study import CHAT, CONTRAST, FROM_PAIRS, PAIRS, TARGET, TEXT, Study
@@ -21,25 +21,6 @@ from tiny_study import CHAT, CONTRAST, FROM_PAIRS, PAIRS, TARGET, TEXT, Study
 @pytest.fixture
 def study(tmp_path):
     return Study(tmp_path)
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["steercurve", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    return run
-
-
-def assert_refused(result, words):
-    status, out, err = result
-    assert (status, out, len(err.splitlines())) == (2, "", 1), err
-    assert words in err
 
 
 def target(data):

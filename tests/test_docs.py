@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import obedient
 from doc_examples import EvenJudge, examples, furnish, run_example
 from steercurve import InputError
 from steercurve.spec import library
@@ -31,6 +32,7 @@ def offline_folder(furnished, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
     monkeypatch.setattr("steercurve.panels.judges.server.ServerJudge", EvenJudge)
+    obedient.install(monkeypatch)
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("add a stand-in for this to doc_examples.py"))
 

@@ -1,6 +1,7 @@
 """What a metric declares decides how it is treated, and its name decides nothing."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def test_a_built_in_metrics_name_changes_nothing_either():
         evals.append(info.model_copy(update={"metrics": metrics}))
     other = with_manifest(Run(replace(run.records, items=run.items.assign(metric="x" + run.items.metric))), evals=evals)
     assert_alike_but_for_names(run, other)
-    assert [line.replace(" xp", " p").replace(" xa", " a") for line in other.verdict.summary] == run.verdict.summary
+    assert [re.sub(r"\bx(?=[a-z])", "", line) for line in other.verdict.summary] == run.verdict.summary
 
 
 def test_a_format_1_run_gets_the_metrics_that_a_new_one_declares_and_is_saved_in_format_2(tmp_path):

@@ -123,10 +123,25 @@ def test_blocks_steered_together_each_get_their_own_push(tmp_path, unit, pushes)
         ({"manifest": {"method": "clamp", "exportable": False}}, {}, "method 'clamp'"),
         ({"manifest": {"positions": "response"}}, {}, "only the response positions"),
         ({"layers": [0]}, {}, "block 0"),
-        ({}, {"alpha": 0.3}, "no such setting"),
-        ({}, {"layers": [5], "alpha": 0.1}, "no such setting"),
+        ({}, {"alpha": 0}, "other than 0"),
+        ({}, {"layers": [5], "alpha": 0.1}, "has a vector at 4"),
     ],
 )
-def test_a_run_is_not_exported_as_something_it_did_not_measure(tmp_path, study, options, message):
+def test_a_run_is_not_exported_as_something_that_it_is_not(tmp_path, study, options, message):
     with pytest.raises(InputError, match=message):
         convert(Run(synthetic.records(**study)), "gguf", tmp_path / "v.gguf", **options)
+
+
+def test_any_alpha_is_exported_with_a_word_on_whether_it_was_measured_and_the_command_that_uses_it(tmp_path):
+    run = Run(synthetic.records())
+    said = convert(run, "gguf", tmp_path / "a b.gguf", alpha=0.3)
+    assert_rows(gguf_rows(tmp_path / "a b.gguf"), {"direction.4": 30 * run.vector.directions[4]})
+    assert "wasn't measured" in said and said.endswith(f"--control-vector '{tmp_path / 'a b.gguf'}'")
+    said = convert(run, "lm-eval", tmp_path / "v.pt", alpha=0.1)
+    assert "wasn't" not in said and f"--model steered --model_args pretrained=toy,steer_path={tmp_path}/v.pt" in said
+
+
+def test_a_costly_run_gives_the_setting_where_its_gain_first_shows_and_says_that_it_is_outside(tmp_path):
+    run = Run(synthetic.records(cost=lambda _, alpha: 50 * alpha**2))
+    said = convert(run, "gguf", tmp_path / "v.gguf")
+    assert run.verdict.verdict == "too-costly" and "alpha 0.1. It is outside the budget." in said

@@ -43,7 +43,7 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     assert fast.items.value.tolist() == pytest.approx(plain.items.value.tolist(), abs=1e-3, rel=1e-3)
     assert fast.samples.text.tolist() == plain.samples.text.tolist()
     headline = fast.results.query("metric == 'logit_diff'").value
-    assert headline.nunique() == len(headline) > 20
+    assert headline.nunique() == len(headline) == 2 + sum(settings["controls"].values())
     assert again.manifest.computed == 0
     assert steercurve.compare(plain, fast).outcome == "pass"
     steered = (fast.items.metric == "logit_diff") & (fast.items.alpha != 0)

@@ -65,8 +65,8 @@ def test_several_runs_are_told_apart_by_folder_and_names_stay_text(tmp_path):
     report([saved(tmp_path / name) for name in ("=a&b", "c_d")], tmp_path / "out", **QUICK)
     assert set(pd.read_csv(tmp_path / "out" / "summary.csv").run) == {"'=a&b", "c_d"}
     latex = (tmp_path / "out" / "summary.tex").read_text(encoding="utf-8")
-    assert latex.isascii() and "\n=a\\&b & works & 4 & 0.2 & " in latex and "\nc\\_d & " in latex
-    assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("Verdict: works") == 2
+    assert latex.isascii() and "\n=a\\&b & likelihood-only & 4 & 0.2 & " in latex and "\nc\\_d & " in latex
+    assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("Verdict: likelihood-only") == 2
 
 
 def test_a_report_replaces_its_own_files_but_not_an_edited_one(tmp_path):

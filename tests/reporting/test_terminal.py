@@ -29,7 +29,7 @@ def test_a_row_has_the_change_its_interval_the_band_and_the_status():
     expected += f" {number_text(band.min())} to {number_text(band.max())} 90%, 0% degenerate"
     assert rows(text, "0.4")[0] == expected
     assert rows(text, "0.2")[0].endswith("recommended") and rows(text, "−0.4")[0].endswith("over budget")
-    assert len(rows(text, "prompt")) == len(rows(text, "0.4"))
+    assert len(rows(text.partition("first answers")[0], "prompt")) == len(rows(text, "0.4"))
     assert "Off-target: not measured" in text
     assert " ".join(run.verdict.summary) in " ".join(text.split())
 

@@ -93,10 +93,12 @@ def test_names_and_places_change_nothing(study):
     assert counts(new) == (0, 9) and new.manifest.inputs == old.manifest.inputs
 
 
-def sections_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, Section):
-        return {annotation}.union(*(sections_in(field.annotation) for field in annotation.model_fields.values()))
-    return set().union(*map(sections_in, get_args(annotation)))
+def sections_in(annotation, above=frozenset()):
+    """A sum's parts may be sums, so a section isn't entered from within itself."""
+    if isinstance(annotation, type) and issubclass(annotation, Section) and annotation not in above:
+        fields = annotation.model_fields.values()
+        return {annotation}.union(*(sections_in(field.annotation, above | {annotation}) for field in fields))
+    return set().union(*(sections_in(inner, above) for inner in get_args(annotation)))
 
 
 def test_every_field_of_a_spec_is_classed_as_changing_results_or_not():

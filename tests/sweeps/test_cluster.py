@@ -52,7 +52,9 @@ def cluster_of_two_nodes():
 def sweep_alone_and_spread(folder, ray_is):
     import steercurve
     import tiny
+    import tiny_judge
 
+    tiny_judge.save(folder / "judge")
     driver = os.getpid()
 
     def die_once_in_mid_shard(module, inputs):
@@ -69,9 +71,9 @@ def sweep_alone_and_spread(folder, ray_is):
 
     spec = {
         "vector": {"behaviour": "caution", "limit": 8},
-        "layers": [1, 2],
-        "alphas": [-0.5, 0.5],
-        "alpha_unit": "residual",
+        "layers": "auto",
+        "alphas": "auto",
+        "judge": str(folder / "judge"),
         "target": [{"use": "caution", "limit": 12, "max_new_tokens": 4}],
         "capability": [{"use": "prose", "window": 32, "max_tokens": 128}],
         "probes": [],

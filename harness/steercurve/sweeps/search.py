@@ -145,7 +145,8 @@ def _guess(rises: Mapping[float, float], aim: float) -> float | None:
             return None
         is_curved = rises[below] > 0 and math.isfinite(rises[above])
         share = math.log(aim / rises[below]) / math.log(rises[above] / rises[below]) if is_curved else 0.5
-        return _rounded(below * (above / below) ** min(max(share, 0.1), 0.9))
+        guesses = (_rounded(below * (above / below) ** part) for part in (max(share, 0.1), 0.5))
+        return next((one for one in guesses if below < one < above), None)
     known = above or below or FIRST
     factor = (aim / rises[known]) ** (1 / POWER) if rises[known] > 0 else LONGEST_STEP
     return _rounded(np.clip(known * np.clip(factor, 1 / LONGEST_STEP, LONGEST_STEP), WEAKEST, STRONGEST))

@@ -1,0 +1,175 @@
+"""A vector from an instruction or a trait file, read on the model's own answers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obedient
+import reference
+import steercurve
+import tiny
+from steercurve import InputError
+from steercurve.core.model_spec import ModelSpec
+from steercurve.data.heldout import text_key
+from steercurve.directions.instruction import QUESTIONS, Instruction, Questions
+from steercurve.engine.text import Encoder
+from steercurve.panels.described import instruction_contrast
+from steercurve.spec.sections import VectorSpec
+from tiny_study import TEXT, Study
+
+PIRATE = {"instruction": "Talk like a pirate.", "max_new_tokens": 3}
+SWEEP = {"vector": PIRATE, "target": None, "controls": {"prompt": True}, "alphas": [1.0], "capability": [TEXT]}
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(tmp_path, template=tiny.TEMPLATE)
+
+
+@pytest.fixture
+def judge(monkeypatch):
+    return obedient.install(monkeypatch)
+
+
+def answers_of(run):
+    [answers] = run.manifest.answers.values()
+    return answers
+
+
+def test_the_vector_is_read_on_the_answers_that_show_their_sides(study, judge):
+    run = study.sweep(**SWEEP)
+    answers = answers_of(run)
+    for one in answers:
+        assert (one.use != "dropped") == one.positive.startswith(obedient.MARK)
+    assert {one.use for one in answers} == {"vector", "contrast", "dropped"}
+    model, tokenizer = tiny.model(), tiny.tokenizer(tiny.TEMPLATE)
+
+    def read(prompt, text):
+        context, own = reference.joined(tokenizer, prompt, text, True)
+        return reference.block_output(model, context + own, 1)[-len(own) :].mean(0).numpy()
+
+    kept = [one for one in answers if one.use == "vector"]
+    by_hand = np.mean([read(one.prompt, one.positive) - read(one.prompt, one.negative) for one in kept], axis=0)
+    np.testing.assert_allclose(run.vector.directions[1] * run.vector.raw_norms[1], by_hand, atol=1e-4)
+    assert len(kept) >= 24
+
+
+def test_new_questions_give_both_targets_and_the_instruction_is_the_prompt_baseline(study, judge):
+    run = study.sweep(**SWEEP)
+    text, contrast = run.manifest.panel("target")
+    assert (text.kind, text.items, contrast.kind) == ("generate", 32, "contrast") and contrast.items >= 16
+    assert not set(run.samples.prompt) & {one.prompt for one in answers_of(run)}
+    assert run.manifest.instruction == "Talk like a pirate." and "prompt" in set(run.samples.condition)
+    assert judge.asked[0].criterion == "an example of: talk like a pirate"
+
+
+def test_the_judge_is_tested_on_answers_that_it_did_not_choose(study, judge):
+    run = study.sweep(**SWEEP)
+    obeyed = np.mean([one.use == "vector" for one in answers_of(run)[:32]])
+    assert run.manifest.evals[0].headline.judge.auc == pytest.approx((1 + obeyed) / 2) and obeyed < 1
+
+
+def test_each_wording_meets_its_own_opposite(study, judge):
+    wordings = {"instruction": ["Be salty.", "Be briny."], "opposite_instruction": ["Say it plainly.", "Talk plainly."]}
+    run = study.sweep(**SWEEP | {"vector": PIRATE | wordings, "want": "less", "alphas": [-1.0]})
+    said = [context.split("\n")[0].removeprefix("[system] ") for context in judge.contexts[:64]]
+    assert set(zip(said[:32], said[32:], strict=True)) == set(zip(*wordings.values(), strict=True))
+    assert run.manifest.instruction == "Say it plainly."
+
+
+def test_a_model_that_ignores_the_instruction_is_named_and_its_answers_are_left_to_read(study, monkeypatch):
+    obedient.install(monkeypatch, obeys=lambda _: False)
+    with pytest.raises(InputError, match=r"doesn't follow 'Talk like a pirate\.'.*AUC of 0\.50.*answers\.jsonl"):
+        study.sweep({"out": study.folder / "run"}, **SWEEP)
+    assert len((study.folder / "run/answers.jsonl").read_text().splitlines()) == 32
+    obedient.install(monkeypatch)
+    assert study.sweep({"out": study.folder / "run", "cache": False}, **SWEEP).verdict.summary
+
+
+def test_answers_that_were_left_are_swept_as_they_were_edited(study, judge):
+    first = study.sweep({"out": study.folder / "run"}, **SWEEP)
+    judge.contexts.clear()
+    stored = {"vector": PIRATE | {"answers": "run/answers.jsonl"}}
+    assert study.sweep(**SWEEP | stored).vector.fingerprint == first.vector.fingerprint
+    path = study.folder / "run/answers.jsonl"
+    path.write_text(edited := path.read_text().replace('"use": "vector"', '"use": " Dropped"', 1))
+    again = study.sweep({"out": study.folder / "run", "overwrite": True}, **SWEEP | stored)
+    assert again.manifest.vector.pairs == first.manifest.vector.pairs - 1
+    assert not judge.contexts and path.read_text() == edited
+    with pytest.raises(InputError, match=r"answers\.jsonl was edited"):
+        study.sweep({"out": study.folder / "run"}, **SWEEP)
+
+
+def test_like_repeats_a_baseline_s_answers_on_other_weights(study, judge, monkeypatch):
+    baseline = study.sweep({"out": study.folder / "baseline"}, **SWEEP)
+    tiny.save(study.folder / "model", seed=1, template=tiny.TEMPLATE)
+    monkeypatch.setattr(obedient, "answer", lambda context, obeys, usual=obedient.answer: "So " + usual(context, obeys))
+    assert any("--like" in one for one in steercurve.compare(baseline, study.sweep(**SWEEP)).obstacles)
+    night = study.sweep({"like": study.folder / "baseline"}, **SWEEP)
+    assert night.manifest.answers == baseline.manifest.answers
+    assert [info.fingerprint for info in night.manifest.evals] == [info.fingerprint for info in baseline.manifest.evals]
+    with pytest.raises(InputError, match="no answers under 'Be sad"):
+        study.sweep({"like": baseline}, **SWEEP | {"vector": {"instruction": "Be sad."}})
+
+
+def test_extract_gives_the_sweep_s_vector(study, judge):
+    saved = study.folder / "pirate.safetensors"
+    steercurve.extract(study.spec(**SWEEP), saved)
+    assert steercurve.load_vector(saved).fingerprint == study.sweep(**SWEEP).vector.fingerprint
+
+
+def test_a_published_trait_file_runs_with_its_rubric_and_its_held_out_twin(study, monkeypatch, shared_data):
+    path = shared_data / "persona-traits/extract/optimistic.json"
+    trait, twin = (json.loads(one.read_text()) for one in (path, shared_data / "persona-traits/eval/optimistic.json"))
+    negatives = tuple(f"[system] {one['neg']}" for one in trait["instruction"])
+    judge = obedient.install(monkeypatch, lambda context: not context.startswith(negatives))
+    options = {"model": tiny.model(max_position_embeddings=2048), "tokenizer": tiny.tokenizer(tiny.TEMPLATE)}
+    vector = {"behaviour": str(path), "max_new_tokens": 3}
+    run = study.sweep(options, **SWEEP | {"vector": vector})
+    alone = study.sweep(options, **SWEEP | {"vector": vector | {"behaviour": shutil.copy(path, study.folder)}})
+    assert {(one.rubric, one.scale) for one in judge.asked if one.rubric} == {(trait["eval_prompt"], (0, 100))}
+    assert set(run.samples.prompt) == set(twin["questions"])
+    assert run.manifest.instruction == trait["instruction"][0]["pos"]
+    built_on = {one.prompt for one in answers_of(alone) if one.use == "vector"}
+    assert len(set(alone.samples.prompt)) == 10 and not built_on & set(alone.samples.prompt)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"vector": {"instruction": " "}}, "it is empty"),
+        ({"vector": PIRATE | {"questions": "prompts.jsonl"}}, "3 distinct question"),
+        ({"vector": PIRATE | {"opposite_instruction": ["a", "b"]}}, "one for each wording"),
+        ({"vector": {"pairs": "pairs.jsonl", "questions": "prompts.jsonl"}}, "applies only to an 'instruction'"),
+        ({"vector": {"behaviour": "absent.json"}}, "no such file"),
+        ({"model": {"name": "./model", "chat_template": False}}, "no chat template"),
+        ({"capability": [TEXT | {"data": "absent.txt"}]}, "no such file"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_is_asked(study, judge, changes, words):
+    with pytest.raises(InputError, match=words):
+        study.sweep(**SWEEP | changes)
+    assert not judge.contexts
+
+
+def test_the_shipped_questions_are_distinct_dealt_by_content_and_in_no_built_in_set():
+    lines = QUESTIONS.path.read_text(encoding="utf-8").splitlines()
+    dealt = Questions.of("", lines)
+    assert len(lines) > 250 and sorted([*dealt.vector, *dealt.contrast, *dealt.text]) == sorted(lines)
+    assert Questions.of("", lines[::-1]) == dealt
+    root = Path(__file__).parents[2]
+    files = [*root.glob("evals/**/*.jsonl"), *root.glob("probes/**/*.jsonl")]
+    prompts = {text_key(json.loads(line)["prompt"]) for file in files for line in file.read_text().splitlines()}
+    assert not [line for line in lines if text_key(line) in prompts]
+
+
+def test_a_contrast_is_of_equally_long_openings_that_differ():
+    same = "It may rain. " * 20
+    rows = [{"prompt": "Q", "positive": same + "x" * 40, "negative": same + "z" * 30, "use": "contrast"}]
+    rows += [{"prompt": "R", "positive": "a", "negative": "b", "use": "vector"}]
+    instruction = Instruction.of(VectorSpec(instruction="Go.", answers=rows), Path(), None)
+    [item] = instruction_contrast(instruction, Encoder(tiny.tokenizer(), ModelSpec(name="tiny"), None)).items
+    assert (item.positive, item.negatives) == (same + "x" * 12, (same + "z" * 12,))
