@@ -14,6 +14,7 @@ Role = Literal["main", "detail", "broken", "cut-off"]
 SHARE_OF_ANSWERS = "share of answers"
 LENGTH_UNITS = ("tokens", "words")
 SHARE_TOLERANCE = 0.02
+BEHAVIOUR = "behaviour"  # the name of a scorer that the user didn't name
 LEAST_AUC = 0.75
 RAW_SUFFIX = "_score"  # of the metric that keeps a judge's raw score
 

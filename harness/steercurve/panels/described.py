@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steercurve.core.items import AnswerPair, ContrastItem, ItemSet, PromptItem
+from steercurve.core.metric import BEHAVIOUR
 from steercurve.core.requests import shared_length
 from steercurve.data.heldout import Origins, text_key
 from steercurve.data.load import load_prompts
@@ -20,8 +21,7 @@ from steercurve.panels.review import Review
 from steercurve.spec.library import LocatedEval
 from steercurve.spec.sections import EvalSpec, ScorerSpec
 
-EVAL_NAME, SCORER_NAME = "answers", "described"
-INSTRUCTED_NAME = "behaviour"
+EVAL_NAME, SCORER_NAME = "answers", BEHAVIOUR
 FEWEST_OWN, MOST_OWN = 16, 48  # prompts
 ANSWER_TOKENS = 40
 OPENING_TOKENS = 12  # of an answer in a contrast, from where it parts from the other
@@ -57,8 +57,8 @@ def described_prompts(held_out: list[ItemSet[ContrastItem]], origins: Origins, s
 
 def instruction_scorer(instruction: Instruction, review: Review) -> ScorerSpec:
     if instruction.rubric and not isinstance(review.judge, EntailmentJudge):
-        return ScorerSpec(rubric=instruction.rubric, scale=RUBRIC_SCALE, name=INSTRUCTED_NAME)
-    return ScorerSpec(judge=instruction.criterion, name=INSTRUCTED_NAME)
+        return ScorerSpec(rubric=instruction.rubric, scale=RUBRIC_SCALE, name=SCORER_NAME)
+    return ScorerSpec(judge=instruction.criterion, name=SCORER_NAME)
 
 
 def answer_limit(instruction: Instruction, encoder: Encoder) -> int:

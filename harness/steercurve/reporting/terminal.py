@@ -61,7 +61,7 @@ def print_run(run: AnalysedRun, console: Console) -> None:
     _print_verdict(run, console)
     console.print(Text(f"\n{KEY}", "dim"))
     if lines := deploy_lines(run):
-        console.print(Text("\nTo use it" if len(lines) > 1 else "\nTo see more answers", "bold"))
+        console.print(Text("\nTo use it" if run.verdict.verdict == "works" else "\nTo try it", "bold"))
         console.print(Text("\n".join(f"  {one_line(line)}" for line in lines)), soft_wrap=True)
 
 

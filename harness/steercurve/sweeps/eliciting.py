@@ -96,6 +96,8 @@ class Elicitor:
         for asking, positive in positives.items():
             pair = AnswerPair(asking[0], positive, negatives.get(asking, ""), use)
             self.answers.append(pair if self._is_kept(pair) else replace(pair, use="dropped"))
+            if use == "contrast" and self._count(use) == WANTED[use]:
+                return  # every random direction is scored on each of them
 
     def _ask(self, askings: Sequence[Asking], side: int, title: str) -> list[str]:
         """The answers, judged. A broken one is blank."""

@@ -62,10 +62,10 @@ def costs(costs: Sequence[Cost]) -> str:
 
 
 def limit(cost: Cost) -> str:
-    """As in "10% more perplexity" or "3 points of accuracy"."""
+    """As in "10%" or "3 points"."""
     if cost.kind == "number" or cost.limit is None:
-        return f"{number(cost.limit)} in {cost.metric}"
-    return f"{100 * cost.limit:g}{'% more' if cost.kind == 'loss' else ' points of'} {cost.metric}"
+        return number(cost.limit)
+    return f"{100 * cost.limit:g}{'%' if cost.kind == 'loss' else ' points'}"
 
 
 def best_draw(rank: RankTest, unit: str) -> str:

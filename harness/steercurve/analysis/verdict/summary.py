@@ -7,6 +7,7 @@ from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.result import Reason, Verdict
 from steercurve.core.manifest import Manifest
+from steercurve.core.metric import BEHAVIOUR
 
 OPENINGS: dict[Reason, str] = {
     "passed": "The vector works: use {setting}.",
@@ -58,14 +59,16 @@ def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         return
     steered, unsteered = (phrases.level(level, here) for level in (here.steered, here.unsteered))
     asked = f" and {phrases.level(here.instructed, here)} when asked" if here.instructed else ""
-    what = f"{steered} of {here.steered.scored} answers show" if here.is_count else f"the answers average {steered} of"
+    shows = "show the behaviour" if here.metric == BEHAVIOUR else f"count as '{here.metric}'"
+    what = f"{steered} of {here.steered.scored} answers {shows}"
+    what = what if here.is_count else f"the answers average {steered} of '{here.metric}'"
     where = "There" if verdict.alpha or verdict.verdict == "too-costly" else f"In {phrases.setting(here)},"
-    yield f"{where} {what} '{here.metric}', against {unsteered} unsteered{asked}."
+    yield f"{where} {what}, against {unsteered} unsteered{asked}."
     if there and verdict.verdict in ("too-costly", "likelihood-only"):
         where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "The best of any setting"
         yield f"{where} is {phrases.level(there.steered, there)}, in {phrases.setting(there)}."
     if missing := here.steered.missing + here.unsteered.missing:
-        yield f"{missing} more had no score, and are taken at their worst."
+        yield f"{missing} more had no score, and the worst is assumed."
     if (test := info.headline.judge) and test.auc is None:
         yield f"The judge, {test.judge}, is untested: there were no texts whose side is known."
     elif test:
@@ -75,15 +78,15 @@ def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 def _gain(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     if verdict.gain is None or verdict.judged is None:
         return
-    aim = verdict.eval if manifest.want == "more" else f"less {verdict.eval}"
+    aim = f"the target '{verdict.eval}'" + " (where a fall is a gain)" * (manifest.want == "less")
     items = f"{verdict.reported_items} {'item' if verdict.reported_items == 1 else 'items'}"
     where = (
         "There"
         if verdict.answers or verdict.alpha or verdict.verdict == "too-costly"
-        else f"In {phrases.setting(verdict.judged)}"
+        else f"In {phrases.setting(verdict.judged)},"
     )
     gain = phrases.amount(verdict.gain, verdict.unit)
-    yield f"{where} it gains {gain} towards {aim}, on {items} held back from that choice."
+    yield f"{where} it gains {gain} on {aim}, over {items} held back from that choice."
     if verdict.reason in ("no-gain", "too-few-items"):
         bound, least = (phrases.number(size, verdict.unit) for size in (verdict.at_most, verdict.min_gain))
         yield f"No setting gains more than {bound}, with 95% confidence; {least} would matter (min_gain)."
@@ -108,22 +111,19 @@ def _gain(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 
 def _targets(verdict: Verdict, against: bool) -> Iterator[str]:
     others = [one for one in verdict.targets if one.against == against and one.eval != verdict.eval]
-    if shifts := [f"{one.eval} by {phrases.amount(one.change, one.unit)}" for one in others]:
+    if shifts := [f"'{one.eval}' by {phrases.amount(one.change, one.unit)}" for one in others]:
         lead = "But another target clearly moves the other way:" if against else "Of the other targets, it moves"
         yield f"{lead} {phrases.listed(shifts)}."
 
 
 def _costs(verdict: Verdict) -> Iterator[str]:
-    if not verdict.costs:
-        return
-    yield f"It changes {phrases.costs(verdict.costs)}."
     for cost in verdict.costs:
-        name, limit = f"{cost.metric.capitalize()} on {cost.eval}", phrases.limit(cost)
+        change, limit = f"It changes {phrases.costs([cost])}", phrases.limit(cost)
         if cost.status != "unresolved":
-            yield f"{name} is {cost.status} the budget of {limit}."
+            yield f"{change}, which is {cost.status} the budget of {limit}."
         else:
             needed = f"about {cost.items_needed} items would settle it" if cost.items_needed else "it leans outside"
-            yield f"{name} is unresolved against the budget of {limit}: {needed}."
+            yield f"{change}, which is unresolved against the budget of {limit}: {needed}."
     accepted: dict[str, float] = {}
     for cost in verdict.costs:
         if cost.budget_needed and (cost.status == "outside" or (cost.kind == "loss" and not cost.inside)):
