@@ -126,7 +126,7 @@ def test_describe_uses_held_out_prompts_or_leads_an_existing_text_target(study):
     study.write("contrast.jsonl", [{"prompt": f"Day {n}?", "positive": "good", "negative": "bad"} for n in range(16)])
     assert set(study.sweep(describe="glad", alphas=[1]).samples.prompt) == {f"Day {n}?" for n in range(16)}
     [info] = study.sweep(describe="glad", target=[CHAT]).manifest.evals
-    assert [metric.name for metric in info.metrics_for("main")] == ["described", "length"]
+    assert [metric.name for metric in info.metrics_for("main")] == ["behaviour", "length"]
 
 
 @pytest.mark.parametrize(

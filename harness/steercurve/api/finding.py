@@ -47,7 +47,7 @@ def find(
         how = "is turned off" if switch else f"can't be turned off, so it gets {encoder.with_room(0)} more tokens"
         print(f"This is a reasoning model. Its thinking {how}.", file=sys.stderr)
     values = {
-        "name": sentence.strip(),
+        "name": sentence.strip().removesuffix(".") or sentence,
         "model": {"name": name, "template_options": switch} if switch else name,
         "instruction": sentence.strip(),
         "opposite": opposite,

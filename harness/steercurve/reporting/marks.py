@@ -40,7 +40,7 @@ CHARACTERS_PER_INCH = 14  # of a bold title
 
 
 def chosen_style(run: AnalysedRun) -> Style:
-    if run.verdict.alpha is not None:
+    if run.verdict.recommends:
         return CHOSEN | {"label": "recommended"}
     return CHOSEN | {"color": "white", "label": "the verdict's setting (not recommended)"}
 

@@ -86,8 +86,7 @@ def status_words(run: AnalysedRun, layer: LayerLabel) -> dict[float, str]:
         setting = Setting(row.layer, row.alpha)
         word = COST_WORDS[run.spending.status(setting)] if row.alpha and run.spending.can_see else ""
         if judged and (judged.layer, judged.alpha) == setting and not word:
-            word = "judged" if run.verdict.alpha is None else "recommended"
-            word = "likelihood only" if run.verdict.reason == "text-unconfirmed" else word
+            word = "recommended" if run.verdict.recommends else "judged"
         words[row.alpha] = word if row.status == "ok" else row.status
     return words
 

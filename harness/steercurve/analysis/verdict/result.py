@@ -218,3 +218,8 @@ class Verdict(BaseModel):
     probes: list[ProbeShift] = Field(default_factory=list)
     prompt: PromptComparison | None = None
     reliability: Reliability | None = None
+
+    @property
+    def recommends(self) -> bool:
+        """A setting that the text doesn't bear out is given, for trying, but not held up as the one to use."""
+        return self.alpha is not None and self.reason != "text-unconfirmed"

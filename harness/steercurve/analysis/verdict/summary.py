@@ -68,7 +68,7 @@ def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "The best of any setting"
         yield f"{where} is {phrases.level(there.steered, there)}, in {phrases.setting(there)}."
     if missing := here.steered.missing + here.unsteered.missing:
-        yield f"{missing} more had no score, and the worst is assumed."
+        yield f"Steered or not, {missing} had no score, and the gain assumes the worst for those."
     if (test := info.headline.judge) and test.auc is None:
         yield f"The judge, {test.judge}, is untested: there were no texts whose side is known."
     elif test:
