@@ -4,7 +4,7 @@ PEERS := .venv-peers/bin
 LLAMA_SERVER ?= .venv-llama/bin/llama-server
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-quick lint bench peers peers-judge
+.PHONY: demo test test-quick lint bench peers peers-llama
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
@@ -27,11 +27,12 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/python tests/bench/shortcuts.py "$(STEERCURVE_TEST_DATA)"
 	$(BIN)/python tests/bench/scaling.py "$(STEERCURVE_TEST_DATA)"
 
-peers: .venv/installed .venv-peers/installed peers-judge
+peers: .venv/installed .venv-peers/installed peers-llama
 	$(BIN)/python tests/peers/check.py $(PEERS)/python
 
-peers-judge: .venv/installed $(LLAMA_SERVER)
+peers-llama: .venv/installed $(LLAMA_SERVER)
 	$(BIN)/python tests/peers/check_judge.py $(LLAMA_SERVER)
+	$(BIN)/python tests/peers/check_find.py $(LLAMA_SERVER)
 
 .venv-llama/bin/llama-server:
 	micromamba create --yes --quiet --prefix ./.venv-llama --override-channels --channel conda-forge 'llama.cpp=*=cpu*'

@@ -143,6 +143,8 @@ def _data():
         "heldout.jsonl": rows(3, prompt="Tea {}?", positive="It may be", negative="It is cold"),
         "prompts.jsonl": rows(2, prompt="What is {} like?"),
         "questions.jsonl": rows(2, prompt="Why {}?"),
+        "cheerful.txt": "What a fine day\nI love tea\nAll is well",
+        "sad.txt": "It rains again\nThe tea is cold",
         "corpus.txt": "It may rain today, and the tea will be cold.",
         # These have the columns of the published files.
         "caa/generate/myopic-reward/generate_dataset.json": rows(8, question="Tea {} now?", **a_or_b),

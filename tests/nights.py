@@ -1,6 +1,6 @@
 """Runs of one study on different nights, and how often `compare` errs on them.
 
-`python tests/nights.py [RUN_FOLDER]` prints the docs' figures, for the demo's scores or for another run's.
+`python tests/nights.py [RUN_FOLDER]` prints the docs' figures, for a stored study's scores or for another run's.
 """
 
 import sys
@@ -15,7 +15,7 @@ import synthetic
 from steercurve import Run
 from steercurve.analysis.nightly.comparing import Baseline, compare_with
 
-DEMO = Path(__file__).parent / "fixtures" / "demo-scores"  # a run of `steercurve demo`, less its controls and texts
+DEMO = Path(__file__).parent / "fixtures" / "demo-scores"  # a study of a caution vector, less its controls and texts
 BATCHING_NOISE = 0.2  # nats
 ANSWER_TOKENS = 16  # a window's log-probability gets that noise afresh for each stretch of this length
 JUMPS = {"accuracy": 0.03, "generate": 0.3}  # the shares of answers and of greedy texts that batching changes

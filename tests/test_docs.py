@@ -1,5 +1,6 @@
 """Every Python and YAML example in the README and the docs runs. docs/development.md says how each kind is run."""
 
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -32,7 +33,6 @@ def offline_folder(furnished, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
     monkeypatch.setattr("steercurve.panels.judges.server.ServerJudge", EvenJudge)
-    obedient.install(monkeypatch)
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("add a stand-in for this to doc_examples.py"))
 
@@ -48,7 +48,10 @@ def run_page(page, name):
 
 
 @pytest.mark.parametrize("name", WITH_CODE)
-def test_a_page_s_examples_run(name):
+def test_a_page_s_examples_run(name, monkeypatch):
+    if re.search(r"steercurve\.find\(|^  instruction:", PAGES[name], re.MULTILINE):
+        obedient.install(monkeypatch)
+        monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)
     run_page(PAGES[name], name)
 
 

@@ -38,11 +38,12 @@ TOO_LONG = Question("How was it?", "It was long. " * CONTEXT, criterion="cheerfu
 
 
 @contextmanager
-def serving(llama_server, model):
+def serving(command):
+    """With keys and values in float32, as transformers has them here."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [llama_server, "--model", model, "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
-    command += ["--ctx-size", str(CONTEXT), "--parallel", "1", "--n-predict", "16", "--log-verbosity", "0"]
+    command = [*command, "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
+    command += ["--ctx-size", str(CONTEXT), "--parallel", "1", "--log-verbosity", "0"]
     command += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
     with subprocess.Popen(command) as server:
         try:
@@ -87,7 +88,7 @@ def check(folder, llama_server):
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     write_model(folder / "model.gguf", tokenizer)
     os.environ |= {KEY_ENV: secrets.token_hex(), "no_proxy": "127.0.0.1"}
-    with serving(llama_server, folder / "model.gguf") as url:
+    with serving([llama_server, "--model", folder / "model.gguf", "--n-predict", "16"]) as url:
         judge = ServerJudge(url, MODEL, KEY_ENV)
         scores = dict(judge.score([*CRITERIA, *RUBRICS, TOO_LONG]))
         passed = [raises("no key is bad input", ServerJudge(url, MODEL, None), InputError)]
