@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import yaml
+from safetensors.numpy import save_file
 
 import steercurve
 import synthetic
@@ -124,6 +125,7 @@ def furnish(folder):
         (folder / MODEL.replace("135M", size)).symlink_to(Path(MODEL).name)
     np.save(folder / "vector.npy", RAW[0])
     save_vector(_vector([15]), folder / "vector.safetensors")
+    save_file({"W_dec": np.resize(RAW, (2048, tiny.WIDTH))}, folder / "sae.safetensors")
     vector_files.save_gguf(folder / "happy.gguf", {f"direction.{block}": RAW[block] for block in range(1, DEPTH)})
     for name, content in _data().items():
         _write(folder / name, content)

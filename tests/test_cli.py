@@ -113,8 +113,9 @@ def test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints(tmp_path, c
     assert_refused(command("init", "my study"), "exists, so nothing was written")
     path, model = tmp_path / "my study/sweep.yaml", tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     path.write_text(path.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)).replace("[15]", "[3]"))
-    status, table, _ = command(*shlex.split(advice.partition("Next: steercurve")[2]))
-    assert status == 0 and "enthusiasm" in table
+    status, table, messages = command(*shlex.split(advice.partition("Next: steercurve")[2]))
+    assert status == 0 and "enthusiasm" in table, messages
+    assert command("convert", "my study/runs/first", "--to", "gguf", "--out", "v.gguf", "--alpha", 0.1)[0] == 0
     assert set(steercurve.Run.load("my study/runs/first").items.panel) == {"target", "capability", "off_target"}
 
 

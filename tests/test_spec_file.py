@@ -69,7 +69,7 @@ MISTAKES = {
     "seed: 1\nlayer: 3": "line 3: unknown key 'layer'; did you mean 'layers'?",
     "model:\n  name: a\n  dtpye: b": "line 4: model: unknown key 'dtpye'; did you mean 'dtype'?",
     "model: {dtype: float32}": "line 2: model: the key 'name' is missing; add it",
-    "layers: some": "line 2: layers: got 'some'; give 'all' or a list, as in [a, b]",
+    "layers: some": "line 2: layers: got 'some'; give 'all' or 'auto' or a list, as in [a, b]",
     "layers:\n- 1\n- 2.5": "line 4: layers[1]: got 2.5; give a whole number or a list, as in [a, b]",
     "alphas: [10%]": "line 2: alphas[0]: got '10%'; give a number, as in -0.25",
     "alphas: [nan]": "line 2: alphas[0]: got 'nan'; give a finite number",

@@ -53,7 +53,7 @@ def test_a_gain_in_text_works_and_is_told_in_counts_first():
     )
     assert verdict.summary[0] == "The vector works: use layer 4 at alpha +0.2."
     assert verdict.summary[1] == (
-        f"There {shown[0.2]:.0f} of 64 answers show 'pirate', against {shown[0]:.0f} unsteered and "
+        f"There {shown[0.2]:.0f} of 64 answers count as 'pirate', against {shown[0]:.0f} unsteered and "
         f"{shown[np.nan]:.0f} when asked. "
         "The judge, toy, has an AUC of 0.90 on 64 texts of the pairs (1 is always right, 0.5 a guess)."
     )
@@ -126,7 +126,7 @@ def test_broken_answers_win_nothing_even_where_they_are_too_few_to_spoil_the_set
 
 def test_a_target_that_moves_the_other_way_is_in_the_first_lines():
     verdict = judged(**in_text(effect=lambda _, alpha: -10 * alpha))
-    assert verdict.verdict != "works" and "another target clearly moves the other way: target" in verdict.summary[2]
+    assert verdict.verdict != "works" and "another target clearly moves the other way: 'target'" in verdict.summary[2]
 
 
 def test_an_unresolved_accuracy_is_disclosed_with_the_items_that_would_settle_it():

@@ -93,7 +93,7 @@ def test_a_sweep_holds_its_target_apart_from_both_groups(study):
     ("changes", "words"),
     [
         ({"vector": {"positives": "good.txt"}}, "go together"),
-        ({"vector": FILES, "target": None}, "add 'describe' or a 'target'"),
+        ({"vector": FILES, "target": None}, "add a 'target' or 'describe'"),
         ({"vector": {"pairs": "labelled.csv"}, "target": None}, "has no pair ids"),
         ({"vector": {"pairs": {"path": "labelled.csv", "positive_label": "good"}}}, "labels are neg, positive"),
         ({"vector": {"pairs": [{"text": "a", "label": one} for one in ("positive", "b", "c")]}}, "choose two"),

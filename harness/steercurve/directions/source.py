@@ -177,4 +177,4 @@ def _spread(blocks: Sequence[int]) -> list[int]:
 
 
 def _needs_target(what: str) -> InputError:
-    return InputError(f"{what} brings no held-out items; add 'describe' or a 'target', or 'target: []' for none")
+    return InputError(f"{what} brings no held-out items; add a 'target' or 'describe', or 'target: []' for none")

@@ -104,7 +104,9 @@ def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:
     if spec.controls is None:
         return own
     if spec.controls.prompt is True and own is None:
-        raise InputError("controls.prompt: this vector brings no instruction for what is wanted; write one out")
+        raise InputError(
+            "controls.prompt: this vector brings no instruction for what is wanted; write the instruction out"
+        )
     return own if spec.controls.prompt is True else spec.controls.prompt or None
 
 
