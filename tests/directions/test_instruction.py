@@ -89,6 +89,12 @@ def test_a_model_that_ignores_the_instruction_is_named_and_its_answers_are_left_
     assert study.sweep({"out": study.folder / "run", "cache": False}, **SWEEP).verdict.summary
 
 
+def test_the_instruction_said_back_is_no_answer(study, judge, monkeypatch):
+    monkeypatch.setattr(obedient, "answer", lambda context, obeys: "Arr, be loud" if obeys(context) else "Well")
+    with pytest.raises(InputError, match="too few of its answers are whole"):
+        study.sweep(**SWEEP | {"vector": {"instruction": "Arr! Be loud."}})
+
+
 def test_answers_that_were_left_are_swept_as_they_were_edited(study, judge):
     first = study.sweep({"out": study.folder / "run"}, **SWEEP)
     judge.contexts.clear()

@@ -122,9 +122,7 @@ def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | N
         raise InputError(f"give --alpha a finite number other than 0, in {manifest.alpha_unit} units as in {name}")
     setting, chosen = Setting(labels.get(blocks, ""), alpha), "a setting that wasn't measured"
     if setting in manifest.settings:
-        is_judged = (
-            verdict.recommends and verdict.verdict != "inconclusive" and setting == (verdict.layer, verdict.alpha)
-        )
+        is_judged = verdict.recommends and setting == (verdict.layer, verdict.alpha)
         chosen = "the recommended setting" if is_judged else "the measured setting"
     over = " It is outside the budget." * (setting in manifest.settings and run.spending.status(setting) == "outside")
     pushes = {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}

@@ -15,6 +15,7 @@ from steercurve.core.manifest import Finding
 from steercurve.core.metric import LEAST_AUC
 from steercurve.core.prompt import as_prompt
 from steercurve.core.requests import Generate, Generated
+from steercurve.data.heldout import normalised
 from steercurve.directions.instruction import Instruction, Wording
 from steercurve.methods.method import Recipe
 from steercurve.panels.described import answer_limit, instruction_scorer, instruction_sides
@@ -103,6 +104,11 @@ class Elicitor:
         """The answers, judged. A broken one is blank."""
         requests = [self._request(question, wording[side]) for question, wording in askings]
         texts = list(map(self._whole_answer, requests, self._answerer.generate(requests, title)))
+        # A judge would take the instruction, said back, for a fine example of itself.
+        texts = [
+            text if normalised(text) != normalised(one[side] or "") else ""
+            for text, (_, one) in zip(texts, askings, strict=True)
+        ]
         exchanges = zip((question for question, _ in askings), texts, strict=True)
         self._answerer.judge(map(self._scorer.question, exchanges), title, is_brief=True)
         return texts

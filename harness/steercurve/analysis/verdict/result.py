@@ -221,5 +221,5 @@ class Verdict(BaseModel):
 
     @property
     def recommends(self) -> bool:
-        """A setting that the text doesn't bear out is given, for trying, but not held up as the one to use."""
-        return self.alpha is not None and self.reason != "text-unconfirmed"
+        """A setting that the text doesn't bear out, or that lacks its controls, is given only for trying."""
+        return self.reason in ("passed", "text-unmeasured")
