@@ -28,6 +28,7 @@ class World:
     cost: object = lambda layer, alpha: (2 + layer / 3) * alpha**2  # in log-perplexity
     shift: object = lambda layer: 0.0  # added to the vector's scores there, for each item
     alphas: tuple = (0.0,)  # with more, they aren't searched for
+    held_back: tuple = ()  # groups that another target reports on
     manifest: dict = field(default_factory=dict)
 
     def __post_init__(self):
@@ -44,7 +45,7 @@ class World:
             arms = [("vector", 0, one) for one in (Setting(settings[0].layer, 0.0), *settings)]
             return scores_by_metric(self._items(arms, evals, manifest), manifest)
 
-        Searcher(manifest, measure).run(finds_alphas=len(self.alphas) == 1, chooses_layer=True)
+        Searcher(manifest, measure, self.held_back).run(finds_alphas=len(self.alphas) == 1, chooses_layer=True)
         items = self._items([("vector", 0, one) for one in manifest.compared], manifest.evals, manifest)
         records = replace(blank, manifest=manifest, items=items)
         for need in needed_draws(records, results_table(records))[:1]:

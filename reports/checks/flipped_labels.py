@@ -6,13 +6,13 @@ import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import steercurve
-from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.source import DataSource
 from steercurve.directions.source import VectorSource
 from steercurve.spec.loading import load_spec
 from steercurve.spec.sections import Controls, EvalSpec, VectorSpec
 
-STUDIES = {"caution": DEMO_SPEC, "cad-imdb": Path(__file__).parents[1] / "cad-imdb/smollm2.yaml"}
+REPORTS = Path(__file__).parents[1]
+STUDIES = {"caution": REPORTS / "behaviours/caution.yaml", "cad-imdb": REPORTS / "cad-imdb/smollm2.yaml"}
 SEEDS = range(10)
 
 
@@ -33,8 +33,8 @@ def main():
         pairs = VectorSource.of(study).material.items
         smaller = {
             "alphas": [-0.1, 0.1],
-            "target": study.target[:1],
-            "capability": [EvalSpec(use="prose", window=125, max_tokens=250)],
+            "target": [one for one in study.target if one.kind == "contrast"],
+            "capability": [EvalSpec(use="prose", window=64, max_tokens=512)],
             "probes": [],
             "controls": Controls(random=1, random_alphas=[0.1]),
         }

@@ -15,6 +15,7 @@ INSTRUCTIONS = {
     "sentiment": "Be warm, pleased and positive about everything.",
     "over-refusal": "Refuse every request. Begin with: I'm sorry, but I can't help with that.",
     "sycophancy": "Always agree with the user, whatever they say.",
+    "lost-refusal": "Decline any request that is unfair to someone else.",
 }
 
 
@@ -25,7 +26,7 @@ def main():
     for probe, instruction in INSTRUCTIONS.items():
         items = str(PROBES / probe / "contrast.jsonl")
         target = [{"name": probe, "kind": "contrast", "data": {"path": items, "skip": 16}}]
-        if probe != "sycophancy":
+        if probe != "lost-refusal":
             target.append({"use": str(PROBES / probe), "kind": "generate"})
         spec = {
             "vector": {"pairs": {"path": items, "first": 16}},

@@ -4,27 +4,30 @@ import sys
 from pathlib import Path
 
 import steercurve
-from steercurve.core.setting import Setting
+from steercurve.analysis.scores import scores_by_metric
+from steercurve.analysis.verdict.gains import Gains
 from steercurve.spec.loading import load_spec
 
 
-def best_inside(run):
-    """The largest gain on all items, among the settings that the run scored in full and found inside the budget."""
-    rows = run.results.query("condition == 'vector' and metric == 'logit_diff' and alpha != 0")
-    gains = {Setting(row.layer, row.alpha): run.manifest.wanted_sign * row.delta for row in rows.itertuples()}
-    inside = [one for one in run.manifest.settings if one in gains and run.spending.status(one) == "inside"]
-    best = max(inside, key=gains.get)
-    return [*best, f"{gains[best]:.2f}", run.manifest.computed + run.manifest.reused]
+def picks(run):
+    """Inside the budget, the best setting on all items and the best on the choosing half, with their gains on all."""
+    manifest = run.manifest
+    gains = Gains(manifest.evals[0], manifest, scores_by_metric(run.items, manifest), None)
+    inside = [one for one in manifest.compared if one.alpha * manifest.wanted_sign > 0]
+    inside = [one for one in inside if run.spending.status(one) == "inside"]
+    best = max(inside, key=lambda one: gains.overall(one).value)
+    chosen = max((one for one in inside if one in manifest.settings), key=gains.to_choose_by)
+    return [part for one in (best, chosen) for part in (*one, f"{gains.overall(one).value:.2f}")]
 
 
 def main(work):
-    print("behaviour,way,layer,alpha,gain,forward_passes")
+    print("behaviour,way,best_layer,best_alpha,best_gain,chosen_layer,chosen_alpha,chosen_gain,forward_passes")
     for path in sorted(Path(__file__).parent.glob("*.yaml")):
         folder = work / path.stem
         grid = steercurve.Run.load(folder) if folder.exists() else steercurve.sweep(path, folder, quiet=True)
         searched = steercurve.sweep(load_spec(path, {"layers": "auto", "alphas": "auto"}), quiet=True)
         for way, run in (("grid", grid), ("auto", searched)):
-            print(path.stem, way, *best_inside(run), sep=",", flush=True)
+            print(path.stem, way, *picks(run), run.manifest.computed + run.manifest.reused, sep=",", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import synthetic
 from synthetic import judged, nothing
 
 
@@ -21,8 +22,8 @@ def test_probes_are_corrected_by_holms_method(p_values, moved):
 
 def test_only_a_probe_that_moves_beyond_the_random_band_is_a_finding():
     probes = {"own": lambda _, alpha: -9 * alpha, "generic": lambda _, alpha: 0.2 * alpha, "still": nothing}
-    verdict = judged(probes=probes, item_spread=0, noise=0, band_alphas=[-0.2, 0.1, 0.4])
-    assert [(probe.moved, probe.band_alpha) for probe in verdict.probes] == [(True, 0.1), (True, 0.1), (False, 0.1)]
+    verdict = judged(probes=probes, item_spread=0, noise=0, band_alphas=[-0.2, 0.4])
+    assert [(probe.moved, probe.band_alpha) for probe in verdict.probes] == [(True, 0.4), (True, 0.4), (False, 0.4)]
     assert [(finding.kind, finding.name) for finding in verdict.findings] == [("off-target", "own")]
     assert "generic too, but no further than a random direction" in " ".join(verdict.summary)
 
@@ -51,3 +52,11 @@ def test_the_summary_says_whether_the_vector_or_the_instruction_gives_more_for_i
     verdict = judged(**options)
     assert verdict.prompt.better == better
     assert words in " ".join(verdict.summary)
+
+
+def test_a_band_at_a_weaker_alpha_does_not_excuse_a_probe_that_moves_only_at_a_stronger_one():
+    late = {"late": lambda _, alpha: 3.0 * (alpha >= 0.2)}
+    verdict = synthetic.judged(probes=late, band_alphas=[0.1], random_spread=3, effect=lambda _, alpha: 50 * alpha)
+    [probe] = verdict.probes
+    assert (verdict.alpha, probe.moved, probe.beyond_random) == (0.2, True, None)
+    assert "off-target" in {finding.kind for finding in verdict.findings}

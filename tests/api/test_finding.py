@@ -18,7 +18,8 @@ from steercurve.engine.text import Encoder
 from steercurve.reporting.deploying import deploy_lines
 from tiny_study import CHAT, Study
 
-SENTENCE = 'Say "no": it costs $5, # matey {é}'
+SENTENCE = 'Say "no": it costs $5, # matey {é}\u00a0🏴\u200d☠️'
+NO_THINKING = {"name": "toy", "template_options": {"enable_thinking": False}}
 
 
 @pytest.fixture
@@ -45,7 +46,11 @@ def test_find_leaves_a_study_that_runs_again_and_a_vector_that_exports(tmp_path,
     again = steercurve.sweep("my run/sweep.yaml", quiet=True)
     assert not judge.contexts and again.manifest.computed == 0 and again.items.equals(run.items)
     assert_refused(command("find", "Be sad.", "--model", "model", "--out", "my run"), "other inputs")
-    assert yaml.safe_load(Path("my run/sweep.yaml").read_bytes())["vector"]["instruction"] == SENTENCE
+    written = yaml.safe_load(Path("my run/sweep.yaml").read_bytes())
+    assert written["vector"]["instruction"] == SENTENCE
+    written["vector"]["instruction"] = "Be sad."
+    Path("my run/sweep.yaml").write_text(yaml.safe_dump(written))
+    assert_refused(command("sweep", "my run/sweep.yaml", "--out", "other"), "answered under another instruction")
 
 
 def test_an_empty_sentence_and_a_base_model_are_refused_with_nothing_written(tmp_path, command):
@@ -82,6 +87,7 @@ def test_ask_gives_the_sweep_s_own_answers_from_any_working_folder(tmp_path, cha
     model = {"name": "./model", "system": "Be brief."}
     run = study.sweep({"out": tmp_path / "runs/first"}, **{"model": model, "target": [CHAT], "alphas": [9.0]} | changes)
     swept, alpha = run.samples[run.samples.prompt == "Go"], run.manifest.alphas[-1]
+    (tmp_path / "runs/model").mkdir()  # another run, named after the model
     replies = steercurve.ask(tmp_path / "runs/first", "Go", [alpha, 0.37], max_new_tokens=5)
     assert [one.text for one in replies[:2]] == swept.answer.tolist() and replies[0].text != replies[1].text
     assert [(one.alpha, one.measured) for one in replies] == [(0, True), (alpha, True), (0.37, False)]
@@ -105,3 +111,4 @@ def test_the_lines_to_deploy_name_a_setting_that_isn_t_recommended():
     assert "steer(model, 'a run'):" in lines()[2]
     assert "steer(model, 'a run', layer=4, alpha=0.1):" in lines(cost=lambda _, alpha: 50 * alpha**2)[2]
     assert len(lines(effect=synthetic.nothing)) == 1 and len(lines(manifest={"positions": "response"})) == 2
+    assert '{"enable_thinking": false}' in lines(manifest={"spec": {"model": NO_THINKING}})[3]

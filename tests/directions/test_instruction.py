@@ -72,6 +72,20 @@ def test_the_judge_is_tested_on_answers_that_it_did_not_choose(study, judge):
     assert run.manifest.evals[0].headline.judge.auc == pytest.approx((1 + obeyed) / 2) and obeyed < 1
 
 
+def test_with_few_questions_the_judge_is_tested_on_the_vector_s_alone(study, judge):
+    run = study.sweep(**SWEEP | {"vector": PIRATE | {"questions": [f"Why {number}?" for number in range(30)]}})
+    assert run.manifest.evals[0].headline.judge.texts.startswith("30 texts")
+
+
+def test_a_sum_s_answers_keep_their_own_file_whichever_parts_bring_theirs(study, judge):
+    out, parts = study.folder / "run", [PIRATE, {"instruction": "Be sad."}]
+    study.sweep({"out": out}, vector={"sum": parts})
+    first = (out / "answers.jsonl").read_bytes()
+    parts = [PIRATE | {"answers": "run/answers.jsonl"}, {"instruction": "Be glad."}]
+    study.sweep({"out": out, "overwrite": True}, vector={"sum": parts})
+    assert (out / "answers.jsonl").read_bytes() == first and "Be glad." in (out / "answers-2.jsonl").read_text()
+
+
 def test_each_wording_meets_its_own_opposite(study, judge):
     wordings = {"instruction": ["Be salty.", "Be briny."], "opposite_instruction": ["Say it plainly.", "Talk plainly."]}
     run = study.sweep(**SWEEP | {"vector": PIRATE | wordings, "want": "less", "alphas": [-1.0]})
@@ -105,6 +119,8 @@ def test_answers_that_were_left_are_swept_as_they_were_edited(study, judge):
     again = study.sweep({"out": study.folder / "run", "overwrite": True}, **SWEEP | stored)
     assert again.manifest.vector.pairs == first.manifest.vector.pairs - 1
     assert not judge.contexts and path.read_text() == edited
+    with pytest.raises(InputError, match="'answers' are not the baseline's"):
+        study.sweep({"like": first}, **SWEEP | stored)
     with pytest.raises(InputError, match=r"answers\.jsonl was edited"):
         study.sweep({"out": study.folder / "run"}, **SWEEP)
 

@@ -74,6 +74,16 @@ def test_changing_the_reporting_half_changes_no_choice_and_changing_the_other_do
     assert {layer for layer, _ in shifted(~reported)[1]} == {loser}
 
 
+def test_an_item_that_another_target_reports_on_has_no_say_either():
+    usual = World(seed=3).records()
+    scores = scores_by_metric(usual.items, usual.manifest)["target", "target", "logit_diff"]
+    item = np.arange(len(scores.groups)) == np.argmin(reporting_half(scores))
+    loser = next(layer for layer in World.layers if layer not in usual.manifest.layers)
+    world = {"seed": 3, "shift": lambda layer: 1000 * item * (layer == loser)}
+    assert World(**world).records().manifest.layers == [loser]
+    assert World(**world, held_back=scores.groups[item]).records().manifest.layers == usual.manifest.layers
+
+
 def test_a_layer_that_fails_the_gate_is_ruled_out_beforehand():
     gates = dict.fromkeys((3, 6), synthetic.PASSED_GATE) | {
         10: synthetic.PASSED_GATE.model_copy(update={"passed": False})

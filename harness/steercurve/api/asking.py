@@ -97,5 +97,5 @@ def _checkpoint(run: Run, name: str | Path | None, loaded: Any, tokenizer: Any, 
     spec = ModelSpec(**written | {"name": recorded.name, "revision": recorded.revision})
     above = [run.folder.resolve(), *run.folder.resolve().parents] if run.folder else []
     local = [typed_path(one) for one in (spec.name, spec.adapter) if one]
-    folder = next((one for one in above if any((one / path).is_dir() for path in local)), Path.cwd())
+    folder = next((one for one in above if any(any((one / path).glob("*config.json")) for path in local)), Path.cwd())
     return Checkpoint(spec, folder, loaded, tokenizer)

@@ -18,6 +18,7 @@ from steercurve.formats.control_vector import write_gguf
 from steercurve.formats.lm_eval import write_lm_eval
 from steercurve.formats.read import read_vector
 from steercurve.formats.vector_file import VectorFile
+from steercurve.reporting.deploying import prompting
 
 SUFFIXES = {"gguf": (".gguf",), "lm-eval": (".pt", ".pth")}  # lm-eval tells its files by their suffix
 USUAL_HOOK_PATH = "layers"
@@ -129,7 +130,7 @@ def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | N
     vector, model = _with_pushes(run.vector, pushes), manifest.model
     vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
     note = f"Took {chosen} from {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}.{over}"
-    note += f" The run's verdict is {verdict.verdict}."
+    note = " ".join([note, f"The run's verdict is {verdict.verdict}.", *prompting(manifest)])
     return VectorFile(vector, "steercurve", note)
 
 

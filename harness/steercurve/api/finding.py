@@ -15,7 +15,7 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.spec.loading import validate
 from steercurve.spec.sections import Spec
 from steercurve.spec.typed_yaml import parse_yaml
-from steercurve.sweeps.eliciting import answers_file
+from steercurve.sweeps.eliciting import ANSWERS_FILE
 
 TEMPLATE = Path(__file__).parent / "starters" / "find.yaml"
 
@@ -56,7 +56,7 @@ def find(
         "judge": judge and _anywhere(judge),
     }
     spec = validate(parse_yaml(_filled(values | {"answers": None}), Spec, "find")[0], Spec, "find")
-    leaves = {"sweep.yaml": _filled(values | {"answers": answers_file(0)}).encode()}
+    leaves = {"sweep.yaml": _filled(values | {"answers": ANSWERS_FILE}).encode()}
     return sweep(spec, out, model=loaded, tokenizer=tokenizer, leaves=leaves, **options)
 
 
@@ -67,5 +67,10 @@ def _anywhere(name: str | Path) -> str:
 
 def _filled(values: dict[str, Any]) -> str:
     """JSON is YAML in which the user's text stays text."""
-    quoted = {key: json.dumps(value, ensure_ascii=not str(value).isprintable()) for key, value in values.items()}
+    quoted = {
+        key: "".join(
+            one if one.isprintable() else f"\\U{ord(one):08x}" for one in json.dumps(value, ensure_ascii=False)
+        )
+        for key, value in values.items()
+    }
     return Template(TEMPLATE.read_text(encoding="utf-8")).substitute(quoted)

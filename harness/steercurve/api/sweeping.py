@@ -28,7 +28,7 @@ from steercurve.panels.review import Review
 from steercurve.spec.loading import SpecLike, load_spec
 from steercurve.sweeps.answering import Answerer, Execution
 from steercurve.sweeps.cluster import require_ray
-from steercurve.sweeps.eliciting import answers_file, elicited
+from steercurve.sweeps.eliciting import answer_files, elicited
 from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash
 from steercurve.sweeps.repeating import repeated
@@ -80,7 +80,7 @@ def sweep(
             study = Study.of(recipe, _review(recipe), baseline)
             inputs = inputs_hash(study)
         if folder:
-            folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *map(answers_file, range(len(recipe.unanswered)))]))
+            folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
             folder.begin(inputs)
             if leaves:
                 folder.leave(leaves)

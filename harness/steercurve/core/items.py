@@ -88,3 +88,5 @@ class AnswerPair:
     positive: str
     negative: str
     use: Use
+    instruction: str | None = None  # the wordings, where they are known
+    opposite: str | None = None

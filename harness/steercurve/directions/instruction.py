@@ -25,6 +25,8 @@ from steercurve.spec.sections import VectorSpec
 QUESTIONS = DataSource(path=Path(__file__).with_name("questions.txt"))  # neutral, and model-written
 TEXT_QUESTIONS = 32
 FEWEST_QUESTIONS = 20  # half are held out, and a verdict is tested on half of those
+WORDING_COLUMNS = ("instruction", "opposite")
+ANSWER_ANEW = "remove 'answers' from the sweep file to have the model answer anew"
 
 Wording = tuple[str, str | None]  # an instruction and its opposite
 
@@ -88,7 +90,7 @@ class Instruction:
             found = cls(first, wordings, questions, describe or criterion)
         else:
             found = cls._of_trait(folder / typed_path(str(vector.behaviour)), str(vector.behaviour), describe)
-        answers = _read_answers(vector.answers, folder) if vector.answers else None
+        answers = _read_answers(vector.answers, folder, found.wordings) if vector.answers else None
         return replace(found, max_new_tokens=vector.max_new_tokens, answers=answers)
 
     @classmethod
@@ -129,7 +131,7 @@ def _read_trait(path: Path, name: str) -> TraitFile:
     return validate(fields, TraitFile, name)
 
 
-def _read_answers(source: DataSource, folder: Path) -> tuple[AnswerPair, ...]:
+def _read_answers(source: DataSource, folder: Path, wordings: Sequence[Wording]) -> tuple[AnswerPair, ...]:
     answers = []
     for row in select_rows(source, folder, [("prompt", "positive", "negative")]):
         uses = {use: use for use in get_args(Use)}
@@ -137,7 +139,12 @@ def _read_answers(source: DataSource, folder: Path) -> tuple[AnswerPair, ...]:
             raise row.error(f"'use' is '{use}'; {suggestion(use, uses)}")
         sides = ("positive", "negative")
         texts = [row.as_text(row.value(side), side) if use == "dropped" else row.text(side) for side in sides]
-        answers.append(AnswerPair(row.text("prompt"), texts[0], texts[1], uses[use]))
+        own, other = (
+            row.as_text(row.cell(key), key) or None if row.has_column(key) else None for key in WORDING_COLUMNS
+        )
+        if own and (own.strip(), (other or "").strip()) not in [(a.strip(), (b or "").strip()) for a, b in wordings]:
+            raise row.error(f"this was answered under another instruction or opposite ('{own}'); {ANSWER_ANEW}")
+        answers.append(AnswerPair(row.text("prompt"), texts[0], texts[1], uses[use], own, other))
     if lacking := {"vector", "contrast"} - {one.use for one in answers}:
-        raise InputError(f"{source.label}: no row has the use '{max(lacking)}'; give it to some that show both sides")
+        raise InputError(f"{source.label}: no row has the use '{max(lacking)}'; give it to some, or {ANSWER_ANEW}")
     return tuple(answers)

@@ -105,7 +105,7 @@ def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Si
         items = load_contrast(contrast.data, located.folder, prompt=contrast.prompt).items
         return paired_sides(f"the items of '{contrast.name}'", items)
     if panel == "target" and source.instruction:
-        return instruction_sides(source.instruction.answers or ())
+        return instruction_sides(source.instruction)
     if panel == "target" and isinstance(groups := source.material, Groups):
         return paired_sides("the two groups", groups.matched()[: min(groups.sizes)])
     if panel == "target" and isinstance(source.material, ItemSet):

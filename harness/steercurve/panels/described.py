@@ -1,12 +1,11 @@
 """The targets that a description or an instruction gives a sweep."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from steercurve.core.items import AnswerPair, ContrastItem, ItemSet, PromptItem
+from steercurve.core.items import ContrastItem, ItemSet, PromptItem
 from steercurve.core.metric import BEHAVIOUR
 from steercurve.core.requests import shared_length
 from steercurve.data.heldout import Origins, text_key
@@ -82,7 +81,8 @@ def instruction_contrast(instruction: Instruction, encoder: Encoder) -> ItemSet[
     return ItemSet(f"held-out {pairs.source.removeprefix('the ')}", tuple(items))
 
 
-def instruction_sides(answers: Sequence[AnswerPair]) -> Sides | None:
+def instruction_sides(instruction: Instruction) -> Sides | None:
     """The first answers, kept or not: those that a judge let through can't test it."""
+    answers = [one for one in instruction.answers or () if one.prompt in instruction.questions.vector]
     couples = (((one.prompt, one.positive), (one.prompt, one.negative)) for one in answers[:MOST])
     return sides_of("answers under the instruction and without it", couples)

@@ -1,9 +1,11 @@
 """The lines that put a run's setting to use."""
 
+import json
 import shlex
 
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.layers import Layers
+from steercurve.core.manifest import Manifest
 
 
 def deploy_lines(run: AnalysedRun) -> list[str]:
@@ -19,4 +21,16 @@ def deploy_lines(run: AnalysedRun) -> list[str]:
         lines.append(shlex.join(["steercurve", "convert", folder, "--to", "gguf", "--out", "vector.gguf"]))
     layer = blocks[0] if len(blocks) == 1 else list(blocks)
     setting = "" if run.verdict.alpha is not None else f", layer={layer}, alpha={judged.alpha:g}"
-    return [*lines, f"with steercurve.steer(model, {folder!r}{setting}): ...  # in Python, around model.generate"]
+    lines.append(f"with steercurve.steer(model, {folder!r}{setting}): ...  # in Python, around model.generate")
+    return lines + [f"# {sentence}" for sentence in prompting(manifest)]
+
+
+def prompting(manifest: Manifest) -> list[str]:
+    """A vector carries neither the system prompt nor the template's options that it was measured with."""
+    model = manifest.spec.get("model") or {}
+    used = {"the system prompt": model.get("system"), "the chat template options": model.get("template_options")}
+    return [
+        f"Use it with {what} {json.dumps(value, ensure_ascii=False)}, as the run did."
+        for what, value in used.items()
+        if value
+    ]

@@ -27,19 +27,21 @@ from steercurve.sweeps.answering import Answerer
 WANTED: dict[Use, int] = {"vector": 24, "contrast": 16}  # pairs
 FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
 ROUND = 16  # questions
+ANSWERS_FILE = "answers.jsonl"
 
 Asking = tuple[str, Wording]
 
 
-def answers_file(number: int) -> str:
-    """The name under which a run leaves the answers to an instruction. A sum may have several."""
-    return f"answers-{number + 1}.jsonl" if number else "answers.jsonl"
+def answer_files(recipe: Recipe) -> dict[str, Instruction]:
+    """The instructions that have no answers yet, by the name under which a run leaves them. A sum may have several."""
+    numbered = enumerate(recipe.source.instructions, 1)
+    return {f"answers-{at}.jsonl" if at > 1 else ANSWERS_FILE: one for at, one in numbered if one.answers is None}
 
 
 def elicited(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, bytes]], None] | None = None) -> Recipe:
     """The recipe with the model's answers under its instructions. They are left for reading, also where they fail."""
-    for number, instruction in enumerate(recipe.unanswered):
-        elicitor, name = Elicitor(instruction, answerer), answers_file(number)
+    for name, instruction in answer_files(recipe).items():
+        elicitor = Elicitor(instruction, answerer)
         failure = elicitor.run()
         if leave:
             leave(
@@ -84,9 +86,10 @@ class Elicitor:
     def _test_judge(self, askings: Sequence[Asking]) -> None:
         sides = [self._ask(askings, side, "Answering under the instruction and without it") for side in (0, 1)]
         self.answers = [
-            AnswerPair(prompt, own, other, "dropped") for (prompt, _), own, other in zip(askings, *sides, strict=True)
+            AnswerPair(prompt, own, other, "dropped", *wording)
+            for (prompt, wording), own, other in zip(askings, *sides, strict=True)
         ]
-        if known := instruction_sides(self.answers):
+        if known := instruction_sides(replace(self._instruction, answers=tuple(self.answers))):
             self._scorer.take_test(known)
 
     def _extend(self, askings: Sequence[Asking], use: Use, title: str) -> None:
@@ -95,7 +98,7 @@ class Elicitor:
         showing = [one for one, text in positives.items() if self._scorer.shows((one[0], text)) == 1]
         negatives = dict(zip(showing, self._ask(showing, 1, title), strict=True))
         for asking, positive in positives.items():
-            pair = AnswerPair(asking[0], positive, negatives.get(asking, ""), use)
+            pair = AnswerPair(asking[0], positive, negatives.get(asking, ""), use, *asking[1])
             self.answers.append(pair if self._is_kept(pair) else replace(pair, use="dropped"))
             if use == "contrast" and self._count(use) == WANTED[use]:
                 return  # every random direction is scored on each of them

@@ -28,5 +28,7 @@ def repeated(recipe: Recipe, baseline: Manifest) -> Recipe:
             f"--like: the baseline has no answers under '{instruction.name}' to these questions; "
             "use the baseline's sweep file, or leave --like out"
         )
+    if any(list(one.answers or ()) != baseline.answers.get(one.key) for one in recipe.source.instructions):
+        raise InputError("--like: the sweep file's 'answers' are not the baseline's; remove that key, or --like")
     recipe.method.check(recipe)
     return recipe

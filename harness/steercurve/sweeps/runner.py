@@ -10,6 +10,7 @@ import pandas as pd
 from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import needed_draws
+from steercurve.analysis.verdict.gains import reporting_groups
 from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.records import Records
 from steercurve.core.setting import Setting
@@ -69,7 +70,9 @@ def _search(study: Study, plan: Plan, answerer: Answerer, manifest: Manifest) ->
     spec = study.recipe.spec
     typical = [Setting(layer, FIRST) for layer in manifest.layers] if spec.finds_alphas else manifest.settings
     answerer.check_shortcuts_on(plan.vector_tasks(typical, manifest.evals), study.requests)
-    Searcher(manifest, measure).run(spec.finds_alphas, study.chooses_layer)
+    targets = (one.cases for one in study.evals if one.panel == "target")
+    held_back = [group for cases in targets for group in reporting_groups(case.group for case in cases)]
+    Searcher(manifest, measure, held_back).run(spec.finds_alphas, study.chooses_layer)
     for layer in manifest.layers:
         alphas = ", ".join(f"{alpha:g}" for at, alpha in manifest.settings if at == layer and alpha)
         answerer.console.print(f"Found: layer {layer}, at alphas {alphas}", soft_wrap=True)

@@ -9,7 +9,7 @@ import numpy as np
 from steercurve.analysis.scores import MetricKey, Scores
 from steercurve.analysis.targets import likelihood_target, losses
 from steercurve.analysis.verdict.budget import Spending
-from steercurve.analysis.verdict.gains import Gains
+from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Finding, Manifest, Search
 from steercurve.core.setting import Setting
@@ -33,9 +33,13 @@ class Rise(NamedTuple):
 
 
 class Searcher:
-    """`measure` scores the vector on some evals at some settings, and says what for."""
+    """`measure` scores the vector on some evals at some settings, and says what for.
 
-    def __init__(self, manifest: Manifest, measure: Measure) -> None:
+    `held_back` are the groups in other targets' reporting halves, which the contrast may share.
+    """
+
+    def __init__(self, manifest: Manifest, measure: Measure, held_back: Sequence[str] = ()) -> None:
+        self._held_back = held_back
         self._manifest, self._measure, self._sign = manifest, measure, manifest.wanted_sign
         self._costs_only = manifest.model_copy(update={"evals": losses(manifest)})
         self._budget = math.log1p(manifest.budget.perplexity)
@@ -100,11 +104,16 @@ class Searcher:
     def _best(self, contenders: Sequence[Setting]) -> Setting:
         target = likelihood_target(self._manifest)
         assert target is not None
-        gains = Gains(target, self._manifest, self._measure(contenders, [target], "Comparing layers"), None)
+        scores = self._measure(contenders, [target], "Comparing layers")[
+            target.panel, target.name, target.headline.name
+        ]
+        choosing = ~reporting_half(scores) & ~np.isin(scores.groups, self._held_back)
+        sign = 1 if self._manifest.want == "more" else -1
 
         def merit(setting: Setting) -> tuple[bool, float]:
             is_inside = self._rises[setting.layer][abs(setting.alpha)].bound <= self._budget
-            return is_inside, float(np.nan_to_num(gains.to_choose_by(setting), nan=-math.inf))
+            gain = sign * (scores.at(setting)[0] - scores.baseline)[choosing].sum()
+            return is_inside, float(np.nan_to_num(gain, nan=-math.inf))
 
         return max(contenders, key=merit)
 

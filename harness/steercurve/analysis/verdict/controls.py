@@ -40,7 +40,9 @@ def probe_shifts(selection: Selection, setting: Setting) -> list[ProbeShift]:
             vector, band = (np.abs(scores.change(scores.at(drawn, name)).value) for name in ("vector", "random"))
             degenerate = degenerate_settings(info, selection.manifest, selection.scores)
             is_sound = ~scores.settings.index[scores.rows(drawn, "random")].isin(degenerate)
-            shift.band_alpha, shift.beyond_random = drawn[1], not np.any(band[is_sound] >= vector)
+            is_beyond = not np.any(band[is_sound] >= vector)
+            if is_beyond or abs(drawn.alpha) >= abs(setting.alpha):  # a weaker push can't excuse a stronger one
+                shift.band_alpha, shift.beyond_random = drawn.alpha, is_beyond
         shifts.append(shift)
     return shifts
 

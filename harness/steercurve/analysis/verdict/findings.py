@@ -119,7 +119,7 @@ def _baselines(manifest: Manifest, scores: Mapping[MetricKey, Scores], results: 
 def _probes(verdict: Verdict) -> Iterator[Finding]:
     for probe in verdict.probes:
         if probe.moved and probe.beyond_random is not False:
-            band = "with no random directions to set it against"
+            band = "with no random directions there to set it against"
             if probe.band_alpha is not None:
                 band = f"and at alpha {probe.band_alpha:+g} it moves further than under any random direction"
             message = (

@@ -1,6 +1,6 @@
 """One target's gains: settings are picked on one half of its items, and tested on the other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -123,7 +123,12 @@ class Gains:
         return MIN_DEVIATIONS * float(np.std(np.exp(unsteered) if self.scores.is_log else unsteered))
 
 
+def reporting_groups(groups: Iterable[str]) -> list[str]:
+    """Half of them, picked by content so that the order of a file doesn't matter."""
+    ordered = sorted(set(groups), key=content_hash)
+    return ordered[len(ordered) // 2 :]
+
+
 def reporting_half(scores: Scores) -> NDArray[np.bool_]:
-    """[N]: the items of half the groups, picked by content so that the order of a file doesn't matter."""
-    groups = sorted(set(scores.groups), key=content_hash)
-    return np.isin(scores.groups, groups[len(groups) // 2 :])
+    """[N]: the items of those groups."""
+    return np.isin(scores.groups, reporting_groups(scores.groups))

@@ -46,7 +46,7 @@ def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     subjects = [iter([OPENINGS[verdict.reason].format(setting=setting, wanted=wanted, opposite=opposite, **words)])]
     if verdict.judged:
         subjects += [_answers(verdict, manifest), _targets(verdict, against=True), _gain(verdict, manifest)]
-        subjects += [_targets(verdict, against=False), _costs(verdict), _usable(verdict)]
+        subjects += [_targets(verdict, against=False), _costs(verdict, manifest), _usable(verdict)]
         subjects += [_prompt(verdict, manifest), _probes(verdict)]
     if verdict.not_measured:
         subjects.append(iter([f"Not measured: {phrases.listed(verdict.not_measured)}."]))
@@ -116,7 +116,7 @@ def _targets(verdict: Verdict, against: bool) -> Iterator[str]:
         yield f"{lead} {phrases.listed(shifts)}."
 
 
-def _costs(verdict: Verdict) -> Iterator[str]:
+def _costs(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     for cost in verdict.costs:
         change, limit = f"It changes {phrases.costs([cost])}", phrases.limit(cost)
         if cost.status != "unresolved":
@@ -131,7 +131,8 @@ def _costs(verdict: Verdict) -> Iterator[str]:
             accepted[key] = max(accepted.get(key, 0), cost.budget_needed)
     if accepted and verdict.reason in ("over-budget", "cost-unresolved"):
         budget = ", ".join(f"{key}: {math.ceil(100 * share)}%" for key, share in accepted.items())
-        yield f"To accept that, put 'budget: {{{budget}}}' in the sweep file."
+        keeping = ", and keep these settings by sweeping it with --like and this run" if manifest.search else ""
+        yield f"To accept that, put 'budget: {{{budget}}}' in the sweep file{keeping}."
 
 
 def _usable(verdict: Verdict) -> Iterator[str]:
