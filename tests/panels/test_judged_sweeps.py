@@ -12,7 +12,7 @@ from steercurve import InputError
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Score
 from steercurve.formats.run_folder import load_records
-from steercurve.panels import assembly, generate
+from steercurve.panels import generate
 from steercurve.panels.coherence import Coherence
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.review import ON_TOPIC
@@ -33,7 +33,7 @@ class Scripted:
 
     def __init__(self, monkeypatch, rule):
         self.rule, self.asked = rule, []
-        monkeypatch.setattr(assembly, "choose_judge", lambda *_: self)
+        monkeypatch.setattr("steercurve.api.sweeping.choose_judge", lambda *_: self)
 
     def score(self, questions):
         for question in questions:

@@ -102,7 +102,7 @@ def test_panels_that_were_off_say_so_and_an_unbounded_interval_fills_its_panel()
 
 
 def test_an_unswept_layer_is_refused(run):
-    with pytest.raises(InputError, match="layer 9 was not swept; choose from 4"):
+    with pytest.raises(InputError, match="layer 9 was not swept in full; choose from 4"):
         curve_figure(run, layer=9)
 
 

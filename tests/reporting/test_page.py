@@ -52,7 +52,8 @@ def tab(browser, page):
 
 
 def test_the_page_stands_alone_and_opens_with_the_verdict(run, page, tab):
-    assert tab.texts("h2") == ["Verdict: works", "Curves", "Controls", "Probes", "Audit", "Provenance", "Generations"]
+    sections = ["Curves", "Controls", "Probes", "Audit", "Provenance", "Generations"]
+    assert tab.texts("h2") == ["Verdict: likelihood-only", *sections]  # three answers confirm nothing
     assert tab.texts(".verdict p") == run.verdict.summary
     assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
     requested = {event["request"]["url"] for event in tab.seen("Network.requestWillBeSent")}
@@ -61,7 +62,7 @@ def test_the_page_stands_alone_and_opens_with_the_verdict(run, page, tab):
 
 
 def test_the_slider_moves_through_the_alphas_beside_the_unsteered_texts(tab):
-    assert tab.texts("output") == ["α = 0.2, recommended"]
+    assert tab.texts("output") == ["α = 0.2, judged"]
     tab.evaluate("document.querySelector('input').focus()")
     for key, alpha, label in [("ArrowLeft", 0.1, "α = 0.1"), ("Home", -0.4, "α = −0.4, degenerate")]:
         tab.press(key)

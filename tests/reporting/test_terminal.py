@@ -28,10 +28,16 @@ def test_a_row_has_the_change_its_interval_the_band_and_the_status():
     expected = f"0.4 {own.delta:+.2f} [{own.delta_low:+.2f}, {own.delta_high:+.2f}]"
     expected += f" {number_text(band.min())} to {number_text(band.max())} 90%, 0% degenerate"
     assert rows(text, "0.4")[0] == expected
-    assert rows(text, "0.2")[0].endswith("recommended") and rows(text, "−0.4")[0].endswith("over budget")
+    assert rows(text, "−0.4")[0].endswith("over budget")
     assert len(rows(text.partition("first answers")[0], "prompt")) == len(rows(text, "0.4"))
     assert "Off-target: not measured" in text
     assert " ".join(run.verdict.summary) in " ".join(text.split())
+
+
+@pytest.mark.parametrize(("rank_draws", "word"), [(19, "recommended"), (0, "judged")])
+def test_a_setting_is_recommended_only_once_it_has_passed_its_controls(rank_draws, word):
+    text = printed(print_run, Run(synthetic.records(rank_draws=rank_draws)))
+    assert rows(text, "0.2")[0].endswith(word)
 
 
 @pytest.mark.parametrize("width", [80, 100])
