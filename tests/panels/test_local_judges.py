@@ -74,3 +74,8 @@ def test_the_auc_counts_ties_and_missing_scores_as_half_and_the_threshold_parts_
 def test_a_neutral_answer_does_not_show_a_behaviour_just_for_lacking_its_opposite():
     assert threshold([0.04, 0.7, 0.9], [0.0, 0.001, 0.002]) == 0.5
     assert 0.1 < threshold([0.04, 0.2, 0.3], [0.0, 0.001, 0.002]) < 0.2
+
+
+def test_beside_neutral_answers_a_mild_case_of_the_behaviour_counts():
+    assert threshold([0.02, 0.4, 0.9], [0.001, 0.004, 0.01], lacking_is_neutral=True) == pytest.approx(0.049, abs=1e-3)
+    assert threshold([1, 1, 0], [0, 0, 0], lacking_is_neutral=True) == pytest.approx(0.5)

@@ -85,4 +85,4 @@ def instruction_sides(instruction: Instruction) -> Sides | None:
     """The first answers, kept or not: those that a judge let through can't test it."""
     answers = [one for one in instruction.answers or () if one.prompt in instruction.questions.vector]
     couples = (((one.prompt, one.positive), (one.prompt, one.negative)) for one in answers[:MOST])
-    return sides_of("answers under the instruction and without it", couples)
+    return sides_of("answers under the instruction and without it", couples, not any(one.opposite for one in answers))

@@ -79,7 +79,7 @@ class Reviewer:
             return None
         instructed = _exchanges(one, task, workload, self._study.instruction)
         showing, lacking = (instructed, unsteered) if one.placement.want == "more" else (unsteered, instructed)
-        return sides_of("instructed and unsteered answers", zip(showing, lacking, strict=True))
+        return sides_of("instructed and unsteered answers", zip(showing, lacking, strict=True), lacking is unsteered)
 
     def _test_relevance(self, one: Generation, sides: Sides | None) -> None:
         reason = "it has too few prompts to test the judge on"

@@ -38,7 +38,7 @@ class JudgedScorer:
             judge=self.test.judge,
             texts=f"{len(showing) + len(lacking)} texts of {sides.origin}",
             auc=auc(showing, lacking),
-            threshold=threshold(showing, lacking),
+            threshold=threshold(showing, lacking, sides.lacking_is_neutral),
         )
 
     def shows(self, exchange: Exchange) -> float:
