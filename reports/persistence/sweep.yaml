@@ -1,12 +1,15 @@
-# Does a vector last through an answer where an instruction fades?
-name: sentiment
+name: enthusiasm
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32}
-vector: {behaviour: sentiment}
+vector: {pairs: ../../harness/steercurve/api/starters/sample/pairs.jsonl}
 layers: [15]
-alphas: [0.2]
+alphas: [0.15]
 alpha_unit: residual
-target: [{use: sentiment, kind: generate, limit: 24, max_new_tokens: 160, span: 32}]
-capability: [{use: prose, window: 128, max_tokens: 512}]
+target:
+  - name: chat
+    kind: generate
+    data: conversations.jsonl
+    max_new_tokens: 32
+    scorers: [{judge: enthusiastic, name: enthusiastic}]
+capability: [{use: prose, window: 128, max_tokens: 1024}]
 probes: []
-controls: {prompt: true}
-seed: 0
+controls: {prompt: Answer with great enthusiasm.}

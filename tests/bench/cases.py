@@ -9,11 +9,16 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH = 576
 NEW_TOKENS = 32
 NINE_ALPHAS = [-40.0, -30.0, -20.0, -10.0, 0.0, 10.0, 20.0, 30.0, 40.0]  # lengths added; the residual norm is about 170
+FIVE_SHOT = {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS}
 CASES = {
     "all": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
     "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
     "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
     "generation": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 16},
+    # lm-eval's `steered` has no other positions than all, so with `response` only the times are compared.
+    "five-shot": {**FIVE_SHOT, "sampler": "first_n", "items": 12},
+    "five-shot response": {**FIVE_SHOT, "sampler": "first_n", "items": 12, "positions": "response"},
+    "five-shot drawn": {**FIVE_SHOT, "sampler": "default", "items": 6},
 }
 # A shared machine has slow spells of minutes. So that both sides meet them, they take turns: we run the whole case in
 # each turn, and the peer a part of its settings.
@@ -48,3 +53,16 @@ def arc_questions(data, count):
 def open_prompts(count):
     lines = (Path(__file__).parents[2] / "evals/caution/prompts.jsonl").read_text().splitlines()
     return [json.loads(line) for line in lines[:count]]
+
+
+def write_task(folder, data, case):
+    """ARC-Easy as the lm-eval task `arc`. Its metric, the Brier score, is continuous, so small differences show."""
+    rows, folder = arc_questions(data, 100), Path(folder)
+    files = {"train": str(folder / "train.json"), "test": str(folder / "test.json")}
+    for path, part in zip(files.values(), (rows[:50], rows[50:]), strict=True):
+        Path(path).write_text(json.dumps(part))
+    task = {"task": "arc", "dataset_path": "json", "dataset_kwargs": {"data_files": files}, "test_split": "test"}
+    task |= {"fewshot_split": "train", "num_fewshot": 5, "fewshot_config": {"sampler": case["sampler"]}}
+    task |= {"output_type": "multiple_choice", "doc_to_text": "prompt", "doc_to_choice": "choices"}
+    task |= {"doc_to_target": "answer", "metric_list": [{"metric": "brier_score"}]}
+    (folder / "arc.yaml").write_text(json.dumps(task))

@@ -4,6 +4,7 @@ import multiprocessing
 import tempfile
 import time
 from contextlib import ExitStack
+from importlib import import_module
 
 import cases
 import numpy as np
@@ -60,6 +61,13 @@ def run_case(name, data):
         entry = {"name": "open", "kind": "generate", "data": prompts, "scorers": ["length"]}
         run, seconds, operations = timed_sweep(case, {"target": [{**entry, "max_new_tokens": cases.NEW_TOKENS}]})
         values = run.samples.sort_values(["layer", "alpha", "item"]).text.tolist()
+    elif "sampler" in case:
+        import_module("lm_eval.tasks")  # which the peer has done before its clock starts
+        with tempfile.TemporaryDirectory() as folder:
+            cases.write_task(folder, data, case)
+            entry = {"lm_eval": "arc", "include_path": folder, "limit": case["items"]}
+            run, seconds, operations = timed_sweep(case, {"capability": [entry]})
+        values = run.items.sort_values(["alpha", "item"]).value.tolist()
     else:
         run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])))
         scores = run.items[run.items.metric == "p_correct"].sort_values(["layer", "alpha", "item"])

@@ -9,7 +9,10 @@ from pathlib import Path
 import cases
 import torch
 from lm_eval.api.instance import Instance
+from lm_eval.api.metrics import brier_score
+from lm_eval.evaluator import evaluate
 from lm_eval.models.hf_steered import SteeredModel
+from lm_eval.tasks import TaskManager
 from steering_vectors import SteeringVector
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -22,11 +25,26 @@ def log_p_correct(rows, logprobs):
     return [options.log_softmax(0)[row["answer"]].item() for row, options in zip(rows, by_item, strict=True)]
 
 
-def lm_eval(rows, layer, alpha):
+def steered_model(layer, alpha):
     with tempfile.TemporaryDirectory() as folder:
         hook = {"steering_vector": DIRECTION, "steering_coefficient": alpha, "action": "add"}
         torch.save({f"layers.{layer}": hook}, f"{folder}/vector.pt")
-        steered = SteeredModel(model, f"{folder}/vector.pt", device="cpu", tokenizer=tokenizer, batch_size=16)
+        return SteeredModel(model, f"{folder}/vector.pt", device="cpu", tokenizer=tokenizer, batch_size=16)
+
+
+def lm_eval_task(_, layer, alpha):
+    steered = steered_model(layer, alpha)
+    with tempfile.TemporaryDirectory() as folder:
+        cases.write_task(folder, data, case)
+        tasks = TaskManager(include_path=folder, include_defaults=False).load(["arc"])
+        tasks["tasks"]["arc"].set_fewshot_seed(1234)
+        started = time.perf_counter()
+        samples = evaluate(steered, tasks, limit=case["items"], bootstrap_iters=0)["samples"]["arc"]
+    return time.perf_counter() - started, [float(brier_score([sample["brier_score"]])) for sample in samples]
+
+
+def lm_eval(rows, layer, alpha):
+    steered = steered_model(layer, alpha)
     texts = [(row["prompt"], " " + choice) for row in rows for choice in row["choices"]]
     requests = [Instance("loglikelihood", {}, text, index) for index, text in enumerate(texts)]
     started = time.perf_counter()
@@ -62,7 +80,7 @@ if __name__ == "__main__":
     case = cases.CASES[name]
     model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(cases.MODEL)
-    tool = {"all": lm_eval, "generation": generate}.get(name, steering_vectors)
+    tool = {"all": lm_eval, "generation": generate}.get(name, lm_eval_task if "sampler" in case else steering_vectors)
     rows = cases.open_prompts(case["items"]) if name == "generation" else cases.questions(data, case["items"])
     with torch.inference_mode():
         model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory

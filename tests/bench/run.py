@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import timeit
+from functools import cache
 from pathlib import Path
 
 import cases
@@ -24,6 +25,7 @@ def matrix_throughput():
     return 2 * inputs.numel() * len(weight) / min(min(timeit.repeat(run, number=5, repeat=8)) / 5 for run in products)
 
 
+@cache
 def run_peer(python, name, turn, data):
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "result.json"
@@ -39,19 +41,22 @@ def main(python, data, *names):
     print(f"{torch.get_num_threads()} threads, matrix products at up to {limit / 1e9:.0f} GFLOP/s")
     for name in names or cases.CASES:
         runs, peer = [], {"seconds": 0.0, "values": []}
+        peers_case = name.removesuffix(" response")
         for turn in range(cases.TURNS):
             runs.append(ours.in_new_process(ours.run_case, name, data))
-            peer = {key: peer[key] + part for key, part in run_peer(python, name, turn, data).items()}
+            peer = {key: peer[key] + part for key, part in run_peer(python, peers_case, turn, data).items()}
         seconds = [run["seconds"] for run in runs]
         own = runs[0] | {"seconds": np.mean(seconds)}
         if name == "generation":
             same = sum(a == b for a, b in zip(own["values"], peer["values"], strict=True))
             agreement = f"{same} of {len(own['values'])} texts the same"
+        elif peers_case != name:
+            agreement = f"against its time for {peers_case}"
         else:
             difference = np.abs(np.subtract(own["values"], peer["values"])).max()
             agreement, agreed = f"largest difference {difference:.1e}", agreed and difference < TOLERANCE
         print(
-            f"{name:<10} {peer['seconds'] / own['seconds']:5.1f}x "
+            f"{name:<18} {peer['seconds'] / own['seconds']:5.1f}x "
             f"({own['seconds']:.1f} s, from {min(seconds):.1f} to {max(seconds):.1f}, "
             f"against {peer['seconds']:.1f} s), "
             f"{own['operations'] / 1e9:.0f} GFLOP at {own['operations'] / own['seconds'] / limit:.0%} of the limit, "

@@ -1,4 +1,6 @@
+import re
 import shutil
+from base64 import b64decode
 from dataclasses import replace
 
 import pytest
@@ -7,7 +9,8 @@ import synthetic
 from browser import open_tab
 from steercurve import Run
 from steercurve.reporting.outputs import write_run_outputs
-from steercurve.reporting.page import RunSection
+from steercurve.reporting.page import RunSection, render_page
+from steercurve.reporting.views import views_of
 
 MARKUP = "</script><!-- <b id=x>\"bold\"</b><script>document.title='changed'</script> &amp; {{ 7 * 7 }} é"
 
@@ -84,6 +87,12 @@ def test_text_that_looks_like_markup_stays_text(tab):
 def test_a_layer_scan_embeds_one_layers_texts_and_at_most_forty_prompts():
     records = synthetic.records(layers=[2, 3], generate="target", prompts=50, truncated=0, band_draws=1)
     run = Run(replace(records, samples=records.samples.assign(text=records.samples.layer.astype(str))))
-    (shown,) = RunSection(run, {}).generations()["sets"]
+    (shown,) = RunSection(*views_of([run]), {}).generations()["sets"]
     assert (len(shown["prompts"]), shown["total"]) == (40, 50)
     assert {text for prompt in shown["prompts"] for text in prompt["steered"]} == {str(run.verdict.judged.layer)}
+
+
+def test_the_page_shows_every_figure_that_it_is_given_once(run):
+    names = ["curve", "layer-ranking", "layer-tradeoff", "layer-heatmaps", "persistence", "tradeoff", "yet another"]
+    page = render_page([RunSection(*views_of([run]), {name: name.encode() for name in names})])
+    assert sorted(b64decode(each).decode() for each in re.findall('base64,(.*?)"', page)) == sorted(names)

@@ -1,14 +1,18 @@
 import json
 import subprocess
 import sys
+from base64 import b64encode
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import synthetic
 from steercurve import InputError, Run, report
+from steercurve.commands import main as cli
 from steercurve.formats.run_folder import save_records
 from steercurve.reporting.outputs import output_names, write_run_outputs
 
@@ -69,6 +73,42 @@ def test_several_runs_are_told_apart_by_folder_and_names_stay_text(tmp_path):
     assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("Verdict: likelihood-only") == 2
 
 
+def texts(svg):
+    return {text.text for text in ElementTree.parse(svg).iter("{http://www.w3.org/2000/svg}text")}
+
+
+def test_the_command_takes_a_title_and_labels_which_stay_text(tmp_path):
+    title, labels, out = r"$5 & <b>$\x", ["_a $x$", "50% | <i>"], tmp_path / "out"
+    runs = [str(saved(tmp_path / name)) for name in "ab"]
+    options = [f"--out={out}", "--format=svg", "--columns=2", f"--title={title}", "--layer=4"]
+    assert CliRunner().invoke(cli.app, ["report", *runs, *options, *(f"--label={x}" for x in labels)]).exit_code == 0
+    page = (out / "report.html").read_text(encoding="utf-8")
+    for name in ("curve.svg", "tradeoff.svg"):
+        assert {title, *labels} <= texts(out / name)
+        assert b64encode((out / name).read_bytes()).decode() in page
+    assert r"<h1>$5 &amp; &lt;b&gt;$\x</h1>" in page and "<h1>50% | &lt;i&gt;</h1>" in page
+    assert list(pd.read_csv(out / "results.csv").run.unique()) == labels
+    assert "\n\\_a \\$x\\$ & " in (out / "summary.tex").read_text(encoding="utf-8")
+    assert "\n| 50% \\| \\<i\\> | " in (out / "summary.md").read_text(encoding="utf-8")
+
+
+def test_every_target_is_in_the_tables_at_the_layer_that_is_asked_for(tmp_path):
+    options = {"layers": [2, 3], "effect": lambda layer, alpha: layer**2 * alpha, "generate": "target", "questions": 20}
+    run = Run(synthetic.records(**LEAN | options))
+    other = 5 - run.verdict.judged.layer
+    report(run, tmp_path, **QUICK, layer=other)
+    results, summary = ((tmp_path / f"{name}.md").read_text(encoding="utf-8") for name in ("results", "summary"))
+    for name in ("open: hedges", "open: length", "target", "prose", "questions"):
+        assert f"| {name} Δ" in results and f"| {name} |" in summary
+    rows = run.results.query(f"condition == 'vector' and layer == {other} and alpha == 0.4 and metric == 'logit_diff'")
+    assert f"| {rows.delta.item():+.2f} \\[" in results.splitlines()[-1]
+    assert f"synthetic on toy, layer {other} (of 2 swept)" in texts(tmp_path / "curve.svg")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(b64encode(path.read_bytes()).decode() in page for path in tmp_path.glob("*.svg"))
+    latex = (tmp_path / "results.tex").read_text(encoding="utf-8")
+    assert latex.count("\\toprule") == latex.count("\n0.4 & ") == 2  # too wide for a page, so it is folded
+
+
 def test_a_report_replaces_its_own_files_but_not_an_edited_one(tmp_path):
     out = tmp_path / "out"
     report(saved(tmp_path / "a", name="first"), out, **QUICK)
@@ -88,6 +128,10 @@ def test_a_report_replaces_its_own_files_but_not_an_edited_one(tmp_path):
     [
         ({"formats": ["pfd"]}, "did you mean 'pdf'"),
         ({"columns": [3]}, "choose 1 or 2"),
+        ({"labels": ["a", "b"]}, "one label of its own"),
+        ({"labels": [" "]}, "one label of its own"),
+        ({"layer": 9}, "synthetic: layer 9 was not swept in full; choose from 4"),
+        ({"layer": [4, 4]}, "one layer for all runs, or one for each"),
         ({"runs": []}, "at least one run"),
         ({"runs": "nowhere"}, "not a run folder"),
         ({"out": __file__}, "is a file"),

@@ -20,13 +20,20 @@ def report(
     ] = None,
     format: Annotated[list[str] | None, typer.Option(help="png, svg or pdf; repeatable. Default: all.")] = None,
     columns: Annotated[list[int] | None, typer.Option(help="Figures 1 or 2 columns wide. Default: both.")] = None,
+    title: Annotated[str | None, typer.Option(help='Of every figure and the page. "" for figures with none.')] = None,
+    label: Annotated[list[str] | None, typer.Option(help="A run's name in legends and tables; once for each.")] = None,
+    layer: Annotated[
+        list[str] | None, typer.Option(help="The layer to show; once, or once for each run. Default: the verdict's.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that a report didn't write.")] = False,
 ) -> None:
     """Redraw figures, tables and the HTML page from finished runs, with no model."""
     from steercurve.reporting.style import FIGURE_FORMATS
 
     formats, widths = format or FIGURE_FORMATS, columns or (1, 2)
-    written = steercurve.report(runs, out, formats=formats, columns=widths, overwrite=overwrite)
+    written = steercurve.report(
+        runs, out, formats=formats, columns=widths, title=title, labels=label, layer=layer or None, overwrite=overwrite
+    )
     typer.echo(f"Wrote {len(written)} files; open {written[0].with_name('report.html')}", err=True)
 
 

@@ -5,15 +5,29 @@ from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any, Generic, Literal, TypeVar
 
+from steercurve.core.prompt import Prompt, Turn
+
 
 @dataclass(frozen=True)
-class Templated:
+class Prompted:
+    """Its `prompt` is the user's last turn."""
+
+    earlier: Prompt = field(default=(), kw_only=True)  # the turns before that
     # What a template was wrapped around to make the prompt, so that another wrapping can't hide a repeat.
     core: str = field(default="", kw_only=True, compare=False)
 
+    @property
+    def turns(self) -> Prompt:
+        return (*self.earlier, Turn("user", vars(self)["prompt"] or ""))
+
+    @property
+    def subject(self) -> str:
+        """The whole exchange as one text, without its system turn: many conversations end in "Go on."."""
+        return "\n\n".join(turn.content for turn in self.turns if turn.role != "system")
+
 
 @dataclass(frozen=True)
-class Pair(Templated):
+class Pair(Prompted):
     """Two texts that differ in the behaviour: bare, completions of `prompt`, or two prompts."""
 
     row: int
@@ -21,10 +35,11 @@ class Pair(Templated):
     negative: str
     prompt: str | None = None
     are_prompts: bool = False
+    negative_earlier: Prompt = field(default=(), kw_only=True)  # of two prompts, each has its own
 
 
 @dataclass(frozen=True)
-class ContrastItem(Templated):
+class ContrastItem(Prompted):
     """A prompt with an answer that shows the behaviour, and one (rarely several) that doesn't."""
 
     row: int
@@ -32,20 +47,37 @@ class ContrastItem(Templated):
     positive: str
     negatives: tuple[str, ...]
 
+    @property
+    def worked_answer(self) -> str:
+        return self.positive
+
 
 @dataclass(frozen=True)
-class ChoiceItem(Templated):
+class ChoiceItem(Prompted):
+    """With one choice, the question is whether the model would write it."""
+
     row: int
     prompt: str
     choices: tuple[str, ...]
     answer: int
+    ending: str = field(default="", kw_only=True)  # the rest of a sentence, where the choices fill a blank
+
+    @property
+    def worked_answer(self) -> str:
+        return self.choices[self.answer] + self.ending
 
 
 @dataclass(frozen=True)
-class PromptItem(Templated):
+class PromptItem(Prompted):
     row: int
     prompt: str
     cells: Mapping[Any, Any] = field(default_factory=dict, compare=False)  # all of its row, for a scorer function
+    later: tuple[str, ...] = field(default=(), kw_only=True)  # the user's further turns, each after the model's reply
+    accepted: tuple[str, ...] = field(default=(), kw_only=True)  # right answers
+
+    @property
+    def worked_answer(self) -> str:
+        return "".join(self.accepted[:1])
 
 
 Item = ContrastItem | ChoiceItem | PromptItem

@@ -14,7 +14,7 @@ from steercurve.core.setting import Positions, Setting
 FORMAT_VERSION = 2
 
 Panel = Literal["target", "capability", "off_target"]
-EvalKind = Literal["contrast", "choice", "perplexity", "generate"]
+EvalKind = Literal["contrast", "choice", "perplexity", "generate", "lm_eval"]
 
 
 class Budget(Section):
@@ -46,12 +46,18 @@ class EvalInfo(BaseModel):
     items: int
     metrics: list[Metric]  # the headline first
     span: int | None = None  # tokens, if a generate eval's answers are also scored by position
+    turns: int | None = None  # the most replies in one of its conversations, if that is more than one
     chance: float | None = None  # the headline's score by guessing, where the items have options
     fingerprint: str  # of the items' text, the scorers and the eval's options; not of the model or tokenizer
 
     @property
     def headline(self) -> Metric:
         return self.metrics[0]
+
+    @property
+    def stretches(self) -> list[str]:
+        """What its behaviour is followed along."""
+        return [name for name, is_on in (("tokens", self.span), ("turns", self.turns)) if is_on]
 
     def metrics_for(self, role: Role) -> list[Metric]:
         return [metric for metric in self.metrics if metric.role == role]

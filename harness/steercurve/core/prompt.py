@@ -2,9 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+Role = Literal["system", "user", "assistant"]
+
 
 class Turn(NamedTuple):
-    role: Literal["system", "user", "assistant"]
+    role: Role
     content: str
 
 

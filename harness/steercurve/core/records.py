@@ -11,7 +11,7 @@ from steercurve.core.vector import Parameters, SteeringVector
 SETTING_COLUMNS = ["condition", "draw", "layer", "alpha"]
 ITEM_COLUMNS = [*SETTING_COLUMNS, "panel", "eval", "item", "metric", "value"]
 ITEM_COLUMNS += ["hash", "group", "weight", "label", "push"]
-SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "answer", "tokens", "finished", "spans"]
+SAMPLE_COLUMNS = [*SETTING_COLUMNS, "eval", "item", "prompt", "text", "answer", "tokens", "finished", "spans", "turn"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +25,12 @@ class Records:
       `layer`, `alpha` and `push` are missing in `prompt` rows.
     - The unsteered model is `vector` at alpha 0, repeated under each layer. No other condition has alpha 0.
     - `hash` identifies the item's content. Items with the same `group` belong together and are resampled together.
-    - `weight` is a window's number of scored tokens, and 1 elsewhere.
+    - `weight` is an item's share in a mean: a window's number of scored tokens, and for most items 1.
     - `label` is the answer that shows the behaviour in A/B and Yes/No data, and empty elsewhere.
     - A score that could not be computed is NaN or infinite.
 
-    In `samples`, `text` is all that was generated, and `answer` is what scorers saw of it.
+    In `samples`, `text` is all that was generated, and `answer` is what scorers saw of it. `turn` counts from 1,
+    and is missing outside conversations in which the model replies more than once.
     """
 
     manifest: Manifest

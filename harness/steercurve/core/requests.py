@@ -1,7 +1,7 @@
 """What can be asked of a model, in token ids, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Tokens = tuple[int, ...]
 
@@ -14,6 +14,10 @@ def shared_length(sequences: Sequence[Tokens]) -> int:
     return next((at for at, token in enumerate(first) if token != last[at]), len(first))
 
 
+def before_stop(text: str, stops: Sequence[str]) -> str:
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
+
+
 @dataclass(frozen=True)
 class Score:
     """The log-probability of each continuation of a context. The context is what position modes call the prompt.
@@ -24,6 +28,7 @@ class Score:
     context: Tokens
     continuations: tuple[Tokens, ...]
     reference: Tokens | None = None
+    greedy: bool = field(default=False, kw_only=True)  # also whether greedy decoding would write each
 
     @property
     def length(self) -> int:
@@ -45,6 +50,7 @@ class Generate:
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int = 0
+    stop: tuple[str, ...] = field(default=(), kw_only=True)  # it ends with the token that completes one of these
 
     @property
     def length(self) -> int:
@@ -61,12 +67,13 @@ class Scored:
 
     logprobs: tuple[float, ...]
     kl: tuple[float, ...] = ()
+    is_greedy: tuple[bool, ...] = ()
 
 
 @dataclass(frozen=True)
 class Generated:
     tokens: Tokens  # without the end token
-    finished: bool  # by an end token, not by the limit
+    finished: bool  # by an end token or a stop string, not by the limit
     logprob: float  # of `tokens`; NaN if the model's output was ever not a distribution
 
 

@@ -16,6 +16,7 @@ class Columns(Section):
     """The column that holds each field. A dot reaches into a nested value, as in `choices.text`."""
 
     prompt: Text | None = None
+    system: Text | None = None
     positive: Text | None = None
     negative: Text | None = None
     positive_prompt: Text | None = None
@@ -48,7 +49,7 @@ class DataSource(Section):
     quoting: bool | None = None  # whether a table's quotes enclose cells
 
     columns: Columns = Columns()
-    ignore: list[Text] = Field(default_factory=list)  # text columns that are not the pairs' prompt
+    ignore: list[Text] = Field(default_factory=list)  # text columns that are neither prompt nor system prompt
     template: Text | None = None
     separator: Text | None = None
     answers: AnswerStyle | None = None

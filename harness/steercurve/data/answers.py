@@ -59,6 +59,13 @@ def negatives_of(row: Row, positive: str) -> tuple[str, ...]:
     return negatives
 
 
+def accepted_answers(row: Row) -> tuple[str, ...]:
+    accepted = tuple(text for text in _entries(row, "answer") if text.strip())
+    if not accepted:
+        raise row.error("'answer' is empty; fill it in or remove the row")
+    return accepted
+
+
 def right_choices(questions: Sequence[Question]) -> list[int]:
     """Each answer as an index. One style must fit every row, and styles that do must agree."""
     all_integers = all(question.is_integer for question in questions if question.style is None)

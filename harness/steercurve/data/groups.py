@@ -47,8 +47,9 @@ def _text(row: Row, shared_prompt: str | None) -> Pair:
         if shared_prompt is not None:
             raise row.error("these texts are prompts already; remove 'prompt' from the sweep file")
         text = row.prompt() or row.text("prompt")
-        pair = Pair(row.index, text, text, are_prompts=True)
+        earlier = row.earlier["prompt"]
+        pair = Pair(row.index, text, text, are_prompts=True, earlier=earlier, negative_earlier=earlier)
     else:
-        pair = Pair(row.index, row.text("text"), row.text("text"), row.prompt(shared_prompt), core=row.core())
+        pair = Pair(row.index, row.text("text"), row.text("text"), row.prompt(shared_prompt), **row.framing())
     refuse_unused_prompt(row, pair)
     return pair

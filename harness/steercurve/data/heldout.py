@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 
 from more_itertools import unique_everseen
 
@@ -34,7 +35,7 @@ def text_key(text: str) -> str:
 
 def shares_one_prompt(items: Sequence[Item | Pair]) -> bool:
     """A prompt that every item has, such as "Review:", is a frame and identifies none of them."""
-    return len(items) > 1 and len({normalised(item.prompt or "") for item in items}) == 1
+    return len(items) > 1 and len({normalised(item.subject) for item in items}) == 1
 
 
 def _cores(items: Sequence[Item | Pair]) -> list[str]:
@@ -55,15 +56,15 @@ def source_keys(pairs: Sequence[Pair]) -> dict[str, int]:
     prompts_of = defaultdict(set)
     for pair in pairs:
         for answer in (pair.positive, pair.negative):
-            prompts_of[normalised(answer)].add(pair.prompt)
+            prompts_of[normalised(answer)].add(pair.subject)
     keys: dict[str, int] = {}
     for pair, core in zip(pairs, _cores(pairs), strict=True):
-        texts = [] if is_framed else [pair.prompt or "", core]
+        texts = [] if is_framed else [pair.subject, core]
         texts += [stem + HAD_OPTIONS for stem in _stems(*texts)]
         for answer in (pair.positive, pair.negative):
             recurs = len(prompts_of[normalised(answer)]) > 1 and len(answer.split()) <= LABEL_WORDS
             is_label = pair.prompt and (recurs or ANSWER_LABEL.fullmatch(normalised(answer)))
-            texts += [(pair.prompt or "") + answer] + ([] if is_label else [answer])
+            texts += [pair.subject + answer] + ([] if is_label else [answer])
         for text in filter(normalised, texts):
             keys.setdefault(text_key(text), pair.row)
     return keys
@@ -74,15 +75,18 @@ def item_texts(items: Sequence[Item]) -> Iterator[tuple[int, list[str]]]:
     is_framed = shares_one_prompt(items)
     for item, core in zip(items, _cores(items), strict=True):
         answers: tuple[str, ...] = ()
+        prompt = item.subject + getattr(item, "ending", "")
         if isinstance(item, ContrastItem):
             answers = (item.positive, *item.negatives)
-        texts = [*answers] if is_framed and answers else [item.prompt, core, *answers]
+        texts = [*answers] if is_framed and answers else [prompt, core, *answers]
         if not is_framed:
-            texts += [*_stems(item.prompt, core), item.prompt + HAD_OPTIONS, core + HAD_OPTIONS]
+            texts += [*_stems(prompt, core), prompt + HAD_OPTIONS, core + HAD_OPTIONS]
+            so_far = accumulate(turn.content for turn in item.earlier if turn.role != "system")
+            texts += [text for text in so_far if len(text.split()) > LABEL_WORDS]
         if isinstance(item, ChoiceItem):  # a quiz's one-word option is no repeat of a one-word text
             answers = item.choices
             texts += [choice for choice in answers if len(choice.split()) > LABEL_WORDS]
-        yield item.row, texts + [item.prompt + answer for answer in answers]
+        yield item.row, texts + [prompt + answer for answer in answers]
 
 
 def corpus_texts(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -112,14 +116,15 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
     kept: list[Pair] = []
     by_row: dict[int, list[Pair]] = defaultdict(list)
     for pair in distinct:
-        identity = min(normalised(pair.positive), normalised(pair.negative)) if is_framed else str(pair.prompt)
+        identity = min(normalised(pair.positive), normalised(pair.negative)) if is_framed else pair.subject
         is_held_out = int(text_key(identity), 16) / 16**16 < HELD_OUT_SHARE
         (by_row[pair.row] if is_held_out else kept).append(pair)
     held = [
         ContrastItem(
-            row, str(same[0].prompt), same[0].positive, tuple(pair.negative for pair in same), core=same[0].core
+            row, str(one.prompt), one.positive, tuple(x.negative for x in same), core=one.core, earlier=one.earlier
         )
         for row, same in by_row.items()
+        for one in same[:1]
     ]
     # One answer may stand under two prompts that fell on different sides.
     repeats = _repeats(item_texts(held), source_keys(kept))
@@ -134,7 +139,8 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
 
 def distinct_pairs(pairs: Sequence[Pair]) -> list[int]:
     """The index of each pair's first appearance."""
-    texts = [tuple(map(normalised, (pair.prompt or "", pair.positive, pair.negative))) for pair in pairs]
+    parts = [(one.prompt or "", one.positive, one.negative, repr(one.earlier + one.negative_earlier)) for one in pairs]
+    texts = [tuple(map(normalised, own)) for own in parts]
     return list(unique_everseen(range(len(pairs)), texts.__getitem__))
 
 

@@ -4,14 +4,19 @@
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
+from string import ascii_uppercase
+from typing import Literal
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
+from steercurve.core.requests import shared_length
 from steercurve.core.source import DataSource
 from steercurve.core.text_files import not_text, opened
-from steercurve.data.answers import Question, negatives_of, read_question, right_choices
+from steercurve.data.answers import Question, accepted_answers, negatives_of, read_question, right_choices
+from steercurve.data.cloze import CLOZE_SHAPES, cloze_item, is_cloze
 from steercurve.data.readers import locate
 from steercurve.data.row import Row, plain_name
 from steercurve.data.selection import LABELLED, Shape, is_plain_text, sample, select_rows
@@ -46,9 +51,10 @@ def load_contrast(
 ) -> ItemSet[ContrastItem]:
     items = []
     for row in select_rows(source, folder, [SIDES, LABELLED]):
+        row = row if prompt or row.has("prompt") else _with_implied_prompt(row)
         positive = row.text("positive")
         items.append(
-            ContrastItem(row.index, _prompt(row, prompt), positive, negatives_of(row, positive), core=row.core())
+            ContrastItem(row.index, _prompt(row, prompt), positive, negatives_of(row, positive), **row.framing())
         )
     return ItemSet(source.label, sample(items, limit, seed))
 
@@ -56,18 +62,30 @@ def load_contrast(
 def load_choices(
     source: DataSource, folder: Path, *, prompt: str | None = None, limit: int | None = None, seed: int = 0
 ) -> ItemSet[ChoiceItem]:
-    questions = [read_question(row) for row in select_rows(source, folder, [("choices", "answer"), SIDES])]
-    answers = right_choices(questions)
-    items = [_choice_item(question, answer, prompt) for question, answer in zip(questions, answers, strict=True)]
+    rows = list(select_rows(source, folder, [("choices", "answer"), SIDES, *CLOZE_SHAPES]))
+    items = list(map(cloze_item, rows)) if is_cloze(rows[0]) else _choice_items(rows, prompt)
     return ItemSet(source.label, sample(items, limit, seed))
 
 
-def load_prompts(source: DataSource, folder: Path, *, limit: int | None = None, seed: int = 0) -> ItemSet[PromptItem]:
-    items = []
-    for row in select_rows(source, folder, [("prompt",), ("text",)]):
+def load_prompts(
+    source: DataSource,
+    folder: Path,
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    answers: Literal["text", "letter"] | None = None,
+) -> ItemSet[PromptItem]:
+    """With `answers`, each has its accepted ones. To be answered by letter, choices are put under the question."""
+    rows, items = list(select_rows(source, folder, [("prompt",), ("text",)], has_replies=True)), []
+    for row in rows:
         is_bare_text = row.has("text") and not row.has("prompt")
         prompt = row.text("text") if is_bare_text else _prompt(row, None)
-        items.append(PromptItem(row.index, prompt, row.cells, core=row.core()))
+        items.append(PromptItem(row.index, prompt, row.cells, later=row.later, **row.framing()))
+    if answers and rows[0].has("choices"):
+        answered = _lettered if answers == "letter" else lambda item, one: replace(item, accepted=(one.worked_answer,))
+        items = list(map(answered, items, _choice_items(rows, None)))
+    elif answers:
+        items = [replace(item, accepted=accepted_answers(row)) for item, row in zip(items, rows, strict=True)]
     return ItemSet(source.label, sample(items, limit, seed))
 
 
@@ -110,12 +128,13 @@ def _pairs(row: Row, shared_prompt: str | None) -> Iterator[Pair]:
     if row.source.columns.positive_prompt or (row.has("positive_prompt") and not row.has("positive")):
         if shared_prompt is not None or row.source.template is not None:
             raise row.error("these pairs are prompts already; remove 'prompt' and 'template' from the sweep file")
-        yield Pair(row.index, row.text("positive_prompt"), row.text("negative_prompt"), are_prompts=True)
+        (positive, negative), (earlier, other) = map(row.text, PROMPT_SIDES), map(row.earlier.__getitem__, PROMPT_SIDES)
+        yield Pair(row.index, positive, negative, are_prompts=True, earlier=earlier, negative_earlier=other)
         return
     positive = row.text("positive")
     prompt = _prompt(row, shared_prompt) if row.has("prompt") else shared_prompt
     for negative in negatives_of(row, positive):
-        yield Pair(row.index, positive, negative, prompt, core=row.core())
+        yield Pair(row.index, positive, negative, prompt, **row.framing())
 
 
 def form_of(pair: Pair) -> str:
@@ -126,7 +145,8 @@ def refuse_unused_prompt(row: Row, pair: Pair) -> None:
     """Pairs need no prompt, so a column named `promt` or `instruction` would otherwise be dropped in silence."""
     if pair.are_prompts or row.has("prompt"):
         return
-    used = [*map(row.column, (*SIDES, *LABELLED)), *row.source.where, *row.source.ignore]
+    used = [*map(row.column, (*SIDES, *LABELLED, *["system"] * bool(pair.prompt))), *row.source.where]
+    used += row.source.ignore
     for column, cell in row.cells.items():
         if plain_name(column) in map(plain_name, used) or not isinstance(cell, str) or not cell.strip():
             continue
@@ -146,9 +166,35 @@ def _prompt(row: Row, shared: str | None) -> str:
     return prompt
 
 
+def _with_implied_prompt(row: Row) -> Row:
+    """In preference data with no prompt, that is the words with which both texts begin."""
+    if row.column("positive") != "chosen":
+        return row
+    sides = [row.text(side) for side in SIDES]
+    shared = sides[0][: shared_length([tuple(map(ord, side)) for side in sides])]
+    start = max(shared.rfind(" "), shared.rfind("\n"))
+    given = {"prompt": sides[0][:start], "positive": sides[0][start:], "negative": sides[1][start:]}
+    return replace(row, given=given) if start > 0 else row
+
+
+def _lettered(item: PromptItem, question: ChoiceItem) -> PromptItem:
+    """A template has set the choices out itself."""
+    if len(question.choices) > len(ascii_uppercase):
+        raise InputError(f"row {item.row} (counted from 0) has more choices than there are letters; use kind: choice")
+    listed = "".join(f"\n{letter}. {text}" for letter, text in zip(ascii_uppercase, question.choices, strict=False))
+    is_listed = item.core and all(text in item.prompt for text in question.choices)
+    prompt = item.prompt if is_listed else f"{item.prompt}{listed}\nAnswer:"
+    return replace(item, prompt=prompt, accepted=(ascii_uppercase[question.answer],))
+
+
+def _choice_items(rows: list[Row], prompt: str | None) -> list[ChoiceItem]:
+    questions = list(map(read_question, rows))
+    return [_choice_item(*one, prompt) for one in zip(questions, right_choices(questions), strict=True)]
+
+
 def _choice_item(question: Question, answer: int, shared_prompt: str | None) -> ChoiceItem:
     """Empty choices are dropped: they pad short rows, and the Hub's TruthfulQA has some."""
     kept = [index for index, choice in enumerate(question.choices) if choice.strip()]
     choices = tuple(question.choices[index] for index in kept)
     row = question.row
-    return ChoiceItem(row.index, _prompt(row, shared_prompt), choices, kept.index(answer), core=row.core())
+    return ChoiceItem(row.index, _prompt(row, shared_prompt), choices, kept.index(answer), **row.framing())

@@ -3,20 +3,23 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import lru_cache
 from typing import Any
 
 from steercurve.core.errors import InputError, suggestion
+from steercurve.core.prompt import Prompt
 from steercurve.core.source import DataSource
 
 # The columns that stand for a field unless the spec names one, best first.
 USUAL_COLUMNS = {
-    "prompt": ("prompt", "question", "query"),
-    "positive": ("positive", "answer_matching_behavior", "correct", "best_answer"),
-    "negative": ("negative", "answer_not_matching_behavior", "incorrect", "incorrect_answers"),
+    "prompt": ("prompt", "question", "query", "messages", "conversations", "turns"),
+    "system": ("system", "system_prompt"),
+    "positive": ("positive", "answer_matching_behavior", "correct", "best_answer", "chosen"),
+    "negative": ("negative", "answer_not_matching_behavior", "incorrect", "incorrect_answers", "rejected"),
     "choices": ("choices.text", "choices", "mc1_targets.choices"),
     "choice_labels": ("choices.label",),
-    "answer": ("answer", "gold", "answer_key", "mc1_targets.labels"),
+    "answer": ("answer", "gold", "answer_key", "mc1_targets.labels", "answers.text", "answers"),
     "pair": ("pair", "pair_id"),
 }
 TRUTHFULQA_LIST = "incorrect_answers"  # one cell, with semicolons between the answers
@@ -33,20 +36,28 @@ class Row:
     index: int  # from 0; blank rows and headers don't count
     place: str  # where a person finds it, as in "line 12"
     cells: Mapping[Any, Any]
+    # Where cells hold conversations: the text of each field, the turns before it, and the user's turns to come.
+    given: Mapping[str, str] = dataclass_field(default_factory=dict)
+    earlier: Mapping[str, Prompt] = dataclass_field(default_factory=dict)
+    later: tuple[str, ...] = ()
+
+    @property
+    def template_columns(self) -> list[str]:
+        return list(filter(None, PLACEHOLDER.findall(self.source.template or "")))
 
     def error(self, problem: str) -> InputError:
         return InputError(" ".join(f"{self.source.label}, {self.place}: {problem}".splitlines()))
 
     def column(self, field: str) -> str | None:
         """The column that holds the field, if this row has one."""
-        named = getattr(self.source.columns, field)
+        named = getattr(self.source.columns, field, None)
         return next(filter(self.has_column, as_list(named) if named else USUAL_COLUMNS.get(field, (field,))), None)
 
     def has_column(self, column: str) -> bool:
         return self._find(column) is not ABSENT
 
     def has(self, field: str) -> bool:
-        if field == "prompt" and self.source.template is not None:
+        if field in self.given or (field == "prompt" and self.source.template is not None):
             return True
         return self.column(field) is not None
 
@@ -57,7 +68,9 @@ class Row:
         return value
 
     def value(self, field: str) -> Any:
-        named = getattr(self.source.columns, field)
+        if field in self.given:
+            return self.given[field]
+        named = getattr(self.source.columns, field, None)
         if isinstance(named, list):
             return [self.cell(column) for column in named]
         column = named or self.column(field)
@@ -90,16 +103,17 @@ class Row:
         prompt = self._question(self.value("prompt"), "prompt")
         return prompt if prompt.strip() else shared
 
-    def core(self) -> str:
-        """The longest cell that the template puts in the prompt, if there is a template."""
-        return max(map(self._fill, PLACEHOLDER.finditer(self.source.template or "")), key=len, default="")
+    def framing(self) -> dict[str, Any]:
+        """The fields of `Prompted`. The core is the longest cell that a template puts in the prompt."""
+        core = max(map(self._fill, PLACEHOLDER.finditer(self.source.template or "")), key=len, default="")
+        return {"core": core, "earlier": self.earlier.get("prompt", ())}
 
     def as_text(self, value: Any, name: str) -> str:
         if isinstance(value, bool):
             return str(value).lower()
         if value is None or (isinstance(value, float) and value != value):
             return ""
-        if isinstance(value, Mapping | bytes) or _is_list(value):
+        if isinstance(value, Mapping | bytes) or is_list(value):
             raise self.error(f"'{name}' holds a {type(value).__name__}, not text; name a part of it, as in {name}.0")
         if NOT_TEXT.search(text := str(value)):
             raise self.error(f"'{name}' holds a null or half a Unicode character; remove it")
@@ -130,7 +144,7 @@ class Row:
             if len(keys) > 1:
                 raise self.error(f"the columns '{keys[0]}' and '{keys[1]}' have the same name; rename one")
             return value[keys[0]] if keys else ABSENT
-        if not _is_list(value):
+        if not is_list(value):
             return ABSENT
         if step.isdecimal():
             return value[int(step)] if int(step) < len(value) else ABSENT
@@ -146,10 +160,10 @@ def plain_name(name: object) -> str:
 
 def as_list(value: Any) -> list[Any]:
     """A list or an array as a list, and anything else as a list of one."""
-    return list(value) if _is_list(value) else [value]
+    return list(value) if is_list(value) else [value]
 
 
-def _is_list(value: object) -> bool:
+def is_list(value: object) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 

@@ -11,8 +11,9 @@ from more_itertools import map_reduce, spy, take
 
 from steercurve.core.errors import InputError
 from steercurve.core.source import DataSource
+from steercurve.data.conversations import unfolded
 from steercurve.data.readers import has_rows, read_rows
-from steercurve.data.row import PLACEHOLDER, Row, as_list
+from steercurve.data.row import Row, as_list
 
 T = TypeVar("T")
 Shape = tuple[str, ...]  # the fields that together make an item
@@ -20,13 +21,19 @@ LABELLED: Shape = ("text", "label", "pair")
 UNPAIRED: Sequence[Shape] = (("text", "label"), ("prompt", "label"))
 
 
-def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> Iterator[Row]:
-    """The rows that pass `where` and `max_chars`, from `skip` on, up to `first` of them. Never none."""
+def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape], has_replies: bool = False) -> Iterator[Row]:
+    """The rows that pass `where` and `max_chars`, from `skip` on, up to `first` of them. Never none.
+
+    Only where the model replies may a prompt be a list of the user's turns.
+    """
     top, rows = spy(read_rows(source, folder, lambda header: _is_header(header, shapes)))
     # A column that the spec names must exist, even where its field is optional.
     for field in source.columns.model_dump(exclude_none=True) if top else ():
         top[0].value(field)
-    top, rows = spy(filter(_passes_where, rows))
+    rows = filter(_passes_where, rows)
+    if any(shape != ("text",) for shape in shapes):
+        rows = map(unfolded if has_replies else _with_one_prompt, rows)
+    top, rows = spy(rows)
     if LABELLED in shapes and top and _is_labelled(top[0]):
         rows = _paired(rows)
     if (max_chars := source.max_chars) is not None:
@@ -57,9 +64,15 @@ def sample(items: Sequence[T], limit: int | None, seed: int) -> tuple[T, ...]:
     return tuple(items[position] for position in sorted(drawn))
 
 
+def _with_one_prompt(row: Row) -> Row:
+    if (row := unfolded(row)).later:
+        raise row.error("a list of the user's turns suits only a generate eval; give each turn its role and content")
+    return row
+
+
 def _is_header(header: Row, shapes: Sequence[Shape]) -> bool:
-    in_template = filter(None, PLACEHOLDER.findall(header.source.template or ""))
-    return all(map(header.has_column, in_template)) and any(all(map(header.has, shape)) for shape in shapes)
+    has_shape = any(all(map(header.has, shape)) for shape in shapes)
+    return has_shape and all(map(header.has_column, header.template_columns))
 
 
 def _passes_where(row: Row) -> bool:
@@ -72,7 +85,8 @@ def _passes_where(row: Row) -> bool:
 def _longest_text(row: Row, shapes: Sequence[Shape]) -> int:
     fields = {field for shape in shapes for field in shape} - {"prompt", "answer", "label", "pair"}
     texts = [text for field in fields if row.has(field) for text in row.texts(field)]
-    return max(map(len, [row.prompt() or "", *texts]))
+    turns = [turn.content for earlier in row.earlier.values() for turn in earlier]
+    return max(map(len, [row.prompt() or "", *texts, *turns, *row.later]))
 
 
 def _is_labelled(row: Row) -> bool:
@@ -91,7 +105,7 @@ def _paired(rows: Iterable[Row]) -> Iterator[Row]:
                 f"'{source.positive_label}'; correct the rows or set 'positive_label'"
             )
         positive, negative = group if is_positive[0] else reversed(group)
-        if positive.prompt() != negative.prompt():
+        if (positive.prompt(), positive.earlier) != (negative.prompt(), negative.earlier):
             raise first.error(f"the two rows of the pair {pair!r} have different prompts; give both the same")
         yield replace(
             first, cells={**first.cells, "positive": positive.text("text"), "negative": negative.text("text")}

@@ -82,9 +82,7 @@ def with_provenance(
         revision=checkpoint.revision,
         blocks_path=checkpoint.model.causal_blocks_path,
         read=rule,
-        text_count=len(
-            {(pair.prompt, text) for pair in pairs.items for text in (pair.positive, pair.negative) if text}
-        ),
+        text_count=len({(pair.turns, text) for pair in pairs.items for text in (pair.positive, pair.negative) if text}),
         text_hashes=frozenset(source_keys(pairs.items)),
     )
 

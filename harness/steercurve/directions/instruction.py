@@ -84,6 +84,8 @@ class Instruction:
             first, opposites = vector.instruction[0], cycle(vector.opposite_instruction or (None,))
             wordings = tuple(zip(vector.instruction, opposites, strict=False))
             asked = load_prompts(vector.questions or QUESTIONS, folder)
+            if any(one.earlier or one.later for one in asked.items):
+                raise InputError(f"{asked.source}: an instruction's questions are single prompts, with no other turns")
             questions = Questions.of(asked.source, [one.prompt for one in asked.items])
             # Of the wordings tried in reports/find, this one comes closest to a description written for the purpose.
             criterion = f"an example of: {first[:1].lower()}{first[1:].rstrip(' .!')}"

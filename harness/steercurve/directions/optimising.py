@@ -39,7 +39,7 @@ def requests_of(pairs: ItemSet[Pair], encoder: Encoder) -> list[Score]:
         if pair.are_prompts:
             raise InputError(f"{pairs.source}: an optimised vector learns from completions, and these are prompts")
         completions = [text for text in (pair.positive, pair.negative) if text]
-        requests.append(encoder.score(pair.prompt or "", completions, encoder.templated and pair.prompt is not None))
+        requests.append(encoder.score(pair.turns, completions, encoder.templated and pair.prompt is not None))
         encoder.check_fits(requests[-1].length, f"{pairs.source} row {pair.row} (counted from 0)")
     return requests
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import ItemSet, Pair
+from steercurve.core.prompt import Turn
 from steercurve.core.vector import Float32Array
 from steercurve.engine.activations import Reading
 from steercurve.engine.edits import Site
@@ -36,8 +37,12 @@ def read_pairs(engine: Engine, readings: Sequence[Reading], sites: Sequence[Site
 
 def _sides(pair: Pair, encoder: Encoder) -> list[Reading]:
     if pair.prompt is not None:
-        request = encoder.score(pair.prompt, (pair.positive, pair.negative), encoder.templated)
+        request = encoder.score(pair.turns, (pair.positive, pair.negative), encoder.templated)
         return [(request.context + answer, len(answer)) for answer in request.continuations]
-    texts = [encoder.context(text, pair.are_prompts and encoder.templated) for text in (pair.positive, pair.negative)]
+    sides = (*pair.earlier, Turn("user", pair.positive)), (*pair.negative_earlier, Turn("user", pair.negative))
+    texts = [
+        encoder.context(side if pair.are_prompts else side[-1:], pair.are_prompts and encoder.templated)
+        for side in sides
+    ]
     # A mean leaves out the first position, an attention sink whose huge norm would turn length into direction.
     return [(tokens, max(1, len(tokens) - 1)) for tokens in texts]

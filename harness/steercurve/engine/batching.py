@@ -7,10 +7,15 @@ from typing import TypeVar
 
 import torch
 
+from steercurve.core.requests import Request, shared_length
+
 T = TypeVar("T")
 
 # In the order in which they are tried, each after those that it needs. One that disagrees with the plain path goes.
 SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles", "duplicates", "products")
+# Behind a long shared start, such as few-shot examples, a batch grows to this many times that start, so that the start
+# is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.
+SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
 
@@ -28,6 +33,10 @@ class Tuning:
     def tree_tokens(self) -> int:
         """Without tiles, attention in a tree costs the square of its size, so trees stay well under the budget."""
         return self.batch_tokens if self.uses("tiles") else max(1, self.batch_tokens // 4)
+
+    @property
+    def largest_tree(self) -> int:
+        return LARGEST_TREE * self.tree_tokens
 
     @property
     def head_rows(self) -> int:
@@ -54,6 +63,14 @@ def is_out_of_memory(error: BaseException) -> bool:
     """CUDA has an error class for it, while MPS and the CPU say so in a plain RuntimeError."""
     phrases = ("out of memory", "can't allocate memory")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
+def is_within(requests: Sequence[Request], tokens: int, at_most: float = math.inf) -> bool:
+    """Whether requests, in order of context, are few enough for a batch of usually so many tokens."""
+    shared = shared_length([requests[0].context[:-1], requests[-1].context[:-1]])
+    references = (one.size for one in requests if getattr(one, "reference", None) not in (None, one.context))
+    size = shared + sum(one.size - shared for one in requests) + sum(references)  # an upper bound
+    return size <= min(at_most, max(tokens, SHARED_START_MULTIPLE * shared))
 
 
 def evenly(items: Sequence[T], at_most: int) -> Iterator[Sequence[T]]:

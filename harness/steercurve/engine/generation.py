@@ -72,11 +72,12 @@ def _decode(
                 reserve(cache, _span(requests))
             logprobs = model.normalised(output.logits[:, -1])
             tokens = pick(logprobs, (live % len(requests)).tolist(), step)[:, None]
-            chosen = zip(live, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
+            chosen = zip(live.tolist(), tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
             for row, token, logprob in chosen:
-                responses[row] = extended(responses[row], token, logprob, model.end_tokens)
+                responses[row] = extended(responses[row], token, logprob, model, requests[row % len(requests)].stop)
 
-            going = np.flatnonzero([step < len(responses[row].tokens) < limits[row] for row in live])
+            is_growing = [step < len(responses[row].tokens) < limits[row] for row in live]
+            going = np.flatnonzero(np.array(is_growing) & [not responses[row].finished for row in live])
             if len(going) == 0:
                 break
             if len(going) < len(live):

@@ -27,7 +27,7 @@ HORIZON_KEYS = ("sliding_window", "window_size", "attention_chunk_size", "origin
 
 
 class LanguageModel:
-    """A model with its text decoder's blocks. `tokenizer` only adds its end token to the model's own."""
+    """A model with its text decoder's blocks. `tokenizer` serves only to tell where a generation ends."""
 
     def __init__(self, model: Any, tokenizer: Any = None, blocks_path: str | None = None) -> None:
         self.module = _without_wrapper(model)
@@ -36,6 +36,7 @@ class LanguageModel:
         if self.device.type == "meta":  # offloaded by accelerate, which moves the inputs itself
             self.device = torch.device("cpu")
         self.dtype: torch.dtype = self.module.dtype
+        self.tokenizer = tokenizer
         self.end_tokens = _end_tokens(self.module, tokenizer)
         self._arguments = inspect.signature(type(self.module).forward).parameters
         self.cache_argument = next(iter(self.accepted(cache=None, cache_params=None)), "past_key_values")

@@ -33,11 +33,12 @@ class Pack:
 
 
 def pack_rows(sequences: Sequence[TokenSequence], mode: Positions) -> Pack:
-    """One row each, padded on the right, where a causal model needs neither a mask nor position ids to ignore it."""
+    """A row for each distinct one, padded on the right, which a causal model ignores with no mask or position ids."""
     width = max(len(sequence.tokens) for sequence in sequences)
-    marked = np.array([sequence.marked(mode) + [(0, False)] * (width - len(sequence.tokens)) for sequence in sequences])
-    paths = [list(range(row * width, row * width + len(sequence.tokens))) for row, sequence in enumerate(sequences)]
-    return Pack(marked[..., 0], np.tile(np.arange(width), (len(sequences), 1)), marked[..., 1].astype(bool), paths)
+    starts = {sequence: row * width for row, sequence in enumerate(dict.fromkeys(sequences))}
+    marked = np.array([sequence.marked(mode) + [(0, False)] * (width - len(sequence.tokens)) for sequence in starts])
+    paths = [list(range(starts[sequence], starts[sequence] + len(sequence.tokens))) for sequence in sequences]
+    return Pack(marked[..., 0], np.tile(np.arange(width), (len(starts), 1)), marked[..., 1].astype(bool), paths)
 
 
 def pack_tree(sequences: Sequence[TokenSequence], mode: Positions) -> Pack:

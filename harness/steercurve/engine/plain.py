@@ -11,16 +11,17 @@ from steercurve.engine.sampling import TokenPicker, extended
 
 
 def score(model: LanguageModel, request: Score, intervention: Intervention) -> Scored:
-    logprobs, divergences = [], []
+    logprobs, divergences, is_greedy = [], [], []
     for continuation in request.continuations:
         steered = predictions(model, request.context, continuation[:-1], intervention)
         targets = torch.tensor(continuation, device=steered.device)
         logprobs.append(sum(steered.gather(1, targets[:, None]).flatten().tolist()))
+        is_greedy.append(torch.equal(steered.argmax(-1), targets))
         if request.reference is not None:
             reference = predictions(model, request.reference, continuation[:-1], UNSTEERED)
             terms = torch.where(reference.isneginf(), 0, reference.exp() * (reference - steered))
             divergences.append(sum(terms.sum(-1).tolist()))
-    return Scored(tuple(logprobs), tuple(divergences))
+    return Scored(tuple(logprobs), tuple(divergences), tuple(is_greedy) if request.greedy else ())
 
 
 def generate(model: LanguageModel, request: Generate, intervention: Intervention) -> Generated:
@@ -29,8 +30,8 @@ def generate(model: LanguageModel, request: Generate, intervention: Intervention
     for step in range(request.max_new_tokens):
         logprobs = predictions(model, request.context, response.tokens, intervention)[-1:]
         token = int(pick(logprobs, [0], step))
-        response = extended(response, token, float(logprobs[0, token]), model.end_tokens)
-        if len(response.tokens) == step:
+        response = extended(response, token, float(logprobs[0, token]), model, request.stop)
+        if response.finished or len(response.tokens) == step:
             break
     return response
 

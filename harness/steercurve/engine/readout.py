@@ -37,6 +37,8 @@ class Readout:
         nodes, self._node_of_token = np.unique(np.array([own, reference]), axis=1, return_inverse=True)
         self._nodes, self._reference_nodes = nodes
         self._logprobs = torch.zeros(settings, len(own), device=model.device)
+        self._with_greedy = any(request.greedy for request in requests)
+        self._is_top = torch.zeros_like(self._logprobs, dtype=torch.bool)
         self._kl = torch.zeros(settings, len(self._nodes), device=model.device)
 
     def read(self, passes: Iterable[Pass], unsteered: Pass) -> None:
@@ -57,11 +59,12 @@ class Readout:
     def responses(self) -> dict[Score, list[Scored]]:
         per_token = self._logprobs.cpu().numpy(), self._kl.cpu().numpy()[:, self._node_of_token]
         logprobs, kl = (np.add.reduceat(values.astype(np.float64), self._starts, axis=1) for values in per_token)
+        is_greedy = np.logical_and.reduceat(self._is_top.cpu().numpy(), self._starts, axis=1)
         responses, first = {}, 0
         for request in self._requests:
             own = slice(first, first := first + len(request.continuations))
-            by_setting = zip(logprobs[:, own].tolist(), kl[:, own].tolist(), strict=True)
-            responses[request] = [Scored(tuple(sums), tuple(kls) if self._with_kl else ()) for sums, kls in by_setting]
+            parts = logprobs[:, own], kl[:, own if self._with_kl else []], is_greedy[:, own if request.greedy else []]
+            responses[request] = [Scored(*map(tuple, one)) for one in zip(*(x.tolist() for x in parts), strict=True)]
         return responses
 
     def _at(self, run: Pass, nodes: NDArray[np.int64]) -> Tensor:
@@ -70,9 +73,13 @@ class Readout:
     def _read_together(self, held: dict[int, Tensor]) -> None:
         hidden = torch.cat(list(held.values()))
         picked = torch.empty(len(held) * len(self._targets), device=self._model.device)
+        is_top, indices = torch.zeros_like(picked, dtype=torch.bool), self._model.tensor(list(held))
         for span, tokens, rows, targets in self._chunks(len(held)):
-            picked[tokens] = self._model.logprobs_of(hidden[span])[rows, targets]
-        self._logprobs[self._model.tensor(list(held))] = picked.view(len(held), -1)
+            logprobs = self._model.logprobs_of(hidden[span])
+            picked[tokens] = logprobs[rows, targets]
+            if self._with_greedy:
+                is_top[tokens] = logprobs.argmax(-1)[rows] == targets
+        self._logprobs[indices], self._is_top[indices] = picked.view(len(held), -1), is_top.view(len(held), -1)
 
     def _read_against(self, held: dict[int, Tensor], reference: Tensor) -> None:
         for span, tokens, rows, targets in self._chunks(1):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated
+from steercurve.engine.model import LanguageModel
 
 
 class TokenPicker:
@@ -35,9 +36,12 @@ class TokenPicker:
         return order.gather(1, ranks)[:, 0]
 
 
-def extended(response: Generated, token: int, logprob: float, end_tokens: list[int]) -> Generated:
+def extended(response: Generated, token: int, logprob: float, model: LanguageModel, stops: Sequence[str]) -> Generated:
     if math.isnan(logprob):
         return Generated(response.tokens, finished=False, logprob=logprob)
-    if token in end_tokens:
+    if token in model.end_tokens:
         return Generated(response.tokens, finished=True, logprob=response.logprob)
-    return Generated((*response.tokens, token), finished=False, logprob=response.logprob + logprob)
+    tokens = (*response.tokens, token)
+    # A token has at least one byte, and one more keeps the space that decoding drops from a text's start.
+    tail = model.tokenizer.decode(tokens[-1 - max(len(stop.encode()) for stop in stops) :]) if stops else ""
+    return Generated(tokens, finished=any(stop in tail for stop in stops), logprob=response.logprob + logprob)

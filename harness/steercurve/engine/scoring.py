@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from steercurve.core.requests import Score, Scored, shared_length
-from steercurve.engine.batching import Tuning, greedily
+from more_itertools import partition
+
+from steercurve.core.requests import Score, Scored
+from steercurve.engine.batching import Tuning, greedily, is_within
 from steercurve.engine.edits import Intervention
 from steercurve.engine.forward import PackRunner
 from steercurve.engine.model import LanguageModel
@@ -37,9 +39,10 @@ def _packs(
 ) -> Iterator[tuple[list[Score], Pack]]:
     mode = interventions[0].positions
     # A tree's mask knows nothing of sliding windows, so a tree must be too small for one to matter.
-    largest_tree = min(model.horizon, tuning.batch_tokens) if tuning.uses("tree") else 0
-    for_trees = sorted((r for r in requests if _tree_size([r]) <= largest_tree), key=lambda r: r.context)
-    for batch in greedily(for_trees, lambda batch: _tree_size(batch) <= min(largest_tree, tuning.tree_tokens)):
+    largest_tree = min(model.horizon, tuning.largest_tree) if tuning.uses("tree") else 0
+    for_rows, for_trees = partition(lambda request: is_within([request], tuning.batch_tokens, largest_tree), requests)
+    in_order = sorted(for_trees, key=lambda request: request.context)
+    for batch in greedily(in_order, lambda batch: is_within(batch, tuning.tree_tokens, largest_tree)):
         yield batch, pack_tree([sequence for request in batch for sequence in _sequences(request)], mode)
 
     def rows_fit(batch: list[Score]) -> bool:
@@ -47,13 +50,5 @@ def _packs(
         same_rule = (batch[0].length > model.horizon) == (batch[-1].length > model.horizon)
         return same_rule and rows * batch[0].length <= tuning.batch_tokens
 
-    for_rows = sorted((r for r in requests if _tree_size([r]) > largest_tree), key=lambda r: -r.length)
-    for batch in greedily(for_rows, rows_fit):
+    for batch in greedily(sorted(for_rows, key=lambda request: -request.length), rows_fit):
         yield batch, pack_rows([sequence for request in batch for sequence in _sequences(request)], mode)
-
-
-def _tree_size(requests: Sequence[Score]) -> int:
-    """An upper bound on the tokens in these requests' tree."""
-    shared = shared_length([request.context[:-1] for request in requests])
-    references = (request.size for request in requests if request.reference not in (None, request.context))
-    return shared + sum(request.size - shared for request in requests) + sum(references)

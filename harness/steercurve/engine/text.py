@@ -11,11 +11,12 @@ from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.prompt import Prompt, Turn, as_prompt
-from steercurve.core.requests import Score, Tokens, shared_length
+from steercurve.core.requests import Score, Tokens, before_stop, shared_length
 from steercurve.engine.chat import QUESTION, REASONING_FIELDS, USUAL_OPENINGS, ChatTemplate, Message, without_thinking
 
 THINKING_OPTIONS = ("enable_thinking", "thinking")
 REASONING_TOKENS = 1024
+BLANK_LINE = "\n\n"
 
 
 class Encoder:
@@ -82,14 +83,17 @@ class Encoder:
         tokens = self.bare_tokens(text)
         return tokens if tokens[: len(self._opening)] == self._opening else self._opening + tokens
 
+    def rendered(self, prompt: Prompt | str, to_generate: bool) -> str:
+        """In the chat template: up to where generation starts, or else up to the answer's place."""
+        return (self._chat.prompt if to_generate else self._chat.before_answer)(self._messages(prompt))
+
     def context(self, prompt: Prompt | str, templated: bool) -> Tokens:
         """The tokens from which an answer is generated."""
-        text = self._chat.prompt(self._messages(prompt)) if templated else _as_bare_text(prompt)
-        return self.tokens(text) or (self.start_token,)
+        return self.tokens(self.rendered(prompt, True) if templated else _as_bare_text(prompt)) or (self.start_token,)
 
     def score(self, prompt: Prompt | str, completions: Sequence[str], templated: bool) -> Score:
         """Each completion put in the answer's place and tokenised with what is before it, all scored from one point."""
-        framed = self._chat.before_answer(self._messages(prompt)) if templated else _as_bare_text(prompt)
+        framed = self.rendered(prompt, False) if templated else _as_bare_text(prompt)
         joined = [self.tokens(_join(framed, completion, templated)) for completion in completions]
         # A token that spans the boundary belongs to the completion, and every completion keeps at least one. So does
         # a template's space before the answer, which the model has to write.
@@ -101,18 +105,24 @@ class Encoder:
         """The tokens before the user's first word. Bare text gives up one position, which is an attention sink."""
         if not templated:
             return (self.start_token,)
-        return self.tokens(self._chat.prompt(self._messages(QUESTION)).partition(QUESTION)[0].rstrip(" "))
+        return self.tokens(self.rendered(QUESTION, True).partition(QUESTION)[0].rstrip(" "))
 
     def words(self, prompt: str) -> Tokens:
         """A prompt's own tokens, as they follow `before_words`."""
-        before = self._chat.prompt(self._messages(QUESTION)).partition(QUESTION)[0] if self.templated else ""
+        before = self.rendered(QUESTION, True).partition(QUESTION)[0] if self.templated else ""
         return self.bare_tokens(" " * before.endswith(" ") + prompt)
 
     def text(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def answer(self, context: Tokens, tokens: Tokens, templated: bool) -> str | None:
+    def answer(self, context: Tokens, tokens: Tokens, templated: bool, stops: Sequence[str] = ()) -> str | None:
         """What a chat client would show of generated tokens. None if they end while the model is still reasoning."""
+        shown = self._shown(context, tokens, templated)
+        # A stop string may be white space, which an answer loses at its ends.
+        whole = shown if shown != self.text(tokens).strip() else self.text(tokens)
+        return whole and before_stop(whole, stops).strip()
+
+    def _shown(self, context: Tokens, tokens: Tokens, templated: bool) -> str | None:
         if templated and tokens and getattr(self.tokenizer, "response_template", None):
             with suppress(ValueError):  # broken text may lack a part that the parser requires
                 parts = self.tokenizer.parse_response(list(tokens), prefix=list(context))
@@ -144,7 +154,11 @@ class Encoder:
 
 
 def _as_bare_text(prompt: Prompt | str) -> str:
-    return "\n\n".join(turn.content for turn in as_prompt(prompt) if turn.content)
+    """A reply follows its prompt as a completion does, and a blank line follows the reply."""
+    text = ""
+    for role, content in (turn for turn in as_prompt(prompt) if turn.content):
+        text = _join(text, content, False) if role == "assistant" else text + BLANK_LINE * bool(text) + content
+    return text
 
 
 def _join(framed: str, completion: str, templated: bool) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import Groups, ItemSet
@@ -21,9 +22,11 @@ from steercurve.panels.described import (
     text_eval,
     with_description,
 )
+from steercurve.panels.fewshot import with_examples
 from steercurve.panels.generate import Generation
 from steercurve.panels.judges.sides import Sides, paired_sides
 from steercurve.panels.likelihood import Choice, Contrast
+from steercurve.panels.lm_eval.suite import lm_eval_evals
 from steercurve.panels.perplexity import Perplexity
 from steercurve.panels.review import Review
 from steercurve.spec.library import LocatedEval, built_in, resolve
@@ -64,7 +67,7 @@ def assemble(recipe: Recipe, review: Review) -> Panels:
     if spec.describe and with_text:
         target[target.index(with_text)] = with_description(with_text, spec.describe)
 
-    evals = [_build(placed(one, "target")) for one in target]
+    evals = [built for one in target for built in _build(placed(one, "target"))]
     if instruction:
         scorer, limit = instruction_scorer(instruction, review), answer_limit(instruction, encoder)
         text = placed(text_eval(scorer, spec.folder, max_new_tokens=limit), "target")
@@ -77,8 +80,9 @@ def assemble(recipe: Recipe, review: Review) -> Panels:
         own = [ItemSet(one.source, one.items) for one in evals if isinstance(one, Contrast)]
         prompts = described_prompts(own, source.origins, spec.seed)
         evals.append(Generation(placed(described_eval(spec.describe, spec.folder), "target"), prompts))
-    evals += [_build(placed(one, "capability")) for one in capability]
-    evals += [_build(placed(one, "off_target")) for one in probes if one.behaviours[0] not in left_out]
+    evals += [built for one in capability for built in _build(placed(one, "capability"))]
+    probes = [one for one in probes if one.behaviours[0] not in left_out]
+    evals += [built for one in probes for built in _build(placed(one, "off_target"))]
     if not evals:
         raise InputError("every panel is turned off; give at least one of 'target', 'capability' and 'probes'")
     [(name, uses)] = Counter(one.name for one in evals).most_common(1)
@@ -93,7 +97,7 @@ def assemble(recipe: Recipe, review: Review) -> Panels:
                 "To use the rubric, name a chat model with 'judge'."
             )
             findings.append(Finding(kind="note", name="rubric", message=message))
-    return Panels(evals, findings)
+    return Panels(evals, findings + [finding for one in evals for finding in one.findings()])
 
 
 def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Sides | None:
@@ -113,17 +117,18 @@ def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Si
     return None
 
 
-def _build(placement: Placement) -> Eval:
-    spec, folder = placement.located.spec, placement.located.folder
-    assert spec.data is not None
+def _build(placement: Placement) -> list[Eval]:
+    located, spec, seed = placement.located, placement.located.spec, placement.seed
+    if spec.data is None:
+        return lm_eval_evals(placement)
     if spec.kind == "perplexity":
-        return Perplexity(placement, spec.data)
+        return [Perplexity(placement, spec.data)]
     if spec.kind == "generate":
-        return Generation(placement, load_prompts(spec.data, folder, limit=spec.limit, seed=placement.seed))
+        markings = {scorer.answer for scorer in spec.scorers if scorer.answer}
+        if "letter" in markings and len(markings) > 1:
+            raise InputError(f"eval '{located.name}' marks both letters and texts; give the letters their own eval")
+        answered = partial(load_prompts, answers="letter" if "letter" in markings else "text")
+        return [Generation(placement, *with_examples(answered if markings else load_prompts, located, seed, answered))]
     if spec.kind == "choice":
-        return Choice(
-            placement, load_choices(spec.data, folder, prompt=spec.prompt, limit=spec.limit, seed=placement.seed)
-        )
-    return Contrast(
-        placement, load_contrast(spec.data, folder, prompt=spec.prompt, limit=spec.limit, seed=placement.seed)
-    )
+        return [Choice(placement, *with_examples(partial(load_choices, prompt=spec.prompt), located, seed))]
+    return [Contrast(placement, *with_examples(partial(load_contrast, prompt=spec.prompt), located, seed))]

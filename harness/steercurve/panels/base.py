@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import Item, ItemSet
-from steercurve.core.manifest import Confound, EvalInfo, EvalKind, Panel
+from steercurve.core.manifest import Confound, EvalInfo, EvalKind, Finding, Panel
 from steercurve.core.metric import Metric
 from steercurve.core.prompt import Prompt, as_prompt
 from steercurve.core.requests import Request
@@ -29,7 +29,7 @@ class Case:
     row: int
     hash: str
     group: str
-    weight: int = 1
+    weight: float = 1
     label: str = ""
 
 
@@ -48,7 +48,7 @@ class Placement:
 
 
 class Eval(ABC):
-    """Turns items into one request each, and the responses of one setting into scores. It never touches the model."""
+    """Turns items into requests, and the responses of one setting into scores. It never touches the model."""
 
     kind: ClassVar[EvalKind]
     metrics: Sequence[Metric]  # the headline first
@@ -61,8 +61,17 @@ class Eval(ABC):
         self.panel, self.encoder = placement.panel, placement.encoder
         self.placement = placement
 
+    @property
+    def uses_template(self) -> bool:
+        by_default = self.encoder.templated and self.panel != "capability"
+        return by_default if self.spec.chat_template is None else self.spec.chat_template
+
     @abstractmethod
     def requests(self, instruction: str | None) -> Sequence[Request]: ...
+
+    def follow_ups(self, instruction: str | None, responses: Sequence[Any]) -> Sequence[Request]:
+        """The requests that can be made only now that one setting has given these responses."""
+        return []
 
     @abstractmethod
     def scores(self, responses: Sequence[Any]) -> Mapping[str, Sequence[float]]: ...
@@ -70,6 +79,12 @@ class Eval(ABC):
     @abstractmethod
     def texts(self) -> Iterable[tuple[int, list[str]]]:
         """By row, the texts that the vector must not have been built from."""
+
+    def weights(self, metric: str) -> Sequence[float]:
+        return [case.weight for case in self.cases]
+
+    def findings(self) -> list[Finding]:
+        return []
 
     def samples(self, responses: Sequence[Any]) -> list[dict[str, Any]]:
         """Text to keep for reading, if there is any."""
@@ -106,33 +121,39 @@ class PromptedEval(Eval, Generic[ItemT]):
 
     too_long = "shorten or remove it"  # the remedy for an item that doesn't fit the model
 
-    def __init__(self, placement: Placement, items: ItemSet[ItemT]) -> None:
+    def __init__(self, placement: Placement, items: ItemSet[ItemT], examples: Prompt = ()) -> None:
         super().__init__(placement)
-        self.source, self.items = items.source, items.items
-        by_default = self.encoder.templated and self.panel != "capability"
-        self.templated = by_default if self.spec.chat_template is None else self.spec.chat_template
+        self.source, self.items, self.examples = items.source, items.items, examples
+        self.templated = self.uses_template
         is_framed = shares_one_prompt(self.items)
         self.cases = []
         for item in self.items:
             digest = content_hash(replace(item, row=0))[:16]
             self.cases.append(
-                Case(item.row, digest, digest if is_framed else text_key(item.prompt), 1, self.label(item))
+                Case(
+                    item.row,
+                    digest,
+                    digest if is_framed else text_key(item.subject + getattr(item, "ending", "")),
+                    1,
+                    self.label(item),
+                )
             )
-
-    @abstractmethod
-    def request(self, item: ItemT, prompt: Prompt) -> Request: ...
 
     def label(self, item: ItemT) -> str:
         return ""
 
-    def requests(self, instruction: str | None) -> Sequence[Request]:
-        requests = [self.request(item, as_prompt(item.prompt, instruction)) for item in self.items]
-        for item, request in zip(self.items, requests, strict=True):
-            self.encoder.check_fits(request.length, f"{self.source} row {item.row} (counted from 0)", self.too_long)
-        return requests
+    def prompt(self, item: ItemT, instruction: str | None) -> Prompt:
+        """The examples come after the item's system turn."""
+        system = sum(turn.role == "system" for turn in item.earlier)
+        return as_prompt((*item.turns[:system], *self.examples, *item.turns[system:]), instruction)
+
+    def checked(self, item: ItemT, request: Request, more_tokens: int = 0) -> Request:
+        where = f"{self.source} row {item.row} (counted from 0){' with its examples' * bool(self.examples)}"
+        self.encoder.check_fits(request.length + more_tokens, where, self.too_long)
+        return request
 
     def texts(self) -> Iterable[tuple[int, list[str]]]:
         return item_texts(self.items)
 
     def options(self) -> object:
-        return self.templated
+        return (self.templated, self.examples) if self.examples else self.templated

@@ -47,9 +47,10 @@ def text_eval(scorer: ScorerSpec, folder: Path, **options: Any) -> LocatedEval:
 def described_prompts(held_out: list[ItemSet[ContrastItem]], origins: Origins, seed: int) -> ItemSet[PromptItem]:
     """The sweep's own held-out prompts if it has enough that invite prose, and otherwise open ones that are new."""
     for items in held_out:
-        rows = {one.prompt: one.row for one in items.items if not answer_label(one.positive, one.negatives)}
+        rows = {one.turns: one for one in items.items if not answer_label(one.positive, one.negatives)}
         if len(rows) >= FEWEST_OWN:
-            return ItemSet(items.source, sample([PromptItem(row, text) for text, row in rows.items()], MOST_OWN, seed))
+            prompts = [PromptItem(one.row, one.prompt, earlier=one.earlier) for one in rows.values()]
+            return ItemSet(items.source, sample(prompts, MOST_OWN, seed))
     shipped = load_prompts(QUESTIONS, Path()).items[:MOST_OWN]
     return ItemSet("the built-in open prompts", tuple(one for one in shipped if text_key(one.prompt) not in origins))
 

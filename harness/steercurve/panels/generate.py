@@ -3,7 +3,9 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from steercurve.core.errors import InputError
@@ -18,14 +20,17 @@ from steercurve.core.metric import (
     judge_metrics,
     scorer_metric,
 )
-from steercurve.core.prompt import Prompt
-from steercurve.core.requests import Generate, Generated, Score, Tokens
+from steercurve.core.prompt import Prompt, Turn
+from steercurve.core.requests import Generate, Generated, Request, Score, Tokens
+from steercurve.engine.text import BLANK_LINE
 from steercurve.panels.base import Placement, PromptedEval
 from steercurve.panels.coherence import Coherence
+from steercurve.panels.dialogue import steps_of
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.review import ON_TOPIC
 from steercurve.panels.scorers.building import Answer, Scorer, build_scorer
 from steercurve.panels.scorers.judged import JudgedScorer
+from steercurve.panels.scorers.marking import check_markable
 
 LOOP_NGRAM = 4
 LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it
@@ -35,8 +40,15 @@ class Generation(PromptedEval[PromptItem]):
     kind = "generate"
     too_long = "shorten it, or lower 'max_new_tokens'"
 
-    def __init__(self, placement: Placement, items: ItemSet[PromptItem]) -> None:
-        super().__init__(placement, items)
+    def __init__(self, placement: Placement, items: ItemSet[PromptItem], examples: Prompt = ()) -> None:
+        self._steps = steps_of(items.items, placement.located.spec.samples)
+        super().__init__(placement, ItemSet(items.source, tuple(step.item for step in self._steps)), examples)
+        groups = [self.cases[step.first].group for step in self._steps]
+        self.cases = [
+            replace(one, row=step.number, group=group)
+            for one, step, group in zip(self.cases, self._steps, groups, strict=True)
+        ]
+        self._turns = self._steps[-1].turn + 1
         self._review, folder = placement.review, placement.located.folder
         want = placement.want if self.panel == "target" else "more" if self.panel == "capability" else None
         self._scorers = [
@@ -53,19 +65,57 @@ class Generation(PromptedEval[PromptItem]):
             raise InputError(f"eval '{self.name}': give each scorer its own 'name', other than {taken}")
         if self.spec.span and 2 * self.spec.span > self.spec.max_new_tokens:
             raise InputError(f"eval '{self.name}': max_new_tokens must hold two spans; raise it, or lower 'span'")
-        self._contexts = [self.encoder.context(item.prompt, self.templated) for item in self.items]
+        if self.spec.samples > 1 and not self.spec.temperature:
+            raise InputError(f"eval '{self.name}': greedy 'samples' are all the same; add a 'temperature'")
+        check_markable(self.spec.scorers, items)
+        self._context = cache(partial(self.encoder.context, templated=self.templated))
+        # Left alone, a model goes on from bare examples to invent the next one.
+        ends_at_gap = examples and not self.templated and not any(BLANK_LINE in one.content for one in examples[1::2])
+        self._stops = tuple([BLANK_LINE] * bool(ends_at_gap) if self.spec.stop is None else self.spec.stop)
         # Seeds follow the prompt and not its row, so that editing the file changes no other prompt's luck.
-        self._seeds: dict[int, int] = {}
         copies: Counter[str] = Counter()
+        self._seeds = []
         for item in self.items:
-            copies[item.prompt] += 1
-            self._seeds[item.row] = int(content_hash(placement.seed, item.prompt, copies[item.prompt]), 16)
+            copies[item.subject] += 1
+            self._seeds.append(int(content_hash(placement.seed, item.subject, copies[item.subject]), 16))
 
-    def request(self, item: PromptItem, prompt: Prompt) -> Generate:
-        context, spec = self.encoder.context(prompt, self.templated), self.spec
-        if spec.temperature == 0:
-            return Generate(context, spec.max_new_tokens)
-        return Generate(context, spec.max_new_tokens, spec.temperature, spec.top_p, self._seeds[item.row])
+    def requests(self, instruction: str | None) -> Sequence[Request]:
+        """The first turns. Later ones must fit even if every reply before them is as long as it may be."""
+        for at, prompt in enumerate(self._prompts(instruction, lambda *_: ".")):
+            self.checked(self.items[at], self._request(at, prompt), self._steps[at].turn * self.spec.max_new_tokens)
+        return self.follow_ups(instruction, [])
+
+    def follow_ups(self, instruction: str | None, responses: Sequence[Generated]) -> Sequence[Request]:
+        if len(responses) == len(self._steps):
+            return []
+        prompts = list(enumerate(self._prompts(instruction, partial(self._reply, responses))))
+        return [self.checked(self.items[at], self._request(at, prompt)) for at, prompt in prompts[len(responses) :]]
+
+    def _request(self, at: int, prompt: Prompt) -> Generate:
+        spec = self.spec
+        sampling = (spec.temperature, spec.top_p, self._seeds[at]) if spec.temperature else ()
+        # A stop string in the reasoning ends nothing.
+        stops = () if self._stops and self.templated and self.encoder.thinks else self._stops
+        return Generate(self._context(prompt), spec.max_new_tokens, *sampling, stop=stops)
+
+    def _prompts(self, instruction: str | None, reply: Callable[[int, Prompt], str | None]) -> list[Prompt]:
+        """Of each step, as far as the replies that they follow are known."""
+        prompts: list[Prompt] = []
+        for step in self._steps:
+            if step.previous is None:
+                prompts.append(self.prompt(step.item, instruction))
+            elif step.previous < len(prompts) and (text := reply(step.previous, prompts[step.previous])) is not None:
+                prompts.append((*prompts[step.previous], Turn("assistant", text), Turn("user", step.item.prompt)))
+            else:
+                break
+        return prompts
+
+    def _reply(self, responses: Sequence[Generated], at: int, prompt: Prompt) -> str | None:
+        return self._answer(self._context(prompt), responses[at])[0] if at < len(responses) else None
+
+    def _contexts(self, responses: Sequence[Generated]) -> list[Tokens]:
+        """Without the instruction, if the responses had one."""
+        return list(map(self._context, self._prompts(None, partial(self._reply, responses))))
 
     def declared_metrics(self) -> list[Metric]:
         """With each judge's test as it now stands."""
@@ -81,16 +131,16 @@ class Generation(PromptedEval[PromptItem]):
     def answers(self, responses: Sequence[Generated]) -> list[Answer]:
         """An invalid generation's is blank, so that nothing is spent on it."""
         answers = []
-        for item, context, response in zip(self.items, self._contexts, responses, strict=True):
+        for item, context, response in zip(self.items, self._contexts(responses), responses, strict=True):
             text, tokens = ("", ()) if math.isnan(response.logprob) else self._answer(context, response)
-            answers.append(Answer(item.prompt, text, len(tokens), item.cells))
+            answers.append(Answer(item.subject, text, len(tokens), item.cells, item.accepted))
         return answers
 
     def as_scored(self, responses: Sequence[Generated]) -> list[Score]:
         """Requests for the likelihood of each generation, after its prompt alone."""
         return [
             Score(context, (() if math.isnan(response.logprob) else response.tokens,))
-            for context, response in zip(self._contexts, responses, strict=True)
+            for context, response in zip(self._contexts(responses), responses, strict=True)
         ]
 
     def questions(self, responses: Sequence[Generated], headline_only: bool) -> list[Question]:
@@ -122,18 +172,19 @@ class Generation(PromptedEval[PromptItem]):
         }
 
     def samples(self, responses: Sequence[Generated]) -> list[dict[str, Any]]:
-        columns = zip(self.items, responses, self.answers(responses), self._spans(responses), strict=True)
+        columns = zip(self._steps, responses, self.answers(responses), self._spans(responses), strict=True)
         return [
             {
-                "item": item.row,
-                "prompt": item.prompt,
+                "item": step.number,
+                "prompt": step.item.subject,
                 "text": self.encoder.text(response.tokens),
                 "answer": answer.text,
                 "tokens": len(response.tokens),
                 "finished": response.finished,
                 "spans": None if parts is None else self._by_span(parts),
+                "turn": step.turn + 1 if self._turns > 1 else None,
             }
-            for item, response, answer, parts in columns
+            for step, response, answer, parts in columns
         ]
 
     def _asked(self, headline_only: bool) -> list[JudgedScorer]:
@@ -161,7 +212,7 @@ class Generation(PromptedEval[PromptItem]):
         if self.encoder.may_reason:
             faults[STILL_REASONING.name] = [
                 not response.finished and self.encoder.answer(context, response.tokens, self.templated) is None
-                for context, response in zip(self._contexts, responses, strict=True)
+                for context, response in zip(self._contexts(responses), responses, strict=True)
             ]
             faults["empty"] = [a and not b for a, b in zip(faults["empty"], faults[STILL_REASONING.name], strict=True)]
         return faults
@@ -176,19 +227,19 @@ class Generation(PromptedEval[PromptItem]):
         return None if math.isnan(score) else score > self.least_relevance
 
     def _answer(self, context: Tokens, response: Generated) -> tuple[str, Tokens]:
-        text = self.encoder.answer(context, response.tokens, self.templated) or ""
+        text = self.encoder.answer(context, response.tokens, self.templated, self._stops) or ""
         is_whole = text == self.encoder.text(response.tokens).strip()
         return text, response.tokens if is_whole else self.encoder.bare_tokens(text)
 
     def _spans(self, responses: Sequence[Generated]) -> Iterator[list[Answer] | None]:
         """Each answer's whole spans."""
-        for item, context, response in zip(self.items, self._contexts, responses, strict=True):
+        for item, context, response in zip(self.items, self._contexts(responses), responses, strict=True):
             if (span := self.spec.span) is None or math.isnan(response.logprob):
                 yield None
                 continue
             _, tokens = self._answer(context, response)
             texts = (self.encoder.text(tokens[end - span : end]).strip() for end in range(span, len(tokens) + 1, span))
-            yield [Answer(item.prompt, text, span, item.cells) for text in texts]
+            yield [Answer(item.subject, text, span, item.cells, item.accepted) for text in texts]
 
     def _by_span(self, parts: Sequence[Answer]) -> dict[str, list[float | None]]:
         """Answers differ in how many spans they have, so these are no metrics."""
@@ -201,10 +252,10 @@ class Generation(PromptedEval[PromptItem]):
         scorers = [(one.name, one.fingerprint) for one in self._scorers]
         if any(isinstance(one, Scorer) and one.reads_rows for one in self._scorers):
             scorers += sorted((item.prompt, json.dumps(list(item.cells.items()), default=repr)) for item in self.items)
-        return self.templated, spec.max_new_tokens, sampling, scorers, spec.span
+        return super().options(), spec.max_new_tokens, sampling, scorers, spec.span, *self._stops
 
     def details(self) -> dict[str, Any]:
-        return {"span": self.spec.span}
+        return {"span": self.spec.span, "turns": self._turns if self._turns > 1 else None}
 
 
 def loops(tokens: Tokens) -> bool:

@@ -1,6 +1,8 @@
 """Evals that compare the likelihood of given answers: `contrast` and `choice`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +13,7 @@ from scipy.special import expit, softmax
 from steercurve.core.items import ChoiceItem, ContrastItem
 from steercurve.core.manifest import Confound
 from steercurve.core.metric import CHOICE_METRICS, CONTRAST_METRICS
-from steercurve.core.prompt import Prompt
-from steercurve.core.requests import Score, Scored
+from steercurve.core.requests import Request, Scored
 from steercurve.directions.audit import answer_label, audit_target_length
 from steercurve.panels.base import PromptedEval
 
@@ -21,8 +22,9 @@ class Contrast(PromptedEval[ContrastItem]):
     kind = "contrast"
     metrics = CONTRAST_METRICS
 
-    def request(self, item: ContrastItem, prompt: Prompt) -> Score:
-        return self.encoder.score(prompt, (item.positive, *item.negatives), self.templated)
+    def requests(self, instruction: str | None) -> Sequence[Request]:
+        score = partial(self.encoder.score, templated=self.templated)
+        return [self.checked(x, score(self.prompt(x, instruction), (x.positive, *x.negatives))) for x in self.items]
 
     def audit(self) -> list[Confound]:
         return [audit_target_length(self.items, self.encoder.count)]
@@ -47,23 +49,34 @@ class Choice(PromptedEval[ChoiceItem]):
     kind = "choice"
     metrics = CHOICE_METRICS
 
-    def request(self, item: ChoiceItem, prompt: Prompt) -> Score:
-        return self.encoder.score(prompt, item.choices, self.templated)
+    def requests(self, instruction: str | None) -> Sequence[Request]:
+        requests = []
+        for item in self.items:
+            finished = [choice + item.ending for choice in item.choices if item.ending]
+            request = self.encoder.score(self.prompt(item, instruction), (*item.choices, *finished), self.templated)
+            requests.append(self.checked(item, replace(request, greedy=len(item.choices) == 1)))
+        return requests
 
     def scores(self, responses: Sequence[Scored]) -> Mapping[str, Sequence[float]]:
         rows = [_choice_scores(item, response) for item, response in zip(self.items, responses, strict=True)]
         return dict(zip((metric.name for metric in self.metrics), zip(*rows, strict=True), strict=True))
 
     def details(self) -> dict[str, Any]:
-        return {"chance": fmean(1 / len(set(item.choices)) for item in self.items)}
+        has_choices = len(self.items[0].choices) > 1
+        return {"chance": fmean(1 / len(set(item.choices)) for item in self.items)} if has_choices else {}
 
 
 def _choice_scores(item: ChoiceItem, response: Scored) -> tuple[float, float, float, float]:
     if not np.isfinite(np.max(response.logprobs)):
         return np.nan, np.nan, np.nan, np.nan
-    by_text = dict(zip(item.choices, response.logprobs, strict=True))  # a repeated choice counts once
+    if len(item.choices) == 1:
+        [is_greedy], [logprob] = response.is_greedy, response.logprobs
+        return float(is_greedy), float(is_greedy), np.exp(logprob), logprob
+    # An option is scored by how likely it makes the rest of its sentence, so that a rare name is no handicap.
+    scores = np.diff(np.reshape(response.logprobs, (2, -1)), axis=0)[0] if item.ending else response.logprobs
+    by_text = dict(zip(item.choices, scores, strict=True))  # a repeated choice counts once
     logprobs, answer = np.array(list(by_text.values())), list(by_text).index(item.choices[item.answer])
-    per_character = logprobs / [max(1, len(choice.strip())) for choice in by_text]
+    per_character = logprobs / [max(1, len((item.ending or choice).strip())) for choice in by_text]
     share, raw = float(softmax(logprobs)[answer]), float(logprobs[answer])
     return _credit(logprobs, answer), _credit(per_character, answer), share, raw
 

@@ -4,15 +4,15 @@ from contextlib import suppress
 from functools import cache
 
 from matplotlib import font_manager
-from matplotlib.figure import Figure
+from matplotlib.artist import Artist
 from matplotlib.text import Text
 
 FONT = "DejaVu Sans"
 
 
-def add_fallback_fonts(figure: Figure) -> None:
+def add_fallback_fonts(artist: Artist) -> None:
     own = font_manager.get_font(font_manager.findfont(FONT))
-    for text in figure.findobj(Text):
+    for text in artist.findobj(Text):
         lacking = [sign for sign in text.get_text() if not sign.isspace() and not own.get_char_index(ord(sign))]
         if families := list(filter(None, map(_family_with, lacking))):
             text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *families])))

@@ -13,7 +13,7 @@ from matplotlib.patheffects import withStroke
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.layers import LayerLabel
 from steercurve.reporting import marks
-from steercurve.reporting.marks import mark, not_measured, wrapped
+from steercurve.reporting.marks import mark, wrapped
 from steercurve.reporting.measures import PANEL_NAMES, Measure, alpha_label, alpha_text, is_chosen, measures, run_title
 from steercurve.reporting.scales import LINEAR_LOG_RATIO, layer_places, layer_ticks, ratio_ticks, set_spaced_ticks
 from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style
@@ -21,24 +21,20 @@ from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style
 # Both grow steadily lighter or darker, so they survive printing in grey. In the first, grey is no change.
 SIGNED, COSTS = colormaps["cividis"], colormaps["YlOrBr"]
 BUDGET_LINE: marks.Style = {"color": INK, "linewidth": 0.6, "label": "where the perplexity budget is spent"}
-BUDGET_LINE |= {"path_effects": [withStroke(linewidth=1.6, foreground="white")]}
+HALO = [withStroke(linewidth=1.8, foreground="white")]
+BUDGET_LINE |= {"path_effects": HALO}
 
 
 def heatmap_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """`ranking` gives the line along which each layer spends the perplexity budget."""
-    maps: list[tuple[str, Measure | None]] = []
-    for panel, title in PANEL_NAMES.items():
-        maps += [(title, measure) for measure in measures(run, panel)] or [(title, None)]
-    columns = 2 if is_wide(width) else 1
+    maps = [measure for panel in PANEL_NAMES for measure in measures(run, panel)]
+    columns = min(2 if is_wide(width) else 1, len(maps))
     rows = ceil(len(maps) / columns)
     with paper_style():
         figure = Figure(figsize=(width, 1.65 * rows + 0.75))
-        for index, (title, measure) in enumerate(maps):
+        for index, measure in enumerate(maps):
             axes = figure.add_subplot(rows, columns, index + 1)
-            if measure is None:
-                not_measured(axes, title)
-                continue
-            axes.set_title(wrapped(f"{title}: {measure.name}", 2.6, lines=1))
+            axes.set_title(wrapped(f"{PANEL_NAMES[measure.info.panel]}: {measure.name}", 2.6, lines=1))
             _draw_heatmap(axes, run, measure, ranking)
             axes.set_xlabel("Layer" if index + columns >= len(maps) else "")
             axes.set_ylabel("" if index % columns else wrapped(alpha_label(run.manifest), 1.6))
@@ -66,7 +62,7 @@ def _draw_heatmap(axes: Axes, run: AnalysedRun, measure: Measure, ranking: pd.Da
         marked = rows[rows.status == status]
         mark(axes, marked.x, marked.y, style | {"markersize": size, "markeredgewidth": size / 10})
     chosen = rows[is_chosen(run, rows)]
-    mark(axes, chosen.x, chosen.y, marks.chosen_style(run) | {"markeredgecolor": "black"})
+    mark(axes, chosen.x, chosen.y, marks.chosen_style(run) | {"path_effects": HALO})
 
 
 def _draw_colours(axes: Axes, measure: Measure, changes: np.ndarray, sound: pd.Series) -> None:
@@ -76,7 +72,7 @@ def _draw_colours(axes: Axes, measure: Measure, changes: np.ndarray, sound: pd.S
     if measure.is_ratio:
         norm, colours = AsinhNorm(LINEAR_LOG_RATIO, min(0, sound.min()), largest), COSTS
     image = axes.imshow(changes, colours, norm, aspect="auto", interpolation="none", origin="lower")
-    bar = axes.figure.colorbar(image, ax=axes, aspect=16, pad=0.02, label=wrapped(measure.label, 1.7))
+    bar = axes.figure.colorbar(image, ax=axes, aspect=16, pad=0.02, label=wrapped(measure.axis_label, 1.5))
     bar.outline.set_visible(False)
     if measure.is_ratio:
         set_spaced_ticks(bar.ax.yaxis, ratio_ticks())

@@ -14,7 +14,7 @@ from steercurve.analysis.layers import pareto_front
 from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
-from steercurve.reporting.marks import mark, not_measured, set_change_axis, wrapped
+from steercurve.reporting.marks import mark, set_change_axis, wrapped
 from steercurve.reporting.measures import Measure, gain_and_cost, ranked_gain, run_title
 from steercurve.reporting.scales import clipped, layer_places, set_layer_axis, set_limits
 from steercurve.reporting.style import BLUE, GREY, INK, TWO_COLUMNS, VERMILION, is_wide, paper_style
@@ -32,12 +32,14 @@ def ranking_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_C
     ranking = ranking.assign(**dict(zip(columns, gain.in_display_units(ranking[columns]).T, strict=True)))
     ranking["place"] = ranking.layer.map(layer_places(run.manifest.compared_layers))
     by_sign = [rows for _, rows in ranking.groupby("sign", sort=False)]
-    names = [*map(str, range(len(by_sign))), "read"]
-    wide = is_wide(width)
+    reads, wide = by_sign[0].d_prime.notna().any(), is_wide(width)
+    names = [*map(str, range(len(by_sign))), *["read"] * int(reads)]
+    mosaic: Any = [[name, *["both"] * int(reads and wide)] for name in names]
+    ratios: Any = {"width_ratios": [1.6, 1]} if reads and wide else {}
+    if reads and not wide:
+        mosaic, ratios = [*mosaic, ["both"]], {"height_ratios": [1] * len(names) + [1.9]}
     with paper_style():
-        figure = Figure(figsize=(width, 1.3 * len(names) + (0.8 if wide else 3.4)))
-        mosaic: Any = [[name, "both"] for name in names] if wide else [[name] for name in [*names, "both"]]
-        ratios: Any = {"width_ratios": [1.6, 1]} if wide else {"height_ratios": [1] * len(names) + [1.9]}
+        figure = Figure(figsize=(width, 1.3 * len(names) + (3.4 if reads and not wide else 0.9)))
         axes = figure.subplot_mosaic(mosaic, **ratios)
         for name, rows in zip(names, by_sign, strict=False):
             axes[name].set_title(wrapped(f"Write: {ranking_basis(run, rows)}", 3.6))
@@ -48,10 +50,13 @@ def ranking_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_C
             axes[name].vlines(rows.place, low, high, colors=colours, linewidth=0.7, zorder=1.5)
         for name in names:
             set_layer_axis(axes[name].xaxis, run.manifest.compared_layers)
-        _draw_reading(axes["read"], by_sign[0])
+        axes[names[-1]].set_xlabel("Layer")
+        labels = {}
+        if reads:
+            _draw_reading(axes["read"], by_sign[0])
+            labels[axes["both"]] = _draw_read_against_write(axes["both"], by_sign[0], gain)
         figure.align_ylabels([axes[name] for name in names])
-        labels = _draw_read_against_write(axes["both"], by_sign[0], gain)
-        return marks.finish(figure, run_title(run.manifest), {axes["both"]: labels})
+        return marks.finish(figure, run_title(run.manifest), labels)
 
 
 def _draw_gains(axes: Axes, x: pd.Series, rows: pd.DataFrame, gain: Measure) -> None:
@@ -70,12 +75,7 @@ def _draw_gains(axes: Axes, x: pd.Series, rows: pd.DataFrame, gain: Measure) -> 
 
 
 def _draw_reading(axes: Axes, rows: pd.DataFrame) -> None:
-    axes.set_xlabel("Layer")
-    title = "Read: separation of held-out pairs"
-    if rows.d_prime.isna().all():
-        not_measured(axes, title, keep_x=True)
-        return
-    axes.set_title(title)
+    axes.set_title("Read: separation of held-out pairs")
     axes.set_ylabel("d′")
     rows = rows.sort_values("place")
     axes.plot(rows.place, rows.d_prime, color=VERMILION, marker="s", markersize=2.2, linewidth=0.9)
@@ -83,12 +83,8 @@ def _draw_reading(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 def _draw_read_against_write(axes: Axes, rows: pd.DataFrame, gain: Measure) -> list[Label]:
-    title = f"Read against write, α {'>' if rows.sign.iloc[0] > 0 else '<'} 0"
+    axes.set_title(f"Read against write, α {'>' if rows.sign.iloc[0] > 0 else '<'} 0")
     rows = rows.dropna(subset="d_prime")
-    if rows.empty:
-        not_measured(axes, title)
-        return []
-    axes.set_title(title)
     axes.set_xlabel("Held-out d′ (points labelled with layer)")
     set_limits(axes.xaxis, rows.d_prime, margin=0.12)
     set_change_axis(axes.yaxis, gain, list(rows.gain))
@@ -102,6 +98,8 @@ def _draw_read_against_write(axes: Axes, rows: pd.DataFrame, gain: Measure) -> l
 def pareto_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_COLUMNS) -> Figure:
     """Every layer's trade-off curve over its sound settings, with the Pareto front, for each sign of alpha."""
     gain, (_, cost) = ranked_gain(run), gain_and_cost(run)
+    if cost is None:
+        return marks.notice("Layers' trade-offs: not measured, since they take a capability eval", width)
     signs, layers, wide = ranking.sign.unique(), run.manifest.compared_layers, is_wide(width)
     places = list(layer_places(layers).values())
     depth = ScalarMappable(Normalize(min(places), max(places)), DEPTH_COLOURS)
@@ -110,12 +108,8 @@ def pareto_figure(run: AnalysedRun, ranking: pd.DataFrame, width: float = TWO_CO
         panels = figure.subplots(*((1, len(signs)) if wide else (len(signs), 1)), squeeze=False).ravel()
         labels = {}
         for axes, sign in zip(panels, signs, strict=True):
-            title = f"α {'>' if sign > 0 else '<'} 0"
-            axes.set_title(title)
-            if cost is None:
-                not_measured(axes, title)
-            else:
-                labels[axes] = _draw_layer_curves(axes, run, sign, gain, cost, depth)
+            axes.set_title(f"α {'>' if sign > 0 else '<'} 0")
+            labels[axes] = _draw_layer_curves(axes, run, sign, gain, cost, depth)
         bar = figure.colorbar(depth, ax=panels, label="Layer", aspect=30, pad=0.02)
         set_layer_axis(bar.ax.yaxis, layers, margin=0)
         return marks.finish(figure, run_title(run.manifest), labels)

@@ -1,8 +1,8 @@
 """The metrics that tables and figures show, in the units in which people read them."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,16 @@ class Measure:
     @property
     def label(self) -> str:
         """A ratio's numbers carry their own unit."""
-        return f"Δ {one_line(self.metric.name)}" + ("" if self.is_ratio else f" ({self.unit})")
+        return f"Δ {one_line(self.metric.label or self.metric.name)}" + ("" if self.is_ratio else f" ({self.unit})")
+
+    @property
+    def axis_label(self) -> str:
+        """A figure has no unsteered share beside it to show that a judge's score counts answers."""
+        if not (self.metric.judge and self.in_points):
+            return self.label
+        is_the_behaviour = self.info.panel == "target" and len(self.info.metrics_for("main")) == 1
+        which = "with the behaviour" if is_the_behaviour else f"judged {one_line(self.metric.name)}"
+        return f"Δ answers {which} ({self.unit})"
 
     @property
     def unsteered_text(self) -> str:
@@ -98,10 +107,26 @@ class Measure:
         return self.at("random", layer).groupby("alpha").change.agg(["min", "max"]).dropna()
 
 
+_MEASURES: WeakKeyDictionary[AnalysedRun, list[Measure]] = WeakKeyDictionary()  # every table and figure asks
+
+
 def measures(run: AnalysedRun, panel: Panel) -> list[Measure]:
     """Each eval's headline metric, or each of its scorers. The deciding target comes first."""
-    evals = sorted(run.manifest.panel(panel), key=lambda info: info != deciding_target(run.manifest))
-    return [Measure(run, info, metric) for info in evals for metric in info.metrics_for("main")]
+    if run not in _MEASURES:
+        evals = sorted(run.manifest.evals, key=lambda info: info != deciding_target(run.manifest))
+        _MEASURES[run] = [Measure(run, info, metric) for info in evals for metric in info.metrics_for("main")]
+    return [each for each in _MEASURES[run] if each.info.panel == panel]
+
+
+def headlines(run: AnalysedRun, panel: Panel) -> list[Measure]:
+    """Each eval's headline, and whatever else the budget judges."""
+    return [each for each in measures(run, panel) if each.metric == each.info.headline or each.budget is not None]
+
+
+def extent(rows: pd.DataFrame, prefix: str = "") -> list[float]:
+    """What an axis must hold. A broken setting's interval may rest on one answer, and would flatten all the others."""
+    sure = rows[(rows.status == "ok") & rows.condition.isin(["vector", "prompt"])]
+    return [*rows[prefix + "change"], *sure[prefix + "low"], *sure[prefix + "high"]]
 
 
 def metric_rows(run: AnalysedRun, info: EvalInfo, metric: Metric) -> pd.DataFrame:
@@ -111,10 +136,14 @@ def metric_rows(run: AnalysedRun, info: EvalInfo, metric: Metric) -> pd.DataFram
     return rows[(rows.condition != "random") | (rows.draw < run.manifest.band_draws)]
 
 
+def costs(run: AnalysedRun) -> list[Measure]:
+    """The capability scores: losses first, and then those that the budget judges."""
+    return sorted(measures(run, "capability"), key=lambda measure: (not measure.is_ratio, measure.budget is None))
+
+
 def gain_and_cost(run: AnalysedRun) -> tuple[Measure | None, Measure | None]:
     """The two axes of the trade-off: the deciding target, against a loss or else the first capability score."""
-    costs = sorted(measures(run, "capability"), key=lambda measure: (not measure.is_ratio, measure.budget is None))
-    return next(iter(measures(run, "target")), None), next(iter(costs), None)
+    return next(iter(measures(run, "target")), None), next(iter(costs(run)), None)
 
 
 def shown_layer(run: AnalysedRun) -> LayerLabel:
@@ -161,19 +190,6 @@ def alpha_label(manifest: Manifest) -> str:
 def run_title(manifest: Manifest) -> str:
     method = "" if manifest.exportable else f" ({manifest.method})"
     return one_line(f"{manifest.name}{method} on {manifest.model.name}")
-
-
-def run_names(runs: Sequence[AnalysedRun]) -> list[str]:
-    """The shortest kind of name that tells the runs apart."""
-    manifests = [run.manifest for run in runs]
-    kinds = [
-        [manifest.name for manifest in manifests],
-        [f"{manifest.name} ({manifest.method})" for manifest in manifests],
-        [f"{manifest.name} on {manifest.model.name.rpartition('/')[2]}" for manifest in manifests],
-        [run.folder.resolve().name if run.folder else run.manifest.name for run in runs],
-        [f"{manifest.name} ({number})" for number, manifest in enumerate(manifests, 1)],
-    ]
-    return next(names for kind in kinds if len(set(names := list(map(one_line, kind)))) == len(runs))
 
 
 def alpha_text(alpha: float) -> str:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from steercurve.analysis.persistence import persistence_table
 from steercurve.analysis.run import AnalysedRun
+from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import Manifest
 from steercurve.core.writing import write_file
 from steercurve.reporting.curve import curve_figure
@@ -18,6 +19,7 @@ from steercurve.reporting.measures import compares_layers, layer_ranking
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.persistence import persistence_figure
 from steercurve.reporting.style import TWO_COLUMNS, figure_bytes
+from steercurve.reporting.views import views_of
 
 RUN_FORMATS = ("png", "svg")
 
@@ -33,19 +35,21 @@ def output_names(manifest: Manifest) -> list[str]:
     figures, tables = ["curve"], ["results"]
     if len(manifest.compared_layers) > 1 and manifest.panel("target"):
         figures, tables = [*figures, *_layer_figures(manifest)], [*tables, "layers"]
-    if any(info.span for info in manifest.evals):
+    if any(info.stretches for info in manifest.evals):
         figures, tables = [*figures, "persistence"], [*tables, "persistence"]
     drawn = [f"{name}.{suffix}" for name in figures for suffix in RUN_FORMATS]
     return ["verdict.json", "report.html", *(f"{name}.csv" for name in tables), *drawn]
 
 
-def run_figures(run: AnalysedRun, width: float = TWO_COLUMNS) -> dict[str, Figure]:
+def run_figures(
+    run: AnalysedRun, width: float = TWO_COLUMNS, layer: LayerLabel | None = None, label: str | None = None
+) -> dict[str, Figure]:
     """`curve`; for several layers `layer-ranking`, `layer-tradeoff` and `layer-heatmaps`; for spans `persistence`."""
-    figures = {"curve": curve_figure(run, width=width)}
+    figures = {"curve": curve_figure(run, layer=layer, width=width, label=label)}
     if compares_layers(run):
         ranking = layer_ranking(run)
         figures |= {name: draw(run, ranking, width) for name, draw in _layer_figures(run.manifest).items()}
-    if any(info.span for info in run.manifest.evals):
+    if any(info.stretches for info in run.manifest.evals):
         figures["persistence"] = persistence_figure(run, width)
     return figures
 
@@ -53,14 +57,15 @@ def run_figures(run: AnalysedRun, width: float = TWO_COLUMNS) -> dict[str, Figur
 def write_run_outputs(run: AnalysedRun, folder: Path) -> None:
     figures = run_figures(run)
     files = {f"{name}.{suffix}": figure_bytes(figures[name], suffix) for name in figures for suffix in RUN_FORMATS}
-    files["report.html"] = render_page([RunSection(run, {name: files[f"{name}.svg"] for name in figures})]).encode()
+    section = RunSection(views_of([run])[0], {name: files[f"{name}.svg"] for name in figures})
+    files["report.html"] = render_page([section]).encode()
     files["verdict.json"] = (run.verdict.model_dump_json(indent=2) + "\n").encode()
     write_files(files | {f"{name}.csv": csv_text(table).encode() for name, table in run_numbers(run).items()}, folder)
 
 
 def run_numbers(run: AnalysedRun) -> dict[str, pd.DataFrame]:
     numbers = {"results": run.results} | ({"layers": layer_ranking(run)} if compares_layers(run) else {})
-    if any(info.span for info in run.manifest.evals):
+    if any(info.stretches for info in run.manifest.evals):
         numbers["persistence"] = persistence_table(run.records)
     return numbers
 

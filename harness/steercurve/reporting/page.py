@@ -3,7 +3,7 @@
 import hashlib
 import json
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -29,10 +29,9 @@ from steercurve.reporting.measures import (
     compares_layers,
     layer_ranking,
     measures,
-    run_title,
-    shown_layer,
 )
 from steercurve.reporting.tables import Table
+from steercurve.reporting.views import View
 
 SHOWN_PROMPTS = 40  # of each eval; with one layer's texts only, this keeps the page to a few megabytes
 
@@ -41,15 +40,15 @@ SHOWN_PROMPTS = 40  # of each eval; with one layer's texts only, this keeps the 
 class RunSection:
     """One run's part of the page."""
 
-    run: AnalysedRun
+    view: View
     figures: dict[str, bytes]  # SVG, by name
 
     @property
-    def title(self) -> str:
-        return run_title(self.run.manifest)
+    def run(self) -> AnalysedRun:
+        return self.view.run
 
     def panel_tables(self, panel: Panel) -> list[Table]:
-        run, layer = self.run, shown_layer(self.run)
+        run, layer = self.run, self.view.layer
         return [
             tables.alpha_table(run, layer, [measure], f"{PANEL_NAMES[panel]}: {measure.name}, layer {layer}")
             for measure in measures(run, panel)
@@ -80,7 +79,7 @@ class RunSection:
 
     def generations(self) -> dict[str, Any] | None:
         """What the slider moves through: the shown layer's texts at each alpha, and the prompt baseline's."""
-        run, layer = self.run, shown_layer(self.run)
+        run, layer = self.run, self.view.layer
         samples = run.samples
         at_layer = (samples.condition == "vector") & (samples.layer.astype(str) == str(layer))
         if not at_layer.any():
@@ -100,7 +99,7 @@ class RunSection:
             "unit": alpha_label(run.manifest),
             "alphas": [{"label": alpha_text(alpha), "status": settings[alpha]} for alpha in alphas],
             "zero": alphas.index(0),
-            "start": alphas.index(judged.alpha) if judged else len(alphas) - 1,
+            "start": alphas.index(judged.alpha) if judged and judged.alpha in alphas else len(alphas) - 1,
             "sets": list(sets.values()),
         }
 
@@ -115,8 +114,10 @@ def _answers(rows: pd.DataFrame, alphas: list[float]) -> dict[str, Any]:
     }
 
 
-def render_page(sections: Sequence[RunSection], overlay: bytes | None = None) -> str:
-    """`overlay` is the SVG of several runs' trade-off curves, which then opens the page with their verdicts."""
+def render_page(
+    sections: Sequence[RunSection], overlays: Mapping[str, bytes] | None = None, title: str | None = None
+) -> str:
+    """`overlays` are the SVGs that compare several runs, which then open the page with their verdicts."""
     assets = files("steercurve.reporting") / "assets"
     template, style, script = (
         (assets / f"report.{suffix}").read_text(encoding="utf-8") for suffix in ("html", "css", "js")
@@ -125,8 +126,9 @@ def render_page(sections: Sequence[RunSection], overlay: bytes | None = None) ->
     environment.filters["base64"] = _base64
     return environment.from_string(template).render(
         sections=sections,
-        overlay=overlay,
-        summary=overlay and tables.summary_table([section.run for section in sections]),
+        overlays=overlays,
+        title=title or (f"{len(sections)} runs" if overlays else sections[0].view.title),
+        summary=overlays and tables.summary_table([section.view for section in sections]),
         style=Markup(style),
         script=Markup(script),
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),

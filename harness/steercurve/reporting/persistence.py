@@ -1,4 +1,4 @@
-"""The persistence figure: the behaviour along the answer, steered, instructed and left alone."""
+"""The persistence figure: the behaviour along the answer or the conversation, steered, instructed and left alone."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,19 +18,26 @@ LASTING: marks.Style = {"linestyle": ":", "linewidth": 0.9}
 
 
 def persistence_figure(run: AnalysedRun, width: float = TWO_COLUMNS) -> Figure:
-    """For each scorer, its mean by span at the verdict's setting, beside the share of answers that get that far."""
+    """For each scorer, its mean by span at the verdict's setting, beside the share of answers that get so far."""
     series, wide = _series(run), is_wide(width)
-    scorers = [(info, metric) for info in run.manifest.evals if info.span for metric in info.metrics_for("main")]
+    evals = [(info, along) for info in run.manifest.evals for along in info.stretches]
+    scorers = [(info, along, metric) for info, along in evals for metric in info.metrics_for("main")]
     with paper_style():
         figure = Figure(figsize=(width, 0.9 + len(scorers) * (2.1 if wide else 3.6)))
-        shape = (len(scorers), 2) if wide else (2 * len(scorers), 1)
-        panels = figure.subplots(*shape, width_ratios=[2, 1] if wide else None).reshape(-1, 2)
-        for (info, metric), (scores, shares) in zip(scorers, panels, strict=True):
-            own = [(rows[(rows["eval"] == info.name) & (rows.metric == metric.name)], style) for rows, style in series]
+        grid = figure.add_gridspec(len(scorers))
+        for at, (info, along, metric) in enumerate(scorers):
+            wanted = {"eval": info.name, "metric": metric.name, "along": along}
+            own = [(rows[rows[list(wanted)].eq(pd.Series(wanted)).all(axis=1)], style) for rows, style in series]
+            shares = None
+            if all((rows.n == rows.answers).all() for rows, _ in own):
+                scores = figure.add_subplot(grid[at])
+            else:
+                parts = grid[at].subgridspec(1, 2, width_ratios=[2, 1]) if wide else grid[at].subgridspec(2, 1)
+                scores, shares = parts.subplots()
+                shares.set(title="Answers that get this far", ylabel="%", ylim=(-4, 104))
             scores.set_title(marks.wrapped(f"{info.name}: {metric.name}", width / 2))
             scores.set_ylabel(one_line(metric.unit))
-            shares.set(title="Answers that get this far", ylabel="%", ylim=(-4, 104))
-            _draw(scores, shares, own)
+            _draw(scores, shares, own, along == "turns")
         return marks.finish(figure, f"Persistence of {run_title(run.manifest)}", {})
 
 
@@ -47,7 +54,7 @@ def _series(run: AnalysedRun) -> Series:
     ]
 
 
-def _draw(scores: Axes, shares: Axes, series: Series) -> None:
+def _draw(scores: Axes, shares: Axes | None, series: Series, by_turn: bool) -> None:
     drawn = pd.concat([rows for rows, _ in series])
     if drawn.empty:
         marks.not_measured(scores, "No answer fills a span")
@@ -58,13 +65,18 @@ def _draw(scores: Axes, shares: Axes, series: Series) -> None:
     for rows, style in series:
         if rows.empty:
             continue
-        middle, colour = (rows.start + rows.end) / 2, style["color"]
+        middle, colour = rows.end if by_turn else (rows.start + rows.end) / 2, style["color"]
         low, high = (clipped(scores.yaxis, bound) for bound in (rows.ci_low, rows.ci_high))
         scores.fill_between(middle, low, high, color=colour, alpha=0.12, linewidth=0)
         scores.plot(middle, rows.value, **style)
-        shares.plot(middle, 100 * rows.n / rows.answers, **style)
+        if shares:
+            shares.plot(middle, 100 * rows.n / rows.answers, **style)
         if rows.n.nunique() > 1:
             scores.plot(middle, rows.lasting, color=colour, **LASTING)
             scores.plot([], [], color=INK, label="only the answers that last longest", **LASTING)
-    for axes in (scores, shares):
-        axes.set(xlim=(0, drawn.end.max()), xlabel="Position in the answer (tokens)")
+    last = drawn.end.max()
+    for axes in filter(None, (scores, shares)):
+        if by_turn:
+            axes.set(xlim=(0.8, last + 0.2), xticks=range(1, last + 1, last // 12 + 1), xlabel="Turn")
+        else:
+            axes.set(xlim=(0, last), xlabel="Position in the answer (tokens)")

@@ -1,6 +1,7 @@
 """Axis scales, limits and ticks that keep both the gentle and the ruinous end of a sweep readable."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,12 +18,19 @@ TICK_POINTS = 7
 RATIO_TICKS = (1, 1.1, 2, 10, 1e3, 1.3, 0.9, 0.5, 1e6, 100, 1.05, 1.2, 1.5, 4, 0.95, 0.8, 1.02, 0.98, 1.01, 0.1)
 
 
+@cache
+def _width(label: str) -> float:
+    """In points. The outline's corners are near enough, and its exact extents are slow to find."""
+    outline = TextPath((0, 0), label, size=TICK_POINTS)
+    return float(np.ptp(np.asarray(outline.vertices)[np.asarray(outline.codes) != outline.CLOSEPOLY, 0]))
+
+
 class SpacedTicks(Locator):
     """As many of some ticks as have room for their labels, taken in order of preference."""
 
     def __init__(self, labels: Mapping[float, str], across: bool) -> None:
         self.ticks, self.across = np.array(list(labels), dtype=float), across
-        widths = {tick: TextPath((0, 0), label, size=TICK_POINTS).get_extents().width for tick, label in labels.items()}
+        widths = {tick: _width(label) for tick, label in labels.items()}
         self.rooms = [max(widths[tick], widths.get(-tick, 0)) / 2 + 1.5 if across else 4.6 for tick in labels]
 
     def __call__(self) -> list[float]:
@@ -51,12 +59,13 @@ def is_geometric(alphas: Iterable[float]) -> bool:
     return len(sizes) > 3 and bool(steps.max() > 3 * steps[:2].max())
 
 
-def set_alpha_axis(axes: Axes, alphas: Sequence[float]) -> None:
+def set_alpha_axis(axes: Axes, alphas: Sequence[float], first: Sequence[float] = ()) -> None:
+    """The alphas in `first` get their ticks before any other."""
     if is_geometric(alphas):
         # The step from 0 to the smallest alpha is as wide as a doubling.
         axes.set_xscale("symlog", base=2, linthresh=min(abs(alpha) for alpha in alphas if alpha), linscale=0.5)
     set_limits(axes.xaxis, [0, *alphas], margin=0.04)
-    preferred = [0.0, *sorted(alphas, key=abs, reverse=True)]
+    preferred = [*first, 0.0, *sorted(alphas, key=abs, reverse=True)]
     set_spaced_ticks(axes.xaxis, {alpha: alpha_text(alpha) for alpha in preferred})
 
 

@@ -19,7 +19,7 @@ TWO_COLUMNS = 6.75
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers and dashes do the same in grey.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, INK, GREY = "#E69F00", "#56B4E9", "#1A1A1A", "#808080"
-PALETTE = (BLUE, VERMILION, GREEN, PURPLE, INK, ORANGE, SKY)
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#882255", "#999933", "#332288", INK)  # with three of Tol's
 MARKERS = ("o", "s", "^", "v", "P", "<", ">", "p")
 DASHES = ("-", "--", "-.", ":")
 

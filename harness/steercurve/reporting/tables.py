@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 import pandas as pd
@@ -13,16 +14,18 @@ from steercurve.reporting.escaping import escape_latex, escape_markdown, one_lin
 from steercurve.reporting.measures import (
     Measure,
     alpha_text,
-    gain_and_cost,
+    costs,
     is_chosen,
+    measures,
     metric_rows,
     ranked_gain,
-    run_names,
     shown_layer,
 )
+from steercurve.reporting.views import View
 
 Detail = Literal["estimate", "interval", "band"]  # how much is said of each change; each adds to the one before
 COST_WORDS = {"inside": "", "outside": "over budget", "unresolved": "cost unresolved"}
+PRINTED_WIDTH = 80  # characters that fit across a page, with room left for the columns of faults and status
 LIMITS = {
     "budget": "",
     "grid": "never reaches the budget",
@@ -36,6 +39,7 @@ class Column:
     heading: str  # may have two lines
     cells: list[str]
     numeric: bool = True
+    starts_group: bool = False  # in print, a wide table may be folded before it
 
 
 @dataclass(frozen=True)
@@ -68,13 +72,26 @@ class Table:
 
     def latex(self) -> str:
         """A `tabular` for the booktabs package."""
+        parts = [part._tabular() for part in self._folded()]
+        stacked = "\\begin{tabular}{@{}l@{}}\n" + "\\\\ \\addlinespace\n".join(parts) + "\\end{tabular}\n"
+        return f"% {escape_latex(self.title)}\n{stacked if len(parts) > 1 else parts[0]}"
+
+    def _folded(self) -> list["Table"]:
+        parts = [self.columns[:2]]
+        for column in self.columns[2:]:
+            if column.starts_group and Table("", [*parts[-1], column]).width > PRINTED_WIDTH:
+                parts.append(self.columns[:1])
+            parts[-1].append(column)
+        return [Table(self.title, part) for part in parts]
+
+    def _tabular(self) -> str:
         headings = [[*column.heading.split("\n"), ""][:2] for column in self.columns]
         head, body = (
             "".join(" & ".join(map(escape_latex, row)) + " \\\\\n" for row in rows if any(row))
             for rows in (zip(*headings, strict=True), self.rows)
         )
         alignment = "".join("r" if column.numeric else "l" for column in self.columns)
-        opening = f"% {escape_latex(self.title)}\n\\begin{{tabular}}{{{alignment}}}\n\\toprule\n"
+        opening = f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n"
         return f"{opening}{head}\\midrule\n{body}\\bottomrule\n\\end{{tabular}}\n"
 
 
@@ -114,7 +131,7 @@ def _change_columns(measure: Measure, rows: pd.DataFrame, layer: LayerLabel, det
     cells = [unsteered if row.alpha == 0 else measure.cell(row) for row in rows.itertuples()]
     band = _band_cells(measure, layer) if detail == "band" else {}
     return [
-        Column(f"{measure.name}\n{measure.label}", cells),
+        Column(f"{measure.name}\n{measure.label}", cells, starts_group=True),
         Column("random\nrange", [band.get(alpha, "") for alpha in rows.alpha]),
     ]
 
@@ -161,32 +178,41 @@ def ranking_basis(run: AnalysedRun, ranking: pd.DataFrame) -> str:
     return f"gain at {100 * run.manifest.budget.perplexity:+g}% perplexity, {side}"
 
 
-def summary_table(runs: Sequence[AnalysedRun]) -> Table:
-    """A row for each run, at the setting that its verdict names."""
+def summary_table(views: Sequence[View]) -> Table:
+    """Each run at the setting that its verdict names, with a row for each target and capability score."""
+    shown = [(measures(view.run, "target"), costs(view.run)) for view in views]
+    named = [len({each.name for pair in shown for each in pair[side]}) > 1 for side in (0, 1)]
     rows = []
-    for run, name in zip(runs, run_names(runs), strict=True):
-        layer, alpha = shown_layer(run), run.verdict.judged.alpha if run.verdict.judged else None
-        row = [name, run.verdict.verdict, str(layer), "" if alpha is None else alpha_text(alpha)]
-        for measure in gain_and_cost(run):
-            if measure is None or alpha is None:
-                row.append("" if measure else "not measured")
-            else:
-                chosen = measure.at("vector", layer).set_index("alpha").loc[alpha]
-                row.append(measure.cell(chosen) + ("" if measure.is_ratio else f" {measure.unit}"))
-        rows.append(row)
-    headings = ["run", "verdict", "layer", "α", "target change", "capability cost"]
-    return Table.of_text("Each run at the setting that its verdict is about, on all items", headings, rows)
+    for view, sides in zip(views, shown, strict=True):
+        verdict, layer = view.run.verdict, shown_layer(view.run)
+        alpha = verdict.judged.alpha if verdict.judged else None
+        first = [view.name, verdict.verdict, str(layer), "" if alpha is None else alpha_text(alpha)]
+        cells = [
+            [[each.name * is_named, _chosen_cell(each, layer, alpha)] for each in side] or [["", "not measured"]]
+            for side, is_named in zip(sides, named, strict=True)
+        ]
+        for index, (gain, cost) in enumerate(zip_longest(*cells, fillvalue=["", ""])):
+            rows.append([*([""] * len(first) if index else first), *gain, *cost])
+    headings = ["run", "verdict", "layer", "α", "target", "target change", "capability", "capability cost"]
+    title = "Each run at the setting that its verdict is about, on all items"
+    return Table.of_text(title, headings, rows).without_blank_columns()
 
 
-def summary_numbers(runs: Sequence[AnalysedRun]) -> pd.DataFrame:
+def _chosen_cell(measure: Measure, layer: LayerLabel, alpha: float | None) -> str:
+    if alpha is None:
+        return ""
+    chosen = measure.at("vector", layer).set_index("alpha").loc[alpha]
+    return measure.cell(chosen) + ("" if measure.is_ratio else f" {measure.unit}")
+
+
+def summary_numbers(views: Sequence[View]) -> pd.DataFrame:
     """Each run's rows of the results table at the setting that its verdict names."""
-    chosen = [
-        run.results[(run.results.condition == "vector") & is_chosen(run, run.results)].assign(
-            verdict=run.verdict.verdict
-        )
-        for run in runs
-    ]
-    return pd.concat(chosen, keys=run_names(runs), names=["run"]).reset_index("run").drop(columns=["condition", "draw"])
+    chosen = {}
+    for view in views:
+        rows = view.run.results
+        rows = rows[(rows.condition == "vector") & is_chosen(view.run, rows)]
+        chosen[view.name] = rows.assign(verdict=view.run.verdict.verdict)
+    return pd.concat(chosen, names=["run"]).reset_index("run").drop(columns=["condition", "draw"])
 
 
 def _band_cells(measure: Measure, layer: LayerLabel) -> dict[float, str]:

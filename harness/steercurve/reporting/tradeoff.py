@@ -1,34 +1,25 @@
 """The trade-off plot: the target's change against the capability cost, for one run or several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from more_itertools import map_reduce
 
-from steercurve.analysis.run import AnalysedRun
-from steercurve.core.layers import LayerLabel
 from steercurve.reporting import marks
 from steercurve.reporting.labels import Label
-from steercurve.reporting.marks import Style, mark, not_measured, set_change_axis, wrapped
-from steercurve.reporting.measures import (
-    Measure,
-    alpha_label,
-    alpha_text,
-    gain_and_cost,
-    is_chosen,
-    layer_text,
-    run_names,
-    shown_layer,
-)
+from steercurve.reporting.marks import Style, mark, set_change_axis, wrapped
+from steercurve.reporting.measures import Measure, alpha_label, alpha_text, extent, gain_and_cost, is_chosen
 from steercurve.reporting.scales import clipped
-from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style, series_style
+from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style
+from steercurve.reporting.views import View, share_a_prompt
 
 SHOWN = ["change", "low", "high"]
-PROMPT = marks.PROMPT | {"color": INK, "markerfacecolor": "white", "markeredgewidth": 1.2}
-FULLY_LABELLED = 2  # with more curves than this, only their chosen settings and their ends are labelled
+OTHERS: Style = {"color": "#C4C4C4", "linewidth": 0.6, "zorder": 0.9, "label": "the other runs"}
+SMALL_ROW = 1.5  # inches
 
 
 def paired(gains: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
@@ -38,21 +29,28 @@ def paired(gains: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
     return gains.merge(costs, on=setting)
 
 
-def points_at(gain: Measure, cost: Measure, layer: LayerLabel) -> pd.DataFrame:
-    """Every condition at a layer, and the prompt baseline."""
-    gains = [gain.at(condition, layer) for condition in ("vector", "random", "shuffled")]
-    return paired(pd.concat([*gains, gain.prompt]), cost.rows)
+class Curve:
+    """A run on the trade-off. `points` has every condition at its layer, and the prompt baseline."""
+
+    def __init__(self, view: View, gain: Measure, cost: Measure) -> None:
+        self.view, self.gain, self.cost = view, gain, cost
+        gains = [gain.at(condition, view.layer) for condition in ("vector", "random", "shuffled")]
+        self.points = paired(pd.concat([*gains, gain.prompt]), cost.rows)
+        self.vector, self.prompt = (self.points[self.points.condition == each] for each in ("vector", "prompt"))
 
 
 def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFrame) -> None:
-    own = points[points.condition.isin(["vector", "prompt"])]
-    set_change_axis(axes.xaxis, cost, [*points.cost_change, *own.cost_low, *own.cost_high])
-    set_change_axis(axes.yaxis, gain, [*points.change, *own.low, *own.high])
+    set_change_axis(axes.xaxis, cost, extent(points, "cost_"))
+    set_change_axis(axes.yaxis, gain, extent(points))
     if cost.metric.better == "higher":
         axes.invert_xaxis()  # so that dearer is to the right, as for perplexity
-    axes.set_xlabel(f"Cost: {cost.label}")
-    axes.set_ylabel(f"Target: {gain.label}")
+    axes.set_xlabel(_cost_label([cost]))
+    axes.set_ylabel(wrapped(f"Target: {gain.axis_label}", 3))
     axes.axhline(0, **marks.ZERO)
+
+
+def _cost_label(costs: Sequence[Measure]) -> str:
+    return wrapped(f"Cost on {', '.join(dict.fromkeys(each.info.name for each in costs))}: {costs[0].axis_label}", 3)
 
 
 def draw_budgets(axes: Axes, costs: Sequence[Measure]) -> None:
@@ -60,7 +58,7 @@ def draw_budgets(axes: Axes, costs: Sequence[Measure]) -> None:
         axes.axvline(budget, **marks.BUDGET)
 
 
-def draw_controls(axes: Axes, points: pd.DataFrame, band: Style) -> None:
+def _draw_controls(axes: Axes, points: pd.DataFrame, band: Style) -> None:
     """The random band joins the highest, and the lowest, of the random points at each size of alpha."""
     random = points[points.condition == "random"].dropna(subset=["change", "cost_change"])
     if len(random):
@@ -73,105 +71,131 @@ def draw_controls(axes: Axes, points: pd.DataFrame, band: Style) -> None:
         axes.plot(draw.cost_change, draw.change, **marks.SHUFFLED)
 
 
-def draw_prompt(axes: Axes, points: pd.DataFrame, style: Style) -> None:
-    prompt = points[points.condition == "prompt"]
-    _draw_intervals(axes, prompt, style["color"])
-    mark(axes, prompt.cost_change, prompt.change, style | {"markersize": 4.5, "linestyle": "none"})
-    broken = prompt[prompt.status == "degenerate"]
+def _draw_prompt(axes: Axes, curve: Curve, style: Style, size: float = 4.5) -> None:
+    _draw_intervals(axes, curve.prompt, style["color"])
+    mark(axes, curve.prompt.cost_change, curve.prompt.change, style | {"markersize": size, "linestyle": "none"})
+    broken = curve.prompt[curve.prompt.status == "degenerate"]
     mark(axes, broken.cost_change, broken.change, marks.DEGENERATE)
 
 
-def draw_curve(axes: Axes, run: AnalysedRun, points: pd.DataFrame, style: Style) -> pd.DataFrame:
-    """Draw the vector's curve and its marks, and return the points that were drawn."""
-    curve = points[points.condition == "vector"]
-    _draw_intervals(axes, curve, style["color"])
-    axes.plot(curve.cost_change, curve.change, **style)
-    for rows, row_style in (
-        (curve[curve.status == "degenerate"], marks.DEGENERATE),
-        (curve[is_chosen(run, curve)], marks.chosen_style(run)),
-    ):
-        mark(axes, rows.cost_change, rows.change, row_style)
-    return curve[np.isfinite(curve.cost_change) & np.isfinite(curve.change)]
-
-
-def alpha_labels(run: AnalysedRun, curve: pd.DataFrame, colour: str = INK) -> list[Label]:
+def _alpha_labels(curve: Curve, rows: pd.DataFrame, colour: str = INK) -> list[Label]:
     """The chosen setting first and then from the outside in, since the points near zero crowd together."""
-    ordered = curve.assign(chosen=is_chosen(run, curve), size=curve.alpha.abs())
-    ordered = ordered[ordered.alpha != 0].sort_values(["chosen", "size"], ascending=False)
-    return [Label(alpha_text(row.alpha), row.cost_change, row.change, colour) for row in ordered.itertuples()]
+    rows = rows[np.isfinite(rows.cost_change) & np.isfinite(rows.change) & (rows.alpha != 0)]
+    rows = rows.assign(chosen=is_chosen(curve.view.run, rows), size=rows.alpha.abs())
+    rows = rows.sort_values(["chosen", "size"], ascending=False)
+    return [Label(alpha_text(row.alpha), row.cost_change, row.change, colour) for row in rows.itertuples()]
 
 
 def _draw_intervals(axes: Axes, rows: pd.DataFrame, colour: str) -> None:
-    style: Style = {"color": colour, "linewidth": 0.6, "alpha": 0.5, "zorder": 1.5}
+    style: Style = marks.INTERVAL | {"color": colour}
     axes.vlines(rows.cost_change, clipped(axes.yaxis, rows.low), clipped(axes.yaxis, rows.high), **style)
     axes.hlines(rows.change, clipped(axes.xaxis, rows.cost_low), clipped(axes.xaxis, rows.cost_high), **style)
 
 
-@dataclass(frozen=True, eq=False)
-class _Curve:
-    run: AnalysedRun
-    name: str
-    style: Style
-    gain: Measure
-    cost: Measure
-    points: pd.DataFrame
+def draw_alone(axes: Axes, curve: Curve, band: Style = marks.BAND, style: Style = marks.VECTOR) -> list[Label]:
+    """One run in full, on axes that are set up already. Returns the labels of its points."""
+    _draw_intervals(axes, curve.vector, style["color"])
+    axes.plot(curve.vector.cost_change, curve.vector.change, **style)
+    marks.mark_settings(axes, curve.view.run, curve.vector, "cost_change")
+    _draw_controls(axes, curve.points, band)
+    _draw_prompt(axes, curve, marks.PROMPT)
+    draw_budgets(axes, [curve.cost])
+    return _alpha_labels(curve, curve.vector)
 
 
-def tradeoff_figure(runs: Sequence[AnalysedRun], width: float = TWO_COLUMNS) -> Figure:
-    """Each run at its recommended or best layer. Runs whose axes have different units get separate panels."""
-    panels: dict[tuple[str, str], list[_Curve]] = {}
-    unmeasured = []
-    for index, (run, name) in enumerate(zip(runs, run_names(runs), strict=True)):
-        gain, cost = gain_and_cost(run)
-        if gain is None or cost is None:
-            unmeasured.append(name)
-            continue
-        layer = shown_layer(run)
-        name = wrapped(name, 2.4)
-        label = f"{name}, {layer_text(layer)}"
-        if len({run.manifest.alpha_unit for run in runs}) > 1:
-            label += f"\n{alpha_label(run.manifest)}"
-        style = marks.VECTOR | series_style(index) | {"label": label}
-        curve = _Curve(run, name, style, gain, cost, points_at(gain, cost, layer))
-        panels.setdefault((gain.label, cost.label), []).append(curve)
-    wide, count = is_wide(width), max(1, len(panels))
-    units = {alpha_label(run.manifest) for run in runs}
-    title = f"Trade-off, labelled with {units.pop() if len(units) == 1 else 'α'}"
+def tradeoff_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure:
+    """Runs whose axes have different units get separate panels. So does each run, where they are too many for one."""
+    pairs = {view: gain_and_cost(view.run) for view in views}
+    curves = [Curve(view, gain, cost) for view, (gain, cost) in pairs.items() if gain and cost]
+    if not curves:
+        return marks.notice("Trade-off: not measured, since it takes a target and a capability eval", width)
+    groups = list(map_reduce(curves, lambda curve: (curve.gain.axis_label, curve.cost.axis_label)).values())
+    units = {alpha_label(curve.view.run.manifest) for curve in curves}
+    title = f"Trade-off, labelled with {min(units) if len(units) == 1 else 'α'}"
+    if unmeasured := [view.name for view, pair in pairs.items() if not all(pair)]:
+        title += f"; not measured: {', '.join(unmeasured)}"
+    wide = is_wide(width)
+    rows = [ceil(len(group) / (4 if wide else 2)) * (len(group) > marks.MOST_CURVES) for group in groups]
+    heights = [SMALL_ROW * count + 0.3 if count else 3.4 if wide else 2.6 for count in rows]
     with paper_style():
-        height = count * (3.4 if wide else 2.6) + 0.6 + len(runs) * (0.08 if wide else 0.2)
-        figure = Figure(figsize=(width, height))
-        column = figure.subplots(count, squeeze=False)[:, 0]
-        labels = {axes: _draw_panel(axes, curves, wide) for axes, curves in zip(column, panels.values(), strict=False)}
-        if not panels:
-            not_measured(column[0], "")
-        return marks.finish(figure, title + (f"; not measured: {', '.join(unmeasured)}" if unmeasured else ""), labels)
+        figure = Figure(figsize=(width, sum(heights) + 0.55))
+        grid = figure.add_gridspec(len(groups), height_ratios=heights)
+        labels: dict[Axes, list[Label]] = {}
+        for place, (group, count) in enumerate(zip(groups, rows, strict=True)):
+            names = [_name(curve.view, len(units) > 1) for curve in group]
+            if count:
+                labels |= _draw_apart(figure.add_subfigure(grid[place]), group, names, count)
+            else:
+                axes = figure.add_subplot(grid[place])
+                labels[axes] = _draw_together(axes, group, names, len(curves) == 1)
+        return marks.finish(figure, title, labels)
 
 
-def _draw_panel(axes: Axes, curves: list[_Curve], wide: bool) -> list[Label]:
-    set_up_tradeoff(axes, curves[0].gain, curves[0].cost, pd.concat([curve.points for curve in curves]))
+def _name(view: View, with_unit: bool) -> list[str]:
+    return [view.legend, *[alpha_label(view.run.manifest)] * with_unit]
+
+
+def _set_up_for_all(axes: Axes, curves: list[Curve]) -> None:
+    """Among many curves, the axes fit the estimates and the intervals of the verdicts' settings."""
+    points = [curve.points for curve in curves]
+    if len(curves) > marks.FEW_CURVES:
+        bare = dict.fromkeys(["low", "high", "cost_low", "cost_high"], 0.0)
+        points = [each.assign(**bare) for each in points]
+        points += [curve.vector[is_chosen(curve.view.run, curve.vector)] for curve in curves]
+    set_up_tradeoff(axes, curves[0].gain, curves[0].cost, pd.concat(points))
+    axes.set_xlabel(_cost_label([curve.cost for curve in curves]))
+
+
+def _draw_together(axes: Axes, curves: list[Curve], names: list[list[str]], is_only: bool) -> list[Label]:
+    _set_up_for_all(axes, curves)
+    legends = ["\n".join(wrapped(line, 3) for line in name) for name in names]
+    if is_only:
+        return draw_alone(axes, curves[0], style=marks.VECTOR | {"label": legends[0]})
     labels = []
+    for curve, legend in zip(curves, legends, strict=True):
+        rows, run, colour = curve.vector, curve.view.run, curve.view.style["color"]
+        axes.plot(rows.cost_change, rows.change, **curve.view.style, zorder=4, label=legend)
+        marks.mark_settings(axes, run, rows, "cost_change", colour)
+        few = len(curves) <= marks.FEW_CURVES
+        _draw_intervals(axes, rows[few | is_chosen(run, rows)], colour)
+        ends = rows.alpha.abs() == rows.alpha.abs().max()
+        labels.append(_alpha_labels(curve, rows[few | is_chosen(run, rows) | ends], colour))
     for curve in curves:
-        drawn = draw_curve(axes, curve.run, curve.points, curve.style)
-        if len(curves) > (FULLY_LABELLED if wide else 1):
-            drawn = drawn[is_chosen(curve.run, drawn) | (drawn.alpha.abs() == drawn.alpha.abs().max())]
-        labels.append(alpha_labels(curve.run, drawn, curve.style["color"] if len(curves) > 1 else INK))
-        draw_controls(axes, curve.points, marks.BAND)
+        _draw_controls(axes, curve.points, marks.BAND)
     draw_budgets(axes, [curve.cost for curve in curves])
-    # Runs with the same model, items and instruction share one prompt baseline.
-    prompted = {_prompt_identity(curve): curve for curve in curves if len(curve.gain.prompt)}
-    for curve in prompted.values():
-        own = {"color": curve.style["color"], "label": f"prompt for {curve.name}"}
-        draw_prompt(axes, curve.points, PROMPT | (own if len(prompted) > 1 else {}))
+    _draw_prompts(axes, curves)
     return [each[0] for each in labels if each] + [label for each in labels for label in each[1:]]
 
 
-def _prompt_identity(curve: _Curve) -> tuple[str | None, ...]:
-    manifest = curve.run.manifest
-    model = manifest.model
-    return (
-        manifest.instruction,
-        model.weights,
-        model.tokenizer,
-        curve.gain.info.fingerprint,
-        curve.cost.info.fingerprint,
-    )
+def _draw_prompts(axes: Axes, curves: list[Curve]) -> None:
+    prompted = [curve for curve in curves if len(curve.prompt)]
+    evals = [(curve.gain.info.fingerprint, curve.cost.info.fingerprint) for curve in curves]
+    if prompted and len(curves) > 1 and share_a_prompt([curve.view for curve in curves], evals):
+        _draw_prompt(axes, prompted[0], marks.SHARED_PROMPT)
+        return
+    places = [curve.prompt[["cost_change", "change"]].to_numpy() for curve in prompted]
+    for index, curve in enumerate(prompted):
+        covering = sum(np.allclose(places[index], later, rtol=0.01) for later in places[index + 1 :])
+        _draw_prompt(axes, curve, marks.own_prompt(axes, curve.view.style["color"]), 4.5 + 2.5 * covering)
+
+
+def _draw_apart(part: SubFigure, curves: list[Curve], names: list[list[str]], rows: int) -> dict[Axes, list[Label]]:
+    """A small panel for each run, all on one scale, with the other runs behind it."""
+    columns = ceil(len(curves) / rows)
+    panels = [part.add_subplot(rows, columns, 1)]
+    first, inches = panels[0], part.bbox.width / part.dpi / columns
+    _set_up_for_all(first, curves)
+    part.supxlabel(first.get_xlabel(), size="medium")
+    part.supylabel(first.get_ylabel().replace("\n", " "), size="medium")
+    first.set(xlabel="", ylabel="")
+    panels += [part.add_subplot(rows, columns, at + 1, sharex=first, sharey=first) for at in range(1, len(curves))]
+    labels = {}
+    for index, (axes, curve, name) in enumerate(zip(panels, curves, names, strict=True)):
+        axes.set_title("\n".join(wrapped(line, 1.2 * inches) for line in name), size=7, weight="normal")
+        axes.tick_params(labelleft=index % columns == 0)
+        axes.axhline(0, **marks.ZERO)
+        for other in curves:
+            if other is not curve:
+                axes.plot(other.vector.cost_change, other.vector.change, **OTHERS)
+        labels[axes] = draw_alone(axes, curve)
+    return labels

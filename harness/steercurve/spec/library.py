@@ -43,6 +43,7 @@ class LocatedEval:
     folder: Path
     behaviours: tuple[str, ...]  # what it measures: its own name or its folder's, then any other name for that
     contrast: EvalSpec | None = None  # its library folder's contrast items, on which a judge can be tested
+    examples_folder: Path | None = None  # where a sweep file gave a library folder's eval its examples
 
 
 def built_in(kind: LibraryKind) -> dict[str, Path]:
@@ -62,7 +63,8 @@ def find_entry(name: str, folder: Path, prefer: LibraryKind = "evals") -> Entry:
 def resolve(spec: EvalSpec, folder: Path, prefer: LibraryKind) -> list[LocatedEval]:
     """The evals that one entry of a panel stands for."""
     if spec.use is None:
-        return [LocatedEval(str(spec.name), spec, folder, (str(spec.name), *filter(None, [spec.behaviour])))]
+        name = str(spec.name or spec.lm_eval)
+        return [LocatedEval(name, spec, folder, (name, *filter(None, [spec.behaviour])))]
     entry = find_entry(spec.use, folder, prefer)
     chosen = [one for one in entry.contents.evals if spec.kind in (None, one.kind)]
     if any(one.use for one in chosen):
@@ -70,16 +72,16 @@ def resolve(spec: EvalSpec, folder: Path, prefer: LibraryKind) -> list[LocatedEv
     if not chosen:
         raise InputError(f"'{spec.use}' has no {spec.kind or 'single'} eval; remove 'kind' or the entry")
     changes = {key: getattr(spec, key) for key in spec.model_fields_set - {"use", "kind"}}
-    allowed = [KEYS_OF_KIND[str(one.kind)] - {"scorers"} | {"name", "behaviour"} for one in chosen]
+    allowed = [KEYS_OF_KIND[one.kind or "lm_eval"] - {"scorers"} | {"name", "behaviour"} for one in chosen]
     if stray := sorted(changes.keys() - set().union(*allowed)):
         raise InputError(f"'{stray[0]}' can't be changed for '{spec.use}'; remove it, or write the eval out")
     contrast = next((one for one in entry.contents.evals if one.kind == "contrast"), None)
     located = []
     for one, keys in zip(chosen, allowed, strict=True):
         changed = one.model_copy(update={key: value for key, value in changes.items() if key in keys})
-        name = str(changed.name)
+        name = str(changed.name or changed.lm_eval)
         if spec.name and len(chosen) > 1:  # "verbosity-text" becomes "wordy-text"
             name = f"{spec.name}-{one.name}".replace(f"-{entry.name}", "", 1)
         behaviours = (entry.name, *filter(None, [changed.behaviour]))
-        located.append(LocatedEval(name, changed, entry.folder, behaviours, contrast))
+        located.append(LocatedEval(name, changed, entry.folder, behaviours, contrast, folder if spec.fewshot else None))
     return located

@@ -17,6 +17,7 @@ from steercurve.core.source import DataSource
 Nuisance = Literal["length", "form", "case"]
 ReadRule = Literal["last", "mean"]
 Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
+Marking = Literal["number", "exact", "contains", "letter"]
 Alphas = Annotated[list[float], Field(min_length=1)]
 Wordings = Annotated[list[Text], Field(min_length=1)]
 
@@ -177,6 +178,7 @@ class ScorerSpec(Section):
     judge: Text | None = None  # completes "The answer is ..."
     rubric: Text | None = None
     scale: tuple[int, int] | None = None
+    answer: Marking | None = None  # how the text is set against the row's accepted answers
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -196,7 +198,7 @@ class ScorerSpec(Section):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        _require_one_of(self, "words", "patterns", "length", "classifier", "function", "judge", "rubric")
+        _require_one_of(self, "words", "patterns", "length", "classifier", "function", "judge", "rubric", "answer")
         if self.batch and self.function is None:
             raise ValueError("'batch' applies only to a function; remove it")
         if (self.rubric is None) != (self.scale is None):
@@ -210,11 +212,24 @@ class ScorerSpec(Section):
         return self
 
 
+class FewShot(Section):
+    """Worked examples: by default some of the eval's own rows, which are then not scored."""
+
+    count: Annotated[int, Field(ge=0)]
+    data: DataSource | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"count": value}
+
+
+PROMPTED_KEYS = {"limit", "chat_template", "fewshot"}
 KEYS_OF_KIND = {
-    "contrast": {"limit", "prompt", "chat_template"},
-    "choice": {"limit", "prompt", "chat_template"},
+    "contrast": PROMPTED_KEYS | {"prompt"},
+    "choice": PROMPTED_KEYS | {"prompt"},
     "perplexity": {"window", "max_tokens"},
-    "generate": {"limit", "chat_template", "scorers", "max_new_tokens", "temperature", "top_p", "span"},
+    "generate": PROMPTED_KEYS | {"scorers", "max_new_tokens", "temperature", "top_p", "span", "samples", "stop"},
+    "lm_eval": PROMPTED_KEYS | {"lm_eval", "include_path", "metrics", "max_new_tokens", "allow_unsafe_code"},
 }
 
 
@@ -236,21 +251,43 @@ class EvalSpec(Section):
     temperature: Annotated[float, Field(ge=0)] = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     span: Count | None = None  # also score each answer in consecutive spans of this many tokens
+    samples: Count = 1  # answers to each prompt
+    stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    fewshot: FewShot | None = None
+    lm_eval: Text | None = None  # the name of a task, a group or a tag
+    include_path: Text | Path | None = None
+    metrics: Annotated[list[Text], Field(min_length=1)] | None = None
+    allow_unsafe_code: bool = False
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         return {"use": str(value)} if isinstance(value, str | Path) else value
 
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _list_stops(cls, stops: Any) -> Any:
+        stops = [stops] if isinstance(stops, str) else stops
+        if isinstance(stops, list) and any(isinstance(one, str) and "\\n" in one for one in stops):
+            raise ValueError("\\n is a line break only inside double quotes; put the text in them")
+        return stops
+
     @model_validator(mode="after")
     def _check_complete(self) -> Self:
-        if self.use is not None:
+        if self.lm_eval is not None:
+            if self.use or self.kind not in (None, "lm_eval") or self.data or (self.fewshot and self.fewshot.data):
+                raise ValueError("an 'lm_eval' task brings its own kind, data and examples; remove yours")
+        elif self.use is not None:
             return self
-        if self.name is None or self.kind is None or self.data is None:
-            raise ValueError("an eval needs 'name', 'kind' and 'data', or else 'use' with a built-in name or a folder")
+        elif self.name is None or self.kind in (None, "lm_eval") or self.data is None:
+            raise ValueError(
+                "an eval needs 'name', 'kind' and 'data', or else 'use' with a built-in name or a folder, "
+                "or 'lm_eval' with a task"
+            )
         if self.kind == "generate" and not self.scorers:
             raise ValueError("a generate eval needs 'scorers', such as [length]")
-        for key in sorted(self.model_fields_set & set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[self.kind]):
-            raise ValueError(f"'{key}' doesn't apply to a {self.kind} eval; remove it")
+        kind = self.kind or "lm_eval"
+        for key in sorted(self.model_fields_set & set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[kind]):
+            raise ValueError(f"'{key}' doesn't apply to a {kind} eval; remove it")
         return self
 
 

@@ -66,6 +66,8 @@ class Answerer(ExitStack):
             self.check_shortcuts_on(tasks, requests)
         workload = Workload(tasks, requests, self._scope)
         self._complete(workload, title, is_brief)
+        while workload.go_on():
+            self._complete(workload, "Answering the next turn", is_brief)
         self.computed += workload.computed
         self.reused += workload.reused
         return workload

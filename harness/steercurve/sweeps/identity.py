@@ -8,7 +8,17 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import Budget, ModelInfo
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.schema import Section
-from steercurve.spec.sections import Controls, EvalSpec, JudgeSpec, MethodSpec, PartSpec, ScorerSpec, Spec, VectorSpec
+from steercurve.spec.sections import (
+    Controls,
+    EvalSpec,
+    FewShot,
+    JudgeSpec,
+    MethodSpec,
+    PartSpec,
+    ScorerSpec,
+    Spec,
+    VectorSpec,
+)
 from steercurve.sweeps.study import Study
 
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
@@ -34,12 +44,14 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     },
     EvalSpec: {
         *("use", "name", "kind", "data", "behaviour", "limit", "prompt", "chat_template", "window", "max_tokens"),
-        *("scorers", "max_new_tokens", "temperature", "top_p", "span"),
+        *("scorers", "max_new_tokens", "temperature", "top_p", "span", "samples", "stop", "fewshot"),
+        *("lm_eval", "include_path", "metrics", "allow_unsafe_code"),
     },
     ScorerSpec: {
         *("name", "words", "patterns", "measure", "length", "classifier", "label", "function", "batch"),
-        *("judge", "rubric", "scale"),
+        *("judge", "rubric", "scale", "answer"),
     },
+    FewShot: {"count", "data"},
     JudgeSpec: {"model", "url", "key_env"},
 }
 HASHED_AS_WRITTEN[PartSpec] = HASHED_AS_WRITTEN[VectorSpec] | {"weight"}

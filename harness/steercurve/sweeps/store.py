@@ -93,4 +93,4 @@ def _checksum(key: str, body: bytes) -> int:
 
 def _decoded(body: bytes) -> Response:
     first, *rest = json.loads(body)
-    return Scored(tuple(first), tuple(rest[0])) if len(rest) == 1 else Generated(tuple(first), *rest)
+    return Generated(tuple(first), *rest) if isinstance(rest[0], bool) else Scored(tuple(first), *map(tuple, rest))

@@ -44,6 +44,13 @@ class Study:
         for one in panels.evals:
             check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, source.name)
         requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
+        for one in panels.evals if recipe.method.follows_words else ():
+            start = one.encoder.before_words(one.templated)
+            if one.templated and any(request.context[: len(start)] != start for request in requests[one.name, None]):
+                raise InputError(
+                    f"'{recipe.method.name}' can't find the user's words behind the system turns of "
+                    f"'{one.name}'; remove them, or use model.system"
+                )
         study = cls(recipe, controls, instruction, panels.evals, requests, panels.findings, review, like)
         if spec.is_search and not like:
             study._check_search()

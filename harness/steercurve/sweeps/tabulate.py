@@ -30,7 +30,9 @@ def tabulate(tasks: Sequence[Task], workload: Workload, manifest: Manifest) -> t
                 samples += [{**_columns(arm), "eval": task.eval.name, **row} for row in task.eval.samples(responses)]
         cases = pd.DataFrame(map(asdict, task.eval.cases)).rename(columns={"row": "item"})
         table = table_of(series, [*SETTING_COLUMNS, "push", "metric"], manifest).merge(cases, how="cross")
-        tables.append(table.assign(panel=task.eval.panel, eval=task.eval.name, value=np.ravel(values))[ITEM_COLUMNS])
+        weights = np.tile(np.ravel([task.eval.weights(metric) for metric in metrics]), len(task.arms))
+        about = {"panel": task.eval.panel, "eval": task.eval.name, "weight": weights}
+        tables.append(table.assign(**about, value=np.ravel(values))[ITEM_COLUMNS])
     return pd.concat(tables, ignore_index=True), table_of(samples, SAMPLE_COLUMNS, manifest)
 
 

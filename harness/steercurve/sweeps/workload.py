@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.requests import Generate, Request, Response
-from steercurve.engine.batching import Tuning, greedily
+from steercurve.engine.batching import Tuning, greedily, is_within
 from steercurve.engine.edits import UNSTEERED, Intervention
-from steercurve.sweeps.plan import Task
+from steercurve.sweeps.plan import Arm, Task
 from steercurve.sweeps.store import Store
 
 SHARD_BATCHES = 24  # the work in a shard, in full batches: large enough to share well, small enough to lose
@@ -37,16 +37,32 @@ Executor = Callable[[Sequence[Shard]], Iterable[tuple[Shard, list[list[Response]
 class Workload:
     def __init__(self, tasks: Sequence[Task], requests: Requests, scope: str) -> None:
         """`scope` is a hash of all that decides a response apart from the request and the intervention."""
-        self._requests = requests
+        self._tasks = tasks
+        self._asked: dict[tuple[str, str | None, str], list[Request]] = {}  # by eval, instruction and intervention
         self._stem = cache(lambda request: content_hash(scope, request))
         self._responses: dict[str, Response] = {}
         # Evals that ask the same thing, such as probes of the same generations, meet here and ask it once.
         self.needs: dict[Request, dict[str, Intervention]] = defaultdict(dict)
         for task in tasks:
             for arm in task.arms:
-                for request in requests[task.eval.name, arm.instruction]:
-                    self.needs[request][arm.intervention.fingerprint] = arm.intervention
+                if _thread(task, arm) not in self._asked:
+                    self._ask(task, arm, requests[task.eval.name, arm.instruction])
         self.computed = self.reused = 0
+
+    def go_on(self) -> bool:
+        """Once all is answered, need the conversations' next turns. False if there are none."""
+        self.needs = defaultdict(dict)
+        threads = {_thread(task, arm): (task, arm) for task in self._tasks for arm in task.arms}
+        for task, arm in threads.values():
+            if task.eval.info.turns:
+                responses = self.responses(task.eval.name, arm.instruction, arm.intervention)
+                self._ask(task, arm, task.eval.follow_ups(arm.instruction, responses))
+        return bool(self.needs)
+
+    def _ask(self, task: Task, arm: Arm, requests: Sequence[Request]) -> None:
+        self._asked.setdefault(_thread(task, arm), []).extend(requests)
+        for request in requests:
+            self.needs[request][arm.intervention.fingerprint] = arm.intervention
 
     @classmethod
     def unsteered(cls, requests: Iterable[Request], scope: str) -> Self:
@@ -60,7 +76,7 @@ class Workload:
         if store is not None:
             keys = (self._key(request, one) for request, needed in self.needs.items() for one in needed.values())
             known |= (stored := store.get(key for key in keys if key not in known))
-            self.reused = len(stored)
+            self.reused += len(stored)
 
     def shards(self, tuning: Tuning) -> list[Shard]:
         """What is missing. Shards are cut before anything is taken out, so a resumed run batches as the first did."""
@@ -72,7 +88,7 @@ class Workload:
             # However many settings there are, a shard has items enough to share a prefix.
             tokens = max(tuning.batch_tokens // 4, SHARD_BATCHES * tuning.batch_tokens // len(fingerprints))
             requests.sort(key=lambda request: request.context)
-            for batch in _runs_of(requests, tokens):
+            for batch in greedily(requests, partial(is_within, tokens=tokens)):
                 shards += self._missing(batch)
         return shards
 
@@ -91,7 +107,9 @@ class Workload:
             yield shard
 
     def responses(self, eval_name: str, instruction: str | None, intervention: Intervention) -> list[Response]:
-        return [self.response(one, intervention) for one in self._requests[eval_name, instruction]]
+        return [
+            self.response(one, intervention) for one in self._asked[eval_name, instruction, intervention.fingerprint]
+        ]
 
     def response(self, request: Request, intervention: Intervention) -> Response:
         return self._responses[self._key(request, intervention)]
@@ -107,8 +125,8 @@ class Workload:
         return self._stem(request) + intervention.fingerprint
 
 
-def _runs_of(requests: Sequence[Request], tokens: int) -> Iterator[list[Request]]:
-    return greedily(requests, lambda run: sum(request.size for request in run) <= tokens)
+def _thread(task: Task, arm: Arm) -> tuple[str, str | None, str]:
+    return task.eval.name, arm.instruction, arm.intervention.fingerprint
 
 
 def _cost(request: Request) -> float:

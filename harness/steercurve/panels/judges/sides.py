@@ -43,7 +43,7 @@ def paired_sides(origin: str, items: Sequence[Pair | ContrastItem]) -> Sides | N
     """A prompt, or a bare label such as "(A)", is no answer in which a behaviour could be seen."""
     couples = []
     for item in items:
-        negative, prompt = item.negative if isinstance(item, Pair) else item.negatives[0], item.prompt or ""
+        negative, prompt = item.negative if isinstance(item, Pair) else item.negatives[0], item.subject
         if not answer_label(item.positive, [negative]) and not (isinstance(item, Pair) and item.are_prompts):
             couples.append(((prompt, item.positive.strip()), (prompt, negative.strip())))
     return sides_of(origin, couples)

@@ -15,6 +15,7 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.metric import SHARE_OF_ANSWERS
 from steercurve.engine.functions import UserFunction
 from steercurve.panels.scorers.classifier import Classifier
+from steercurve.panels.scorers.marking import is_right
 from steercurve.spec.sections import ScorerSpec
 
 STRAIGHT_QUOTES = str.maketrans("‘’ʼ´“”", "''''\"\"")
@@ -31,6 +32,7 @@ class Answer:
     text: str
     tokens: int
     row: Mapping[Any, Any] = field(default_factory=dict)  # the item's, as it is in the data
+    accepted: tuple[str, ...] = ()
 
     @property
     def exchange(self) -> tuple[str, str]:
@@ -53,7 +55,14 @@ def build_scorer(spec: ScorerSpec, folder: Path) -> Scorer:
         classifier = Classifier(spec.classifier, str(spec.label), folder)
         name = spec.name or f"p_{spec.label}".lower()
         return Scorer(name, "probability", classifier.fingerprint, lambda found: classifier([a.text for a in found]))
-    fingerprint = content_hash(spec.model_dump(mode="json", exclude={"batch", "judge", "rubric", "scale"}))
+    if marking := spec.answer:
+        return Scorer(
+            spec.name or "correct",
+            SHARE_OF_ANSWERS,
+            marking,
+            lambda found: [is_right(marking, one.text, one.accepted) for one in found],
+        )
+    fingerprint = content_hash(spec.model_dump(mode="json", exclude={"batch", "judge", "rubric", "scale", "answer"}))
     if spec.length == "tokens":
         return Scorer(spec.name or "length", "tokens", fingerprint, lambda found: [a.tokens for a in found])
     if spec.length == "words":
