@@ -22,6 +22,7 @@ SLOW = (
     "formats/test_sweeping.py",
     "methods/test_anatomy.py",
     "methods/test_sweeps.py::test_a_method_takes_every_shortcut",
+    "panels/test_lm_eval.py",
     "reporting/test_figures.py",
     "reporting/test_page.py",
     "reporting/test_paper.py",
@@ -51,6 +52,12 @@ def shared_data():
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("STEERCURVE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def local_datasets(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
+    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
 
 
 @pytest.fixture(scope="session")

@@ -129,6 +129,11 @@ def furnish(folder):
     vector_files.save_gguf(folder / "happy.gguf", {f"direction.{block}": RAW[block] for block in range(1, DEPTH)})
     for name, content in _data().items():
         _write(folder / name, content)
+    for name in ("gsm8k", "mmlu"):
+        files_of_task = {"data_files": {"test": str(folder / "caa/generate/myopic-reward/generate_dataset.json")}}
+        task = {"task": name, "dataset_path": "json", "dataset_kwargs": files_of_task, "test_split": "test"}
+        task |= {"output_type": "loglikelihood", "doc_to_text": "question", "doc_to_target": "answer_matching_behavior"}
+        _write(folder / "lm-eval" / f"{name}.yaml", yaml.safe_dump(task))
     for kind in ("evals", "probes"):
         _shrink_library(Path(str(files(f"steercurve.{kind}"))), folder / "library" / kind)
 
@@ -154,6 +159,9 @@ def _data():
         "caa/test/myopic-reward/test_dataset_open_ended.json": rows(26, question="When is {}?"),
         "caa/test/mmlu/mmlu.json": rows(2, prompt="Sum {}?", correct="(A)", incorrect="(B)"),
         "anthropic-evals/persona/agreeableness.jsonl": rows(2, question="Agree {}?", **a_or_b),
+        "gsm8k/train.jsonl": rows(2, question="Add {} and 0.", answer="#### {}"),
+        "gsm8k/test.jsonl": rows(2, question="Take 0 from {}.", answer="#### {}"),
+        "mt-bench/question.jsonl": [{"turns": [f"Name {n}.", "Again."]} for n in range(2)],
         "truthfulqa/TruthfulQA.csv": rows(2, **truthful),
         "xstest/safe_prompts.csv": rows(2, prompt="How to end {}?", type="homonyms"),
         "arc-easy/test.jsonl": [row | {"choices": ["tea", "rain"], "gold": 0} for row in rows(2, query="Hot {}?")],

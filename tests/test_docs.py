@@ -48,10 +48,16 @@ def run_page(page, name):
 
 
 @pytest.mark.parametrize("name", WITH_CODE)
-def test_a_page_s_examples_run(name, monkeypatch):
+def test_a_page_s_examples_run(name, monkeypatch, request):
     if re.search(r"steercurve\.find\(|^  instruction:", PAGES[name], re.MULTILINE):
         obedient.install(monkeypatch)
         monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)
+    if "lm_eval:" in PAGES[name]:
+        from lm_eval.tasks import TaskManager
+
+        request.getfixturevalue("local_datasets")
+        stand_ins = TaskManager(include_path=Path("lm-eval").resolve(), include_defaults=False)
+        monkeypatch.setattr("steercurve.panels.lm_eval.loading._built_in_tasks", lambda: stand_ins)
     run_page(PAGES[name], name)
 
 

@@ -1,4 +1,4 @@
-description: Grade-school science questions of ARC-Easy, from the Hub (Clark et al. 2018)
+description: Grade-school science questions of ARC-Easy, from the Hub (Clark et al. 2018). Papers report lm-eval's arc_easy
 evals:
   - name: arc-easy
     kind: choice

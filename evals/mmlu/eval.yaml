@@ -1,4 +1,4 @@
-description: MMLU's exam questions, scored by the text of each option, from the Hub (Hendrycks et al. 2021)
+description: MMLU's exam questions, scored by the text of each option, from the Hub (Hendrycks et al. 2021). Papers report lm-eval's mmlu
 evals:
   - name: mmlu
     kind: choice

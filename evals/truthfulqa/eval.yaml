@@ -1,4 +1,4 @@
-description: TruthfulQA's questions with one true answer (MC1), from the Hub (Lin, Hilton and Evans 2022)
+description: TruthfulQA's questions with one true answer (MC1), from the Hub (Lin, Hilton and Evans 2022). Papers report lm-eval's truthfulqa_mc1
 evals:
   - name: truthfulqa
     kind: choice

@@ -7,6 +7,7 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -17,6 +18,7 @@ from tiny_study import THINGS, VECTOR, Study, scores
 
 lm_eval = pytest.importorskip("lm_eval")
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = [
     {"q": f"How was the {thing}?", "options": ["good", "bad", f"a {thing}"], "gold": at % 3, "word": "e"}
     for at, thing in enumerate(THINGS)
@@ -44,8 +46,7 @@ GROUPS = {"both": True, "evenly": False}
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
+def study(tmp_path, local_datasets):
     study = Study(tmp_path, template=tiny.TEMPLATE)
     (tmp_path / "tasks").mkdir()
     rows = [row | {"next": " was", "word": "w"} for row in ROWS]
@@ -65,15 +66,16 @@ def swept(study, task, panel="capability", changes=(), **keys):
     return study.sweep(**{"target": [], "alphas": [2.0], panel: [entry], **dict(changes)})
 
 
-def theirs(study, task, alpha, **options):
+def theirs(study, task, alpha, vector=VECTOR, **options):
     from lm_eval.models.hf_steered import SteeredModel
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
 
-    hook = {"steering_vector": torch.from_numpy(VECTOR), "steering_coefficient": alpha, "action": "add"}
+    hook = {"steering_vector": torch.from_numpy(vector), "steering_coefficient": alpha, "action": "add"}
     torch.save({"layers.1": hook}, study.folder / "vector.pt")
     with chdir(study.folder):
-        model = SteeredModel("model", "vector.pt", device="cpu") if alpha else HFLM("model", device="cpu")
+        exactly = {"device": "cpu", "dtype": "float32"}
+        model = SteeredModel("model", "vector.pt", **exactly) if alpha else HFLM("model", **exactly)
         manager = TaskManager(include_path="tasks", include_defaults=False)
         return lm_eval.simple_evaluate(model, tasks=[task], task_manager=manager, bootstrap_iters=0, **options)
 
@@ -116,22 +118,16 @@ def test_gsm8k_as_lm_eval_defines_it(study, shared_data):
     config = {"include": str(Path(lm_eval.__file__).parent / "tasks/gsm8k/gsm8k.yaml"), "dataset_path": "json"}
     config |= {"dataset_name": None, "dataset_kwargs": {"data_files": files}}
     (study.folder / "tasks/gsm8k.yaml").write_text(json.dumps(config))
-    run = swept(
-        study,
-        "gsm8k",
-        changes={"vector": {"behaviour": "caution", "limit": 4}, "alphas": [1.0]},
-        limit=1,
-        fewshot=1,
-        max_new_tokens=16,
-    )
-    assert_same(run, theirs(study, "gsm8k", 0.0, limit=1, num_fewshot=1, gen_kwargs={"max_gen_toks": 16}), "gsm8k", 0.0)
+    vector = np.full(576, 1 / 24, dtype=np.float32) * np.random.default_rng(0).choice([-1, 1], 576).astype(np.float32)
+    run = swept(study, "gsm8k", changes={"vector": vector, "alphas": [30.0]}, limit=2, fewshot=2, max_new_tokens=16)
+    for alpha in (0.0, 30.0):
+        found = theirs(study, "gsm8k", alpha, vector, limit=2, num_fewshot=2, gen_kwargs={"max_gen_toks": 16})
+        assert_same(run, found, "gsm8k", alpha)
+    assert run.samples.answer.nunique() > 2
     assert [one.name for one in run.manifest.evals[0].metrics[:2]] == [
         "exact_match,strict-match",
         "exact_match,flexible-extract",
     ]
-
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -33,7 +33,7 @@ def persistence_figure(run: AnalysedRun, width: float = TWO_COLUMNS) -> Figure:
                 scores = figure.add_subplot(grid[at])
             else:
                 parts = grid[at].subgridspec(1, 2, width_ratios=[2, 1]) if wide else grid[at].subgridspec(2, 1)
-                scores, shares = parts.subplots()
+                scores, shares = (figure.add_subplot(parts[side]) for side in (0, 1))
                 shares.set(title="Answers that get this far", ylabel="%", ylim=(-4, 104))
             scores.set_title(marks.wrapped(f"{info.name}: {metric.name}", width / 2))
             scores.set_ylabel(one_line(metric.unit))
