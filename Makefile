@@ -4,7 +4,7 @@ PEERS := .venv-peers/bin
 LLAMA_SERVER ?= .venv-llama/bin/llama-server
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-quick lint bench peers peers-llama
+.PHONY: demo test test-quick lint bench bench-gpu peers peers-llama
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
@@ -26,6 +26,9 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/python tests/bench/run.py $(PEERS)/python "$(STEERCURVE_TEST_DATA)"
 	$(BIN)/python tests/bench/shortcuts.py "$(STEERCURVE_TEST_DATA)"
 	$(BIN)/python tests/bench/scaling.py "$(STEERCURVE_TEST_DATA)"
+
+bench-gpu: .venv/installed
+	$(BIN)/python tests/bench/gpu.py "$(STEERCURVE_TEST_DATA)"
 
 peers: .venv/installed .venv-peers/installed peers-llama
 	$(BIN)/python tests/peers/check.py $(PEERS)/python

@@ -48,9 +48,11 @@ class World:
         Searcher(manifest, measure, self.held_back).run(finds_alphas=len(self.alphas) == 1, chooses_layer=True)
         items = self._items([("vector", 0, one) for one in manifest.compared], manifest.evals, manifest)
         records = replace(blank, manifest=manifest, items=items)
-        for need in needed_draws(records, results_table(records))[:1]:
-            arms = [("random", draw, one) for draw in range(need.draws) for one in need.settings]
-            records = replace(records, items=pd.concat([items, self._items(arms, manifest.evals[:1], manifest)]))
+        drawn = 0
+        while (need := needed_draws(records, results_table(records))) and need[0].draws > drawn:
+            arms = [("random", draw, one) for draw in range(drawn, need[0].draws) for one in need[0].settings]
+            more, drawn = self._items(arms, manifest.evals[:1], manifest), need[0].draws
+            records = replace(records, items=pd.concat([records.items, more]))
         return records
 
     def _items(self, arms, evals, manifest):

@@ -5,7 +5,7 @@ and `open` (generate, scored by `hedges` and `length`) in the panel that `genera
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit
 
 from steercurve import SteeringVector
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict.deciding import conclude
+from steercurve.analysis.verdict.deciding import conclude, needed_draws
 from steercurve.core.manifest import EvalInfo, GateInfo, Manifest, ModelInfo, VectorInfo
 from steercurve.core.metric import (
     CHOICE_METRICS,
@@ -46,6 +46,19 @@ def records(**options):
 def judged(**options):
     study = records(**options)
     return conclude(study, results_table(study))
+
+
+def with_needed_draws(full):
+    """The records with only the random directions that a sweep would score, and by eval how many, at which alphas."""
+    items, named = full.items, {}
+    kept, before = items.condition != "random", 0
+    while kept.sum() > before:
+        early, before = replace(full, items=items[kept]), kept.sum()
+        for name, draws, settings in needed_draws(early, results_table(early)):
+            alphas = [alpha for _, alpha in settings]
+            kept |= (items["eval"] == name) & (items.draw < draws) & items.alpha.isin(alphas)
+            named[name] = max(named.get(name, (0, [])), (draws, alphas))
+    return early, named
 
 
 def nothing(layer, alpha):

@@ -11,7 +11,6 @@ import pytest
 import synthetic
 from nights import edited, study, with_manifest
 from steercurve import Run, compare
-from steercurve.analysis.verdict.deciding import needed_draws
 from steercurve.analysis.verdict.selection import Pick
 from steercurve.formats.run_folder import save_records
 from steercurve.reporting.measures import measures
@@ -110,7 +109,7 @@ def test_a_random_direction_may_choose_a_setting_at_which_only_the_vector_loops(
     run = Run(synthetic.records(generate="first", items=0))
     run = edited(run, "condition == 'vector' and alpha == 0.2 and metric == 'repetition'", lambda _: 1.0)
     run = edited(run, "condition == 'random' and draw == 18 and alpha == 0.2 and metric == 'hedges'", lambda _: 100.0)
-    assert needed_draws(run.records, run.results)[0].settings == [(4, 0.1), (4, 0.2), (4, 0.4)]
+    assert synthetic.with_needed_draws(run.records)[1]["open"] == (19, [0.1, 0.2, 0.4])
     assert (run.verdict.reason, run.verdict.random.matched) == ("near-random", 1)
 
 
@@ -118,7 +117,7 @@ def test_the_rank_tests_draws_are_scored_for_broken_text(tmp_path, monkeypatch):
     monkeypatch.setattr(Pick, "is_gain", True)
     run = Study(tmp_path).sweep(target=[CHAT], alphas=[0.01], controls={"random": 1})
     faults = {metric.name for metric in run.manifest.evals[0].metrics_for("broken")}
-    assert set(run.items.query("draw == 18").metric) == {"length", *faults} >= {"repetition", "empty"}
+    assert set(run.items.query("draw == 5").metric) == {"length", *faults} >= {"repetition", "empty"}
 
 
 def test_a_half_precision_run_is_said_to_give_other_unsteered_scores_only_if_it_does():

@@ -10,7 +10,7 @@ import synthetic
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict import phrases
-from steercurve.analysis.verdict.deciding import conclude, needed_draws
+from steercurve.analysis.verdict.deciding import conclude
 from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.analysis.verdict.result import Verdict
 from steercurve.core.manifest import Budget
@@ -258,15 +258,19 @@ def test_the_halves_follow_the_items_content_and_keep_groups_whole():
 )
 def test_the_draws_that_are_named_before_they_are_scored_are_all_that_the_verdict_needs(options, needed):
     full = synthetic.records(**options)
-    is_random = full.items.condition == "random"
-    early, kept, named = replace(full, items=full.items[~is_random]), ~is_random, {}
-    for name, draws, settings in needed_draws(early, results_table(early)):
-        alphas = [alpha for _, alpha in settings]
-        kept |= (full.items["eval"] == name) & (full.items.draw < draws) & full.items.alpha.isin(alphas)
-        named.setdefault(name, (draws, alphas))
+    drawn, named = synthetic.with_needed_draws(full)
     assert named == needed
-    final, whole = (conclude(one, results_table(one)) for one in (replace(full, items=full.items[kept]), full))
+    final, whole = (conclude(one, results_table(one)) for one in (drawn, full))
     assert (final.reason, final.judged, final.random) == (whole.reason, whole.judged, whole.random)
+
+
+def test_the_rank_test_stops_once_it_cant_pass():
+    full = synthetic.records()
+    rivals = (full.items.condition == "random") & full.items.draw.isin([5, 6]) & (full.items.metric == "logit_diff")
+    full = replace(full, items=full.items.assign(value=full.items.value + 30 * rivals * full.items.alpha.fillna(0)))
+    drawn, named = synthetic.with_needed_draws(full)
+    assert named["target"][0] == 9
+    assert [conclude(one, results_table(one)).reason for one in (drawn, full)] == ["like-random"] * 2
 
 
 def test_the_usable_range_runs_from_where_the_effect_starts_to_where_the_budget_ends():

@@ -4,21 +4,22 @@ import json
 from pathlib import Path
 
 import numpy as np
+import torch
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH = 576
-NEW_TOKENS = 32
 NINE_ALPHAS = [-40.0, -30.0, -20.0, -10.0, 0.0, 10.0, 20.0, 30.0, 40.0]  # lengths added; the residual norm is about 170
-FIVE_SHOT = {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS}
+NINE = {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS}
 CASES = {
-    "all": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
+    "all": {**NINE, "items": 24},
     "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
-    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
-    "generation": {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS, "items": 16},
+    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 12},
+    "generation": {**NINE, "items": 16, "tokens": 32},  # nearly every answer reaches the limit
+    "uneven": {**NINE, "items": 16, "tokens": 192},  # and here most end before it
     # lm-eval's `steered` has no other positions than all, so with `response` only the times are compared.
-    "five-shot": {**FIVE_SHOT, "sampler": "first_n", "items": 12},
-    "five-shot response": {**FIVE_SHOT, "sampler": "first_n", "items": 12, "positions": "response"},
-    "five-shot drawn": {**FIVE_SHOT, "sampler": "default", "items": 6},
+    "five-shot": {**NINE, "sampler": "first_n", "items": 12},
+    "five-shot response": {**NINE, "sampler": "first_n", "items": 12, "positions": "response"},
+    "five-shot drawn": {**NINE, "sampler": "default", "items": 6},
 }
 # A shared machine has slow spells of minutes. So that both sides meet them, they take turns: we run the whole case in
 # each turn, and the peer a part of its settings.
@@ -48,6 +49,12 @@ def questions(data, count):
 def arc_questions(data, count):
     rows = map(json.loads, (Path(data) / "arc-easy/test.jsonl").read_text().splitlines()[:count])
     return [{"prompt": row["query"] + "\nAnswer:", "choices": row["choices"], "answer": row["gold"]} for row in rows]
+
+
+def log_p_correct(rows, logprobs):
+    """From the options' log-probabilities in one flat list."""
+    by_item = torch.tensor(logprobs, dtype=torch.float64).split([len(row["choices"]) for row in rows])
+    return [options.log_softmax(0)[row["answer"]].item() for row, options in zip(rows, by_item, strict=True)]
 
 
 def open_prompts(count):

@@ -3,8 +3,9 @@
 import multiprocessing
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from unittest import mock
 
 import cases
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from steercurve import sweep
+from steercurve.sweeps.answering import Answerer
 
 
 def loaded():
@@ -54,12 +56,34 @@ def choice_eval(rows):
     return {"capability": [{"name": "questions", "kind": "choice", "data": rows}]}
 
 
+def generate_eval(rows, tokens):
+    entry = {"name": "open", "kind": "generate", "data": rows, "scorers": ["length"], "max_new_tokens": tokens}
+    return {"target": [entry]}
+
+
+@contextmanager
+def timing_the_salad_check():
+    """It reads every answer again with the unsteered model, which `generate` has no counterpart of."""
+    spent, own = [], Answerer.find_likelihoods
+
+    def timed(*arguments):
+        started = time.perf_counter()
+        own(*arguments)
+        spent.append(time.perf_counter() - started)
+
+    with mock.patch.object(Answerer, "find_likelihoods", timed):
+        yield spent
+
+
 def run_case(name, data):
     case = cases.CASES[name]
-    if name == "generation":
-        prompts = cases.open_prompts(case["items"])
-        entry = {"name": "open", "kind": "generate", "data": prompts, "scorers": ["length"]}
-        run, seconds, operations = timed_sweep(case, {"target": [{**entry, "max_new_tokens": cases.NEW_TOKENS}]})
+    about = {}
+    if "tokens" in case:
+        with timing_the_salad_check() as spent:
+            run, seconds, operations = timed_sweep(
+                case, generate_eval(cases.open_prompts(case["items"]), case["tokens"])
+            )
+        about = {"salad": sum(spent), "lengths": np.percentile(run.samples.tokens, [10, 50, 90]).round().tolist()}
         values = run.samples.sort_values(["layer", "alpha", "item"]).text.tolist()
     elif "sampler" in case:
         import_module("lm_eval.tasks")  # which the peer has done before its clock starts
@@ -72,4 +96,4 @@ def run_case(name, data):
         run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])))
         scores = run.items[run.items.metric == "p_correct"].sort_values(["layer", "alpha", "item"])
         values = np.log(scores.value).tolist()
-    return {"seconds": seconds, "operations": operations, "values": values}
+    return {"seconds": seconds, "operations": operations, "values": values} | about

@@ -19,12 +19,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 DIRECTION = torch.from_numpy(cases.direction())
 
 
-def log_p_correct(rows, logprobs):
-    """From the options' log-probabilities in one flat list."""
-    by_item = torch.tensor(logprobs, dtype=torch.float64).split([len(row["choices"]) for row in rows])
-    return [options.log_softmax(0)[row["answer"]].item() for row, options in zip(rows, by_item, strict=True)]
-
-
 def steered_model(layer, alpha):
     with tempfile.TemporaryDirectory() as folder:
         hook = {"steering_vector": DIRECTION, "steering_coefficient": alpha, "action": "add"}
@@ -49,7 +43,7 @@ def lm_eval(rows, layer, alpha):
     requests = [Instance("loglikelihood", {}, text, index) for index, text in enumerate(texts)]
     started = time.perf_counter()
     results = steered.loglikelihood(requests, disable_tqdm=True)
-    return time.perf_counter() - started, log_p_correct(rows, [logprob for logprob, _ in results])
+    return time.perf_counter() - started, cases.log_p_correct(rows, [logprob for logprob, _ in results])
 
 
 def steering_vectors(rows, layer, alpha):
@@ -61,7 +55,7 @@ def steering_vectors(rows, layer, alpha):
             with SteeringVector({layer: DIRECTION}).apply(model, multiplier=alpha, min_token_index=start - 1):
                 table = model(tokens).logits[0, start - 1 : -1].log_softmax(-1)
             logprobs.append(table.gather(1, tokens[0, start:, None]).sum().item())
-    return time.perf_counter() - started, log_p_correct(rows, logprobs)
+    return time.perf_counter() - started, cases.log_p_correct(rows, logprobs)
 
 
 def generate(rows, layer, alpha):
@@ -70,7 +64,7 @@ def generate(rows, layer, alpha):
     texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
     inputs = tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
     with SteeringVector({layer: DIRECTION}).apply(model, multiplier=alpha):
-        tokens = model.generate(**inputs, max_new_tokens=cases.NEW_TOKENS, do_sample=False)
+        tokens = model.generate(**inputs, max_new_tokens=case["tokens"], do_sample=False)
     answers = tokenizer.batch_decode(tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
     return time.perf_counter() - started, answers
 
@@ -80,8 +74,9 @@ if __name__ == "__main__":
     case = cases.CASES[name]
     model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(cases.MODEL)
-    tool = {"all": lm_eval, "generation": generate}.get(name, lm_eval_task if "sampler" in case else steering_vectors)
-    rows = cases.open_prompts(case["items"]) if name == "generation" else cases.questions(data, case["items"])
+    tool = generate if "tokens" in case else lm_eval_task if "sampler" in case else steering_vectors
+    tool = lm_eval if name == "all" else tool
+    rows = cases.open_prompts(case["items"]) if "tokens" in case else cases.questions(data, case["items"])
     with torch.inference_mode():
         model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
         runs = [tool(rows, layer, alpha) for layer, alpha in cases.settings_in_turn(case, int(turn))]

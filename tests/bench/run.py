@@ -47,9 +47,11 @@ def main(python, data, *names):
             peer = {key: peer[key] + part for key, part in run_peer(python, peers_case, turn, data).items()}
         seconds = [run["seconds"] for run in runs]
         own = runs[0] | {"seconds": np.mean(seconds)}
-        if name == "generation":
+        if "salad" in own:
             same = sum(a == b for a, b in zip(own["values"], peer["values"], strict=True))
-            agreement = f"{same} of {len(own['values'])} texts the same"
+            agreement = f"{same} of {len(own['values'])} texts the same, deciles 1, 5, 9 of length {own['lengths']}, "
+            bare = own["seconds"] - np.mean([run["salad"] for run in runs])
+            agreement += f"{peer['seconds'] / bare:.1f}x without the check for word salad"
         elif peers_case != name:
             agreement = f"against its time for {peers_case}"
         else:

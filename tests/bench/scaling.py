@@ -1,24 +1,75 @@
-"""Time and peak memory at ten times the items and ten times the alphas, each in a new process: scaling.py DATA."""
+"""Time and peak memory at ten times each size, every one in a new process: scaling.py DATA [JOB...]."""
 
 import resource
+import shutil
 import sys
+import tempfile
+import time
+from pathlib import Path
 
 import cases
 import numpy as np
 import ours
 
-ITEMS, ALPHAS = 16, 4
+import steercurve
+
+NIGHT = Path(__file__).parents[1] / "fixtures/demo-scores"
 
 
-def measure(data, items, alphas):
+def scoring(data, items, alphas):
     case = {"positions": "all", "layers": [15], "alphas": np.linspace(1, 40, alphas).tolist()}
-    _, seconds, _ = ours.timed_sweep(case, ours.choice_eval(cases.arc_questions(data, items)))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return ours.timed_sweep(case, ours.choice_eval(cases.arc_questions(data, items)))[1]
 
+
+def generation(data, prompts, tokens):
+    """Stories go on, so that a higher limit gives longer answers."""
+    rows = [{"prompt": f"Write a long story about this: {row['prompt']}"} for row in cases.arc_questions(data, prompts)]
+    case = {"positions": "all", "layers": [15], "alphas": [10.0, 20.0]}
+    return ours.timed_sweep(case, ours.generate_eval(rows, tokens))[1]
+
+
+def gate(_, pairs):
+    from steercurve.stats.gate import direction_gate
+
+    return _seconds(direction_gate, np.random.default_rng(0).standard_normal((pairs, 4096), dtype=np.float32))
+
+
+def history(_, nights):
+    with tempfile.TemporaryDirectory() as folder:
+        return _seconds(steercurve.history, [shutil.copytree(NIGHT, f"{folder}/{night}") for night in range(nights)])
+
+
+def report(_, runs):
+    with tempfile.TemporaryDirectory() as folder:
+        copies = [shutil.copytree(NIGHT, f"{folder}/{run}") for run in range(runs)]
+        return _seconds(steercurve.report, copies, f"{folder}/report")
+
+
+def _seconds(function, *arguments):
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def measure(job, data, sizes):
+    return job(data, **sizes), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+SIZES = {
+    scoring: {"items": 16, "alphas": 4},
+    generation: {"prompts": 8, "tokens": 16},
+    gate: {"pairs": 1000},
+    history: {"nights": 37},
+    report: {"runs": 1},
+}
 
 if __name__ == "__main__":
-    sizes = [(ITEMS, ALPHAS), (10 * ITEMS, ALPHAS), (ITEMS, 10 * ALPHAS)]
-    results = [ours.in_new_process(measure, sys.argv[1], *size) for size in sizes]
-    for (items, alphas), (seconds, memory) in zip(sizes, results, strict=True):
-        time_ratio, memory_ratio = seconds / results[0][0], memory / results[0][1]
-        print(f"{items:>3} items, {alphas:>2} alphas: time x{time_ratio:.1f}, peak memory {memory_ratio - 1:+.0%}")
+    for job, usual in SIZES.items():
+        if job.__name__ in (sys.argv[2:] or [job.__name__]):
+            seconds, memory = ours.in_new_process(measure, job, sys.argv[1], usual)
+            for name, size in usual.items():
+                larger, peak = ours.in_new_process(measure, job, sys.argv[1], usual | {name: 10 * size})
+                grown = f"time x{larger / seconds:.1f} ({seconds:.1f} to {larger:.1f} s)"
+                print(
+                    f"{job.__name__}, {size} to {10 * size} {name}: {grown}, {memory:.2f} to {peak:.2f} GB", flush=True
+                )

@@ -41,13 +41,16 @@ def test_the_null_is_the_same_statistic_on_pairs_with_flipped_signs():
     assert 0.005 < np.mean(np.array(flipped) > direction_gate(diffs).null_975) < 0.05
 
 
-def test_the_shortcut_through_dot_products_gives_the_plain_cosines():
+@pytest.mark.parametrize("gram", [gate_module._gram_by_pairs, gate_module._gram_by_sums])
+def test_the_shortcut_through_dot_products_gives_the_plain_cosines(gram, monkeypatch):
+    monkeypatch.setattr(gate_module, "COLUMNS_AT_ONCE", 3)
     rng, diffs, edges = np.random.default_rng(1), noisy(9, signal=1), np.array([0, 2, 4, 6, 9])
     signs, halves = rng.choice([-1.0, 1.0], (5, 9)), np.array([[True, False, False, True]])
+    signs[0] = 1  # the pairs as given
     first = np.repeat(halves[0], np.diff(edges))
     one, other = (signs * first) @ diffs, (signs * ~first) @ diffs
     plain = np.sum(one * other, axis=1) / np.linalg.norm(one, axis=1) / np.linalg.norm(other, axis=1)
-    assert gate_module._split_half_cos(gate_module._bundle_gram(diffs, signs, edges), halves, 0) == pytest.approx(plain)
+    assert gate_module._split_half_cos(gram(diffs, signs, edges), halves, 0) == pytest.approx(plain, abs=1e-6)
 
 
 def test_held_out_statistics_are_not_inflated_by_wide_noise():

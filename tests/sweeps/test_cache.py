@@ -1,5 +1,6 @@
 """The cache is keyed on content, and so is a run's identity."""
 
+import os
 import random
 import shutil
 import sqlite3
@@ -10,9 +11,11 @@ import numpy as np
 import pytest
 
 import tiny
+from steercurve import InputError
 from steercurve.core.requests import Generated, Scored
 from steercurve.core.schema import Section
 from steercurve.core.source import DataSource
+from steercurve.engine import model, stamps
 from steercurve.spec.sections import Spec
 from steercurve.sweeps import identity
 from steercurve.sweeps.store import Store, cache_path
@@ -134,3 +137,37 @@ def test_no_changed_byte_gives_a_wrong_response_or_stops_a_sweep(tmp_path):
         assert found.items() <= responses.items(), place
         store.put({key: responses[key] for key in responses.keys() - found.keys()})
         assert store.get(responses).items() <= responses.items(), place
+
+
+def test_the_cache_keeps_to_its_limit_by_dropping_what_went_unused_longest(study, monkeypatch):
+    def at_hour(hour):
+        monkeypatch.setattr("steercurve.sweeps.store._hour", lambda: hour)
+
+    store, junk = Store(cache_path()), {f"{n:064}": Scored((0.5,) * 20) for n in range(3000)}
+    at_hour(1)
+    study.sweep()
+    at_hour(2)
+    store.put(junk)
+    at_hour(3)
+    monkeypatch.setenv("STEERCURVE_CACHE_GB", "0.0002")
+    assert counts(study.sweep()) == counts(study.sweep()) == (0, 9)
+    assert cache_path().stat().st_size <= 200_000 and 0 < len(store.get(junk)) < len(junk) / 2
+    monkeypatch.setenv("STEERCURVE_CACHE_GB", "2 GB")
+    with pytest.raises(InputError, match="STEERCURVE_CACHE_GB is '2 GB'"):
+        study.sweep()
+
+
+def test_unchanged_files_are_hashed_once_and_a_change_that_hides_its_time_is_seen(study, monkeypatch):
+    hashed, digest, weights = [], model.weights_digest, study.folder / "model/model.safetensors"
+    monkeypatch.setattr(model, "weights_digest", lambda module: hashed.append(1) or digest(module))
+    monkeypatch.setattr(stamps, "SETTLED_SECONDS", 0)
+    first, again = (study.sweep().manifest.model.weights for _ in range(2))
+    assert (again, len(hashed)) == (first, 1)
+    before = weights.stat()
+    with weights.open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(bytes(4))
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert study.sweep().manifest.model.weights != first
+    study.sweep({"cache": False})
+    assert len(hashed) == 3

@@ -1,11 +1,13 @@
 """A real two-worker Ray, in a network namespace that has nothing but loopback."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -20,6 +22,7 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
         pytest.skip("Ray is only started in a network namespace, and none can be made here")
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+    environment |= {"HF_DATASETS_CACHE": str(tmp_path / "datasets"), "HF_DATASETS_OFFLINE": "1"}
 
     command = [*ISOLATED, sys.executable, __file__, tmp_path, ray_is]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
@@ -31,6 +34,8 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
     workers = set((tmp_path / "workers").read_text().split())
     assert killed in workers
     assert len(workers) >= 2
+    if ray_is == "started":
+        assert (tmp_path / "driver").read_text().split() == ["1", "0"]
 
 
 @contextmanager
@@ -47,6 +52,33 @@ def cluster_of_two_nodes():
         yield {"ray_address": cluster.address}
     finally:
         cluster.shutdown()
+
+
+def lm_eval_entry(folder):
+    rows = [{"q": f"Is {n} odd?", "options": ["yes", "no"], "gold": n % 2} for n in range(6)]
+    (folder / "rows.json").write_text(json.dumps(rows))
+    task = {
+        "task": "odd",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(folder / "rows.json")}},
+    }
+    task |= {"test_split": "test", "output_type": "multiple_choice", "doc_to_text": "q", "doc_to_choice": "options"}
+    (folder / "tasks").mkdir()
+    (folder / "tasks/odd.yaml").write_text(json.dumps(task | {"doc_to_target": "gold"}))
+    return {"lm_eval": "odd", "include_path": str(folder / "tasks")}
+
+
+def workers_beside_a_driver_on_their_gpu(folder, spec, options):
+    """Whether the results are the same, and how many passes workers made. On a CPU, every worker's GPU is None."""
+    import steercurve
+
+    passes = len((folder / "workers").read_text().split())
+    spec = spec | {"layers": [1], "alphas": [0.1], "alpha_unit": "residual", "target": [], "controls": {}}
+    spec["capability"] = spec["capability"][:1]
+    with mock.patch("steercurve.sweeps.cluster.driver_gpus", lambda _: {None}):
+        items = steercurve.sweep(spec, workers=1, **options).items
+    is_same = items.equals(steercurve.sweep(spec, **options).items)
+    return f"{is_same:d} {len((folder / 'workers').read_text().split()) - passes}"
 
 
 def sweep_alone_and_spread(folder, ray_is):
@@ -79,12 +111,16 @@ def sweep_alone_and_spread(folder, ray_is):
         "probes": [],
         "controls": {"random": 1},
     }
+    if ray_is == "started":
+        spec["capability"].append(lm_eval_entry(folder))
     model = tiny.model()
     model.get_input_embeddings().register_forward_pre_hook(die_once_in_mid_shard)
     options = {"model": model, "tokenizer": tiny.tokenizer(), "cache": False, "quiet": True, "batch_tokens": 256}
     steercurve.sweep(spec, **options).items.to_parquet(folder / "alone.parquet")
     with cluster_of_two_nodes() if ray_is == "joined" else nullcontext({"workers": 2}) as spreading:
         steercurve.sweep(spec, **spreading, **options).items.to_parquet(folder / "spread.parquet")
+        if ray_is == "started":
+            (folder / "driver").write_text(workers_beside_a_driver_on_their_gpu(folder, spec, options))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -9,16 +10,26 @@ import shutil
 import signal
 import sqlite3
 import time
+import traceback
 from contextlib import closing, suppress
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from more_itertools import map_reduce
 
+import obedient
+import steercurve
+import tiny
+from doc_examples import furnish
 from steercurve import InputError, Run, load_vector
 from steercurve.core.errors import RunError, UnfinishedRunError
+from steercurve.engine import stamps
 from steercurve.formats.attempts import ATTEMPT, UNFINISHED
+from steercurve.spec import library
 from steercurve.sweeps import folder as run_folder
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, FROM_PAIRS, THINGS, Study
@@ -144,6 +155,44 @@ def test_ten_kills_at_random_moments_lose_nothing_and_change_nothing(study, out,
     assert sweep(out=out).manifest.reused == kept
     assert Run.load(out).items.equals(whole.items) and Run.load(out).samples.equals(whole.samples)
     assert sorted(path.name for path in out.iterdir()) == sorted([*RECORDS, "results.csv"])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.usefixtures("one_thread")
+def test_twenty_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch):
+    furnish(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
+    monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 4)
+    tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
+    obedient.install(monkeypatch)
+    write, steps = Store._write, []
+
+    def find(folder, dies_at=None):
+        def write_or_die(store, bodies):
+            frames = {frame.name for frame in traceback.extract_stack()}
+            step = "judging" if "judge" in frames else "search" if "_search" in frames else "panels"
+            if len(steps) == dies_at:
+                os.kill(os.getpid(), signal.SIGKILL)
+            steps.append(step)
+            write(store, bodies)
+
+        steps.clear()
+        monkeypatch.setattr(Store, "_write", write_or_die)
+        return steercurve.find("Talk like a pirate.", "model", folder, quiet=True, batch_tokens=256)
+
+    monkeypatch.setattr(stamps, "SETTLED_SECONDS", math.inf)  # or the weights' hash would be one more write, in time
+    whole = find(tmp_path / "whole")
+    Store(cache_path()).clear()
+    by_step = map_reduce(range(len(steps)), steps.__getitem__)
+    shares = {"judging": 7, "search": 5, "panels": 8}
+    moments = sorted(at for step, count in shares.items() for at in random.Random(0).sample(by_step[step], count))
+    for done, moment in pairwise([0, *moments]):
+        child = forked(partial(find, out, moment - done))
+        assert (child.join() or child.exitcode) == -signal.SIGKILL
+    resumed = find(out)
+    assert resumed.items.equals(whole.items) and resumed.samples.equals(whole.samples)
+    assert resumed.verdict == whole.verdict and resumed.manifest.computed < whole.manifest.computed
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Per-item scores as one matrix for each metric."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -39,9 +39,9 @@ class Scores:
     @cached_property
     def unsteered(self) -> NDArray[np.bool_]:
         """[S]: the rows of the unsteered model, one for each layer."""
-        return np.asarray(self.settings["alpha"] == 0)
+        return np.asarray(self.settings["alpha"].to_numpy() == 0)
 
-    @property
+    @cached_property
     def baseline(self) -> Floats:
         """[N]: the unsteered model's scores."""
         return np.asarray(self.values[self.unsteered][0])
@@ -82,6 +82,8 @@ class Scores:
         return self._rows.get((condition, *setting), [])
 
     def of_items(self, kept: NDArray[np.bool_]) -> Self:
+        if kept.all():
+            return self
         parts = {name: getattr(self, name)[..., kept] for name in ("values", "groups", "weights", "labels")}
         return replace(self, **parts)
 
@@ -100,25 +102,29 @@ def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey,
     metric_ids = items.groupby(METRIC_COLUMNS, sort=False).ngroup().to_numpy()
     # A column is one item of one metric. Text is slow to index, so only one row of each column is looked at.
     column_ids, _ = pd.factorize(metric_ids * (items["item"].max() + 1) + items["item"].to_numpy(), sort=True)
-    columns = items.take(_one_row_of_each(column_ids)).reset_index(drop=True)
+    firsts = _one_row_of_each(column_ids)
+    columns = {name: items[name].take(firsts).to_numpy() for name in (*METRIC_COLUMNS, "group", "weight", "label")}
     settings = items[[*SETTING_COLUMNS, "push"]].take(_one_row_of_each(setting_ids)).reset_index(drop=True)
-    values = np.full((len(settings), len(columns)), np.nan)
+    values = np.full((len(settings), len(firsts)), np.nan)
     values[setting_ids, column_ids] = items["value"]
     scored = np.zeros((metric_ids.max() + 1, len(settings)), dtype=bool)
     scored[metric_ids, setting_ids] = True
 
+    metrics: dict[MetricKey, Metric]
     metrics = {(info.panel, info.name, one.name): one for info in manifest.evals for one in info.metrics}
-    matrices = {}
-    for rows, (key, about) in zip(scored, columns.groupby(METRIC_COLUMNS, sort=False), strict=True):
-        matrix = values[np.ix_(rows, about.index)]
+    matrices, settings_of = {}, cache(lambda *rows: settings[list(rows)])
+    for index, rows in enumerate(scored):
+        own = np.flatnonzero(metric_ids[firsts] == index)
+        panel, name, measured = (str(columns[column][own[0]]) for column in METRIC_COLUMNS)
+        key, matrix = (panel, name, measured), values[np.ix_(rows, own)]
         metric = metrics.get(key) or Metric(name=key[-1], unit="")
         is_log = metric.kind == "loss"
         matrices[key] = Scores(
-            settings[rows],
+            settings_of(*rows.tolist()),
             np.log(matrix) if is_log else matrix,
-            about["group"].to_numpy(),
-            about["weight"].to_numpy(dtype=np.float64),
-            about["label"].to_numpy(),
+            columns["group"][own],
+            columns["weight"][own].astype(np.float64),
+            columns["label"][own],
             is_log,
             metric.can_be_missing,
             metric.kind == "yes-no",

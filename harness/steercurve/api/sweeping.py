@@ -33,7 +33,7 @@ from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash
 from steercurve.sweeps.repeating import repeated
 from steercurve.sweeps.runner import run_study
-from steercurve.sweeps.store import Store, cache_path
+from steercurve.sweeps.store import Store, open_cache
 from steercurve.sweeps.study import Study
 
 
@@ -73,9 +73,11 @@ def sweep(
         if workers or ray_address:
             require_ray()
         baseline = None if like is None else finished_run(like).manifest
+        store = open_cache() if cache else Store(folder.progress_path) if folder else None
         stack.enter_context(evaluating(model))
         with console.status("Reading the data and loading the model"):
             recipe = prepare(checked, model, tokenizer)
+            recipe.checkpoint.memory = store if cache else None
             recipe = repeated(recipe, baseline) if baseline else recipe
             study = Study.of(recipe, _review(recipe), baseline)
             inputs = inputs_hash(study)
@@ -85,7 +87,6 @@ def sweep(
             if leaves:
                 folder.leave(leaves)
         console.print(study.outline(), soft_wrap=True)
-        store = Store(cache_path()) if cache else Store(folder.progress_path) if folder else None
         execution = Execution(plain, batch_tokens, workers, ray_address)
         with Answerer(recipe.checkpoint, study.review, execution, store, console) as answerer:
             if recipe.unanswered:
@@ -93,6 +94,8 @@ def sweep(
             run = Run(run_study(study, answerer, inputs), folder.path if folder else None, recipe.method)
         if folder:
             folder.publish(run)
+        if store:
+            store.trim()
     return run
 
 
@@ -166,7 +169,7 @@ def bake(
 
 
 def _fit(recipe: Recipe) -> Fitted:
-    with Answerer(recipe.checkpoint, _review(recipe), Execution(), Store(cache_path()), _console(False)) as answerer:
+    with Answerer(recipe.checkpoint, _review(recipe), Execution(), open_cache(), _console(False)) as answerer:
         return elicited(recipe, answerer).fit(answerer.engine)
 
 

@@ -172,10 +172,10 @@ def bake(
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every cached score.")] = False) -> None:
     """Show where the cache of scores is and how large, or clear it."""
-    from steercurve.sweeps.store import Store, cache_path
+    from steercurve.sweeps.store import open_cache
 
-    store = Store(cache_path())
+    store = open_cache()
     if clear:
         store.clear()
     size = f"{store.path.stat().st_size / 1e6:.1f} MB" if store.path.exists() else "empty"
-    typer.echo(f"{store.path}: {size}")
+    typer.echo(f"{store.path}: {size}, with a limit of {store.most_bytes / 1e9:g} GB")

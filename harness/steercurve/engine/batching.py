@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from steercurve.core.requests import Request, shared_length
+from steercurve.core.requests import Generate, Request, shared_length
 
 T = TypeVar("T")
 
@@ -16,6 +16,7 @@ SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles",
 # Behind a long shared start, such as few-shot examples, a batch grows to this many times that start, so that the start
 # is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.
 SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4
+CACHE_BYTES = 2**31  # where memory is the whole machine's, and running out of it may kill and not raise
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
 
@@ -24,7 +25,8 @@ class Tuning:
     """Choices that change the speed and the memory of a sweep, and not its results."""
 
     batch_tokens: int
-    shortcuts: frozenset[str] = frozenset(SHORTCUTS)
+    shortcuts: frozenset[str]
+    cached_per_batch_token: float  # positions whose keys and values a generation batch may hold, for each of those
 
     def uses(self, shortcut: str) -> bool:
         return shortcut in self.shortcuts
@@ -48,10 +50,23 @@ class Tuning:
         """Keys and values that one block may hold in a pass."""
         return self.batch_tokens * 32
 
-    @property
-    def cached_tokens(self) -> int:
-        """Keys and values that a generation batch may come to hold."""
-        return self.batch_tokens * 12
+    def generation_rows(self, requests: Sequence[Generate]) -> int:
+        """As many as the cache has room for, up to where more rows make a step no cheaper for each."""
+        fitting = int(self.batch_tokens * self.cached_per_batch_token) // span_of(requests)
+        return max(1, min(fitting, self.batch_tokens // 4))
+
+
+def span_of(requests: Sequence[Generate]) -> int:
+    """The positions that a batch of these may come to hold, padding included."""
+    return max(len(request.context) for request in requests) + max(request.max_new_tokens for request in requests) - 1
+
+
+def cache_bytes(device: torch.device) -> int:
+    """For a generation batch's keys and values. A power of two, so that a rerun batches, and rounds, alike."""
+    if device.type != "cuda":
+        return CACHE_BYTES
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(2 ** math.floor(math.log2(max(free / 2, 1))))
 
 
 def default_batch_tokens(device_kind: str) -> int:

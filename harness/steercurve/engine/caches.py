@@ -1,8 +1,11 @@
 """Key and value caches that copy less than transformers' own."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import DynamicCache, DynamicLayer
 
@@ -44,13 +47,16 @@ class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
             room[: len(part), :, start:end] = part
         return self._expose(len(keys), end)
 
-    def reorder_cache(self, beam_idx: Tensor) -> None:
-        """Keep these rows, at the front of the room that there is."""
+    def move_rows(self, sources: Tensor, targets: Tensor, rows: int) -> None:
+        """Copy some rows over others, and keep so many."""
         end = self.get_seq_length()
         for room in self._rooms:
-            room[: len(beam_idx), :, :end] = room[:, :, :end].index_select(0, beam_idx.to(room.device))
+            room[targets.to(room.device), :, :end] = room[sources.to(room.device), :, :end]
         if self._rooms:
-            self._expose(len(beam_idx), end)
+            self._expose(rows, end)
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        """`keep_rows` has moved them."""
 
     def _expose(self, rows: int, tokens: int) -> tuple[Tensor, Tensor]:
         self.keys, self.values = (room[:rows, :, :tokens] for room in self._rooms)
@@ -64,3 +70,15 @@ def reserve(cache: Any, length: int) -> None:
             cache.layers[index] = _ReservedLayer(length)
             if layer.get_seq_length():
                 cache.layers[index].update(layer.keys, layer.values)
+
+
+def keep_rows(cache: Any, order: NDArray[np.intp], to_device: Callable[[Any], Tensor]) -> Tensor:
+    """Leave a cache with these rows, in this order, which is returned on the device."""
+    moved = np.flatnonzero(order != np.arange(len(order)))
+    sent = to_device(np.concatenate([order, order[moved], moved]))
+    kept, (sources, targets) = sent[: len(order)], sent[len(order) :].view(2, len(moved))
+    for layer in getattr(cache, "layers", ()):
+        if isinstance(layer, _ReservedLayer):
+            layer.move_rows(sources, targets, len(order))
+    cache.reorder_cache(kept)
+    return kept

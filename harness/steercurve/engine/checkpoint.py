@@ -19,6 +19,7 @@ from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
 from steercurve.engine.model import LanguageModel, context_limit
+from steercurve.engine.stamps import Memory, stamp_of
 from steercurve.engine.text import Encoder
 
 
@@ -37,6 +38,8 @@ class Checkpoint:
         self.folder = folder
         self._model = model
         self._tokenizer = tokenizer
+        self.memory: Memory | None = None  # of the hashes of weights
+        self._stamp: str | None = None  # of the files that were loaded
 
     @property
     def is_callers(self) -> bool:
@@ -82,7 +85,7 @@ class Checkpoint:
 
     @cached_property
     def info(self) -> ModelInfo:
-        weights = self.model.fingerprint()
+        weights = self._fingerprint()
         if (self.is_callers or self.spec.adapter) and not self.model.behaves_as_built():
             # One output notices what weights don't show: the owner's hooks, or an adapter switched off.
             weights = content_hash(weights, content_hash(self.model.probe_logits.float().cpu().numpy()))
@@ -105,6 +108,23 @@ class Checkpoint:
         spec = self.spec.model_copy(update=pinned)
         return Checkpoint(spec, self.folder, self._model, self.encoder.tokenizer)
 
+    def _fingerprint(self) -> str:
+        model = self.model
+        if self.memory and self._stamp:
+            key = content_hash(self._stamp, str(model.dtype), model.device.type, type(model.module).__name__)
+            if known := self.memory.get_values([key]):
+                model.weights_digest = known[key]
+            else:
+                self.memory.put_value(key, model.weights_digest)
+        return model.fingerprint()
+
+    def _files_stamp(self) -> str | None:
+        """None for an adapter's files, which need others."""
+        folder = Path(location := locate(self.spec.name, self.folder))
+        if not folder.is_dir():
+            folder = Path(hf_hub_download(location, "config.json", revision=self.revision)).parent
+        return None if self._adapter or (folder / "adapter_config.json").exists() else stamp_of(folder)
+
     def _configured(self, key: str) -> int | None:
         """What the configuration says of the blocks, unless the spec has named other ones."""
         return None if self.spec.blocks else getattr(self.config.get_text_config(decoder=True), key, None)
@@ -114,8 +134,10 @@ class Checkpoint:
         has_bfloat16 = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
         has_bfloat16 = has_bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = self.spec.dtype or ("bfloat16" if has_bfloat16 else "float32")
+        stamp = self._files_stamp()
         model, loading = self._from_pretrained(self._loader(), dtype=dtype, device_map=device, output_loading_info=True)
         require_all_weights(f"model '{self.spec.name}'", loading)
+        self._stamp = stamp if stamp == self._files_stamp() else None
         if self._adapter:
             with self._explaining_adapter():
                 model = self._adapter.applied_to(model, self.encoder.tokenizer)

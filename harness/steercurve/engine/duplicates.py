@@ -3,7 +3,7 @@
 Up to the first steered block such rows compute the same, whatever their settings. Mild settings agree for long.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from torch import Tensor
@@ -18,13 +18,16 @@ class DuplicateRows:
         self._model = model
         self._distinct = self._original_of_row = model.tensor([])
         self._is_narrowed = False
+        self._texts: dict[int, int] = {}  # row -> a number that it shares with its duplicates
 
-    def regroup(self, texts: Sequence[Hashable]) -> None:
-        """Rows of the next pass are duplicates where their `texts` are equal."""
-        last_row = {text: row for row, text in enumerate(texts)}
+    def extend(self, additions: Mapping[int, int]) -> None:
+        """For each row of the next pass, in order, what tells its text from those that were the same so far."""
+        texts = {row: (self._texts.get(row), added) for row, added in additions.items()}
+        last_row = {text: at for at, text in enumerate(texts.values())}
         place = {text: at for at, text in enumerate(last_row)}
+        self._texts = {row: place[text] for row, text in texts.items()}
         self._distinct = self._model.tensor(list(last_row.values()))
-        self._original_of_row = self._model.tensor([place[text] for text in texts])
+        self._original_of_row = self._model.tensor(list(self._texts.values()))
 
     def sharing(self, interventions: Sequence[Intervention]) -> AbstractContextManager[None]:
         """Have the linear layers below all edits compute one row for all its copies. Each row keeps its own cache."""

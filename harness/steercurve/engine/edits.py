@@ -1,10 +1,12 @@
 """Interventions as values: what is changed, where in the model, and at which positions."""
 
+import weakref
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from steercurve.core.hashing import content_hash
@@ -39,9 +41,18 @@ class ActivationEdit(Protocol):
         ...
 
 
-def like(values: Float32Array, hidden: Tensor) -> Tensor:
-    """An edit's array on the device of the activations that it changes."""
-    return torch.from_numpy(values).to(hidden.device, non_blocking=hidden.is_cuda)
+_copies: dict[tuple[int, torch.device], Tensor] = {}  # by the id of an array that is still alive
+
+
+def like(values: NDArray[Any], hidden: Tensor) -> Tensor:
+    """An array on the device of some activations. It is sent there once, so it must never change."""
+    if hidden.is_cpu:
+        return torch.from_numpy(values)
+    if (key := (id(values), hidden.device)) not in _copies:
+        with torch.inference_mode(False):  # it may later meet a pass that keeps gradients
+            _copies[key] = torch.from_numpy(values).to(hidden.device)
+        weakref.finalize(values, _copies.pop, key)
+    return _copies[key]
 
 
 @dataclass(frozen=True, eq=False)

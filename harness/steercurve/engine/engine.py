@@ -14,7 +14,14 @@ from steercurve.core.requests import BRIEF_GENERATION, Generate, Request, Respon
 from steercurve.core.vector import Float32Array
 from steercurve.engine import generation, plain, products, scoring, tiles
 from steercurve.engine.activations import Reading, read_means
-from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, Tuning, default_batch_tokens, is_out_of_memory
+from steercurve.engine.batching import (
+    LESS_MEMORY,
+    SHORTCUTS,
+    Tuning,
+    cache_bytes,
+    default_batch_tokens,
+    is_out_of_memory,
+)
 from steercurve.engine.edits import UNSTEERED, Intervention, Site
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import LanguageModel
@@ -30,14 +37,16 @@ class Engine:
             "tiles": tiles.applies_to(model),
             # On a GPU, a step's time goes into reading the weights, and fewer rows don't shorten it.
             "duplicates": model.is_on_cpu,
-            "products": products.applies_to(model),
+            "products": products.applies_to(model.module),
         }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
-        self.tuning = Tuning(batch_tokens or default_batch_tokens(model.device.type), usable)
+        usual = default_batch_tokens(model.device.type)
+        cached = cache_bytes(model.device) / model.cached_bytes_per_token
+        self.tuning = Tuning(batch_tokens or usual, usable, cached / usual)
 
     def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         """Responses by request, then by intervention."""
-        with torch.inference_mode(), overriding(self._linears if self.tuning.uses("products") else []):
+        with torch.inference_mode():
             return self._within_memory(lambda: self._answer(requests, interventions))
 
     def read(self, readings: Sequence[Reading], sites: Sequence[Site]) -> Float32Array:
@@ -48,7 +57,8 @@ class Engine:
         """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                return work()
+                with overriding(self._linears if self.tuning.uses("products") else []):
+                    return work()
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -60,7 +70,7 @@ class Engine:
 
     @cached_property
     def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
-        return products.linear_forwards(self.model)
+        return products.linear_forwards(self.model.module)
 
     def _answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         # The unsteered model has no position mode of its own, and rides with the first intervention that has.

@@ -48,7 +48,9 @@ def following_calls(
             if before_words is not None:
                 origin = _words_at(inputs, before_words, past, origin + 1)
         places = torch.arange(past, past + length).expand(count, -1)
-        rows.counts, rows.positions = [count], places - origin
+        if count != len(rows.owners):
+            rows.assign([0] * count)
+        rows.positions = places - origin
         rows.steered = is_steered(intervention.positions, places, prompt_length or prompt_end)
 
     with (

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,7 +77,7 @@ class PackRunner:
         clean = self.unsteered.keys_values.items() if start else ()
         cache = SharedPrefix({block: (k[:, :, :start], v[:, :, :start]) for block, (k, v) in clean}, self._keep)
         rows = Rows(
-            counts=[len(self._pack.tokens)] * copies,
+            owners=np.arange(copies).repeat(len(self._pack.tokens)),
             positions=model.tensor(self._pack.positions[:, start:]).repeat(copies, 1),
             steered=model.tensor(self._pack.steered[:, start:]).repeat(copies, 1),
         )

@@ -3,25 +3,33 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from steercurve.engine.edits import ActivationEdit, Intervention, Site
+from steercurve.engine.edits import ActivationEdit, Intervention, Shift, Site, like
 
 Change = Callable[[Tensor], Tensor]
 
 
-@dataclass
 class Rows:
-    """The rows of the batch in flight: consecutive runs of them share an intervention."""
+    """The rows of the batch in flight. `positions` and `steered` are [rows, T]."""
 
-    counts: Sequence[int]  # one per intervention
-    positions: Tensor  # [rows, T]
-    steered: Tensor  # [rows, T], bool
+    def __init__(self, owners: ArrayLike, positions: Tensor, steered: Tensor) -> None:
+        self.positions, self.steered = positions, steered
+        self.assign(owners)
+
+    def assign(self, owners: ArrayLike) -> None:
+        """Give each row the index of its intervention."""
+        self.owners = np.array(owners, dtype=np.int64)
+        self.by_owner = np.argsort(self.owners, kind="stable")
+
+
+Editor = Callable[[Tensor, Tensor, Rows], Tensor]  # from [rows, T, width] and their positions
 
 
 class _Stop(Exception):
@@ -58,23 +66,37 @@ def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], 
         for edit in intervention.edits:
             edits_at[edit.site][index].append(edit)
     origins = [one.origin for one in interventions]
-    with intercepting(blocks, {site: partial(_apply, edits, origins, rows) for site, edits in edits_at.items()}):
+    changes = {site: partial(_apply, _editor(edits, origins), rows) for site, edits in edits_at.items()}
+    with intercepting(blocks, changes):
         yield
 
 
-def _apply(edits_by_run: list[list[ActivationEdit]], origins: list[int], rows: Rows, activations: Tensor) -> Tensor:
+def _apply(edit: Editor, rows: Rows, activations: Tensor) -> Tensor:
     # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
     present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
-    all_positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
+    positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
     hidden = activations.reshape(*steered.shape, -1)  # some modules see rows and tokens flattened
-    counts = list(rows.counts)
-    runs = zip(edits_by_run, origins, hidden.split(counts), all_positions.split(counts), strict=True)
-    edited = []
-    for edits, origin, run, positions in runs:
-        for edit in edits:
-            run = edit(run.float(), positions - origin if origin else positions).to(hidden.dtype)
-        edited.append(run)
-    return torch.where(steered[..., None], torch.cat(edited), hidden).reshape_as(activations)
+    return torch.where(steered[..., None], edit(hidden, positions, rows), hidden).reshape_as(activations)
+
+
+def _editor(edits_by_owner: list[list[ActivationEdit]], origins: list[int]) -> Editor:
+    """Shifts, which most sweeps have alone, are one operation however many they are."""
+    shifts = {owner: edit for owner, edits in enumerate(edits_by_owner) for edit in edits if isinstance(edit, Shift)}
+    if len(edits_by_owner) > 1 and len(shifts) == sum(map(len, edits_by_owner)):
+        nothing = np.zeros_like(next(iter(shifts.values())).offset)
+        offsets = np.stack([shifts[owner].offset if owner in shifts else nothing for owner in range(len(origins))])
+        return lambda hidden, _, rows: (hidden + like(offsets, hidden)[like(rows.owners, hidden), None]).to(
+            hidden.dtype
+        )
+
+    def one_by_one(hidden: Tensor, positions: Tensor, rows: Rows) -> Tensor:
+        edited, counts = hidden.clone(), np.bincount(rows.owners, minlength=len(origins)).tolist()
+        for edits, origin, own in zip(edits_by_owner, origins, like(rows.by_owner, hidden).split(counts), strict=True):
+            for edit in edits if len(own) else ():
+                edited[own] = edit(edited[own].float(), positions[own] - origin).to(hidden.dtype)
+        return edited
+
+    return one_by_one
 
 
 @contextmanager

@@ -85,6 +85,14 @@ class LanguageModel:
         limits = [context_limit(self.config), *(settings.get(key) for key in HORIZON_KEYS)]
         return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
 
+    @cached_property
+    def cached_bytes_per_token(self) -> int:
+        heads = getattr(self.config, "num_attention_heads", None) or 1
+        stated = getattr(self.config, "num_key_value_heads", None), getattr(self.config, "head_dim", None)
+        shared_heads, head_size = (one if isinstance(one, int) else None for one in stated)
+        width = (shared_heads or heads) * (head_size or self.width // heads) if isinstance(heads, int) else self.width
+        return 2 * len(self.blocks) * width * self.dtype.itemsize
+
     def resuming_after(self, block: int, hidden: Tensor) -> AbstractContextManager[None]:
         """Make the blocks up to `block` return `hidden` [rows, T, H] without computing. Their hooks still run."""
 
@@ -108,12 +116,16 @@ class LanguageModel:
         logits = logits.float().contiguous()
         return torch.log_softmax(logits, -1, out=logits).to(self.device)
 
+    @cached_property
+    def weights_digest(self) -> str:
+        return weights_digest(self.module)
+
     def fingerprint(self) -> str:
         """A hash of the weights and the configuration, wherever they were loaded from."""
         config = {key: str(value) for key, value in self.config.to_dict().items()}
         for key in ("_name_or_path", "transformers_version"):
             config.pop(key, None)
-        return content_hash(weights_digest(self.module), config, self.end_tokens, self.blocks_path)
+        return content_hash(self.weights_digest, config, self.end_tokens, self.blocks_path)
 
     def behaves_as_built(self) -> bool:
         """Whether a new model of this class, lent these very weights, gives the same output to the last bit."""

@@ -7,7 +7,7 @@ from steercurve.core.requests import Generate, Generated, Score, Scored, Tokens
 from steercurve.engine.edits import UNSTEERED, Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.sampling import TokenPicker, extended
+from steercurve.engine.sampling import Draft, TokenPicker
 
 
 def score(model: LanguageModel, request: Score, intervention: Intervention) -> Scored:
@@ -25,22 +25,19 @@ def score(model: LanguageModel, request: Score, intervention: Intervention) -> S
 
 
 def generate(model: LanguageModel, request: Generate, intervention: Intervention) -> Generated:
-    pick = TokenPicker([request])
-    response = Generated((), finished=False, logprob=0.0)
-    for step in range(request.max_new_tokens):
-        logprobs = predictions(model, request.context, response.tokens, intervention)[-1:]
-        token = int(pick(logprobs, [0], step))
-        response = extended(response, token, float(logprobs[0, token]), model, request.stop)
-        if response.finished or len(response.tokens) == step:
-            break
-    return response
+    pick, draft = TokenPicker(model, [request]), Draft(model, request)
+    while not draft.is_over:
+        logprobs = predictions(model, request.context, tuple(draft.tokens), intervention)[-1:]
+        token = int(pick(logprobs, model.tensor([0]), len(draft.tokens)))
+        draft.add(token, float(logprobs[0, token]))
+    return draft.response()
 
 
 def predictions(model: LanguageModel, context: Tokens, answer: Tokens, intervention: Intervention) -> Tensor:
     """Log-probabilities [len(answer) + 1, V] of the token after the context, and after each token of `answer`."""
     tokens = model.tensor([context + answer])
     positions = torch.arange(tokens.shape[1], device=model.device)[None]
-    rows = Rows([1], positions, is_steered(intervention.positions, positions, len(context)))
+    rows = Rows([0], positions, is_steered(intervention.positions, positions, len(context)))
     with editing(model.blocks, [intervention], rows):
         logits: Tensor = model(tokens, **model.accepted(logits_to_keep=len(answer) + 1)).logits
     return logits[0, -len(answer) - 1 :].float().log_softmax(-1)

@@ -11,22 +11,23 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from steercurve.engine.model import LINEAR_LAYERS, LanguageModel
+from steercurve.engine.model import LINEAR_LAYERS
 
 # oneDNN reads weights from a second copy in its own layout, which is worth its memory only for small models.
 MOST_WEIGHTS_TO_COPY = 1_000_000_000
 TYPICAL_ROWS = 256
 
 
-def applies_to(model: LanguageModel) -> bool:
+def applies_to(model: Any) -> bool:
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return on_x86 and model.is_on_cpu and model.dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
+    on_cpu = all(weight.is_cpu for weight in model.parameters())
+    return on_x86 and on_cpu and model.dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
 
 
-def linear_forwards(model: LanguageModel) -> list[tuple[nn.Module, Callable[..., Any]]]:
+def linear_forwards(model: Any) -> list[tuple[nn.Module, Callable[..., Any]]]:
     """A replacement `forward` for each plain linear layer."""
-    may_copy = model.module.num_parameters() <= MOST_WEIGHTS_TO_COPY
-    layers = (module for module in model.module.modules() if type(module) in LINEAR_LAYERS)
+    may_copy = model.num_parameters() <= MOST_WEIGHTS_TO_COPY
+    layers = (module for module in model.modules() if type(module) in LINEAR_LAYERS)
     return [(layer, _Product(layer, may_copy)) for layer in layers if layer.weight.dtype == torch.float32]
 
 

@@ -1,10 +1,9 @@
-"""Choosing the next token."""
+"""Choosing the next token, and knowing when an answer is over."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated
@@ -18,30 +17,47 @@ class TokenPicker:
     and every setting meets the same luck, which keeps comparisons paired.
     """
 
-    def __init__(self, requests: Sequence[Generate]) -> None:
+    def __init__(self, model: LanguageModel, requests: Sequence[Generate]) -> None:
         self._temperature, self._top_p = requests[0].temperature, requests[0].top_p
         steps = max(request.max_new_tokens for request in requests)
         draws = [np.random.default_rng(request.seed).random(steps) for request in requests]
-        self._uniforms = np.array(draws, dtype=np.float32)  # [requests, steps]
+        self._uniforms = model.tensor(np.array(draws, dtype=np.float32))  # [requests, steps]
 
-    def __call__(self, logprobs: Tensor, requests: Sequence[int], step: int) -> Tensor:
+    def __call__(self, logprobs: Tensor, requests: Tensor, step: int) -> Tensor:
         """Tokens [rows] from `logprobs` [rows, V], whose rows answer the `requests` with those indices."""
         if self._temperature == 0:
             return logprobs.argmax(-1)
         probabilities, order = (logprobs / self._temperature).softmax(-1).sort(descending=True, stable=True)
         cumulative = probabilities.cumsum(-1)
         last_kept = (cumulative < self._top_p).sum(-1, keepdim=True).clamp(max=logprobs.shape[1] - 1)
-        uniforms = torch.from_numpy(self._uniforms[list(requests), step, None]).to(logprobs.device)
+        uniforms = self._uniforms[:, step, None][requests]
         ranks = (cumulative < uniforms * cumulative.gather(1, last_kept)).sum(-1, keepdim=True)
         return order.gather(1, ranks)[:, 0]
 
 
-def extended(response: Generated, token: int, logprob: float, model: LanguageModel, stops: Sequence[str]) -> Generated:
-    if math.isnan(logprob):
-        return Generated(response.tokens, finished=False, logprob=logprob)
-    if token in model.end_tokens:
-        return Generated(response.tokens, finished=True, logprob=response.logprob)
-    tokens = (*response.tokens, token)
-    # A token has at least one byte, and one more keeps the space that decoding drops from a text's start.
-    tail = model.tokenizer.decode(tokens[-1 - max(len(stop.encode()) for stop in stops) :]) if stops else ""
-    return Generated(tokens, finished=any(stop in tail for stop in stops), logprob=response.logprob + logprob)
+class Draft:
+    """An answer that is being written."""
+
+    def __init__(self, model: LanguageModel, request: Generate) -> None:
+        self._model, self._request = model, request
+        # A token has at least one byte, and one more keeps the space that decoding drops from a text's start.
+        self._tail = 1 + max((len(stop.encode()) for stop in request.stop), default=0)
+        self._logprob, self._finished = 0.0, False
+        self.tokens: list[int] = []
+
+    def add(self, token: int, logprob: float) -> None:
+        if token in self._model.end_tokens and not math.isnan(logprob):
+            self._finished = True
+            return
+        self._logprob += logprob
+        if not math.isnan(logprob):
+            self.tokens.append(token)
+            tail = self._model.tokenizer.decode(self.tokens[-self._tail :]) if self._request.stop else ""
+            self._finished = any(stop in tail for stop in self._request.stop)
+
+    @property
+    def is_over(self) -> bool:
+        return self._finished or math.isnan(self._logprob) or len(self.tokens) == self._request.max_new_tokens
+
+    def response(self) -> Generated:
+        return Generated(tuple(self.tokens), self._finished, self._logprob)

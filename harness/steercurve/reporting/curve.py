@@ -9,7 +9,17 @@ from steercurve.core.layers import LayerLabel
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.against_alpha import draw_alone, set_up_alphas
 from steercurve.reporting.marks import wrapped
-from steercurve.reporting.measures import PANEL_NAMES, Measure, costs, gain_and_cost, headlines, layer_text, measures
+from steercurve.reporting.measures import (
+    PANEL_NAMES,
+    Measure,
+    alpha_text,
+    costs,
+    gain_and_cost,
+    headlines,
+    layer_alphas,
+    layer_text,
+    measures,
+)
 from steercurve.reporting.style import TWO_COLUMNS, is_wide, paper_style
 from steercurve.reporting.views import View, views_of
 
@@ -53,6 +63,9 @@ def _title(view: View) -> str:
     manifest = view.run.manifest
     swept = len(manifest.compared_layers)
     title = f"{view.title}, {layer_text(view.layer)}" + (f" (of {swept} swept)" if swept > 1 else "")
+    if manifest.search and manifest.spec.get("alphas", "auto") == "auto":
+        last = alpha_text(max(layer_alphas(manifest, view.layer), key=abs))
+        title += f"; no text was made past the breakdown, at α = {last}"
     absent = [panel for panel in ("target", "capability") if not manifest.panel(panel)]
     return title + (f"; {' and '.join(absent)} not measured" if absent else "")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from steercurve.core.manifest import GateInfo
 from steercurve.core.vector import Floats
@@ -14,6 +14,7 @@ MIN_PAIRS = 4
 TRUSTED_PAIRS = 20
 SPLITS = 20
 BUNDLES = 32  # pairs are dealt into this many bundles, and a half is half of the bundles
+COLUMNS_AT_ONCE = 256
 ROUNDING = 1e-12
 
 
@@ -58,7 +59,7 @@ def directions_from_pairs(pair_diffs: ArrayLike) -> Floats:
 
 def direction_gate(pair_diffs: ArrayLike, seed: int = 0, draws: int = 999) -> DirectionGate:
     """Test whether the differences [P, H] share a direction, against `draws` random flips of their signs."""
-    diffs = _checked(pair_diffs, "[P, H]")
+    diffs = _checked(pair_diffs, "[P, H]", dtype=None)
     pairs = len(diffs)
     if pairs < MIN_PAIRS:
         raise ValueError(f"the gate needs at least {MIN_PAIRS} pairs, not {pairs}")
@@ -67,13 +68,13 @@ def direction_gate(pair_diffs: ArrayLike, seed: int = 0, draws: int = 999) -> Di
 
     rng = np.random.default_rng(seed)
     order = rng.permutation(pairs)
-    shuffled = diffs[order] / (np.abs(diffs).max() or 1.0)
+    shuffled = np.divide(diffs[order], max(float(diffs.max()), -float(diffs.min())) or 1.0, dtype=np.float64)
     bundles = min(pairs, BUNDLES)
     edges = np.arange(bundles + 1) * pairs // bundles
     halves = rng.permuted(np.tile(np.arange(bundles) % 2 == 0, (SPLITS, 1)), axis=1)  # [splits, bundles]
     signs = np.vstack([np.ones(pairs), rng.choice([-1.0, 1.0], (draws, pairs))])  # row 0 is the pairs as given
 
-    gram = _bundle_gram(shuffled, signs, edges)
+    gram = (_gram_by_pairs if pairs <= 2 * draws else _gram_by_sums)(shuffled, signs, edges)
     negligible = ROUNDING * float(np.vdot(shuffled, shuffled))  # a squared length
     cosines = _split_half_cos(gram, halves, negligible)
     null = float(np.quantile(cosines[1:], 0.975, method="higher"))
@@ -83,13 +84,13 @@ def direction_gate(pair_diffs: ArrayLike, seed: int = 0, draws: int = 999) -> Di
     held_out = _held_out_projections(shuffled, np.repeat(halves, np.diff(edges), axis=1))
     with np.errstate(divide="ignore", invalid="ignore"):
         d_prime = float(held_out.mean() / held_out.std())
-        per_pair = shuffled @ _direction(shuffled.mean(axis=0)) / np.linalg.norm(shuffled, axis=1)
+        per_pair = shuffled @ _direction(shuffled.mean(axis=0)) / np.sqrt(np.einsum("ph,ph->p", shuffled, shuffled))
     auc = float(np.mean(held_out > 0))
     return DirectionGate(pairs, float(cosines[0]), null, auc, d_prime, per_pair[np.argsort(order)])
 
 
-def _checked(values: ArrayLike, shape: str) -> Floats:
-    array = np.asarray(values, dtype=np.float64)
+def _checked(values: ArrayLike, shape: str, dtype: DTypeLike | None = np.float64) -> Floats:
+    array = np.asarray(values, dtype=dtype)
     if array.ndim != shape.count(",") + 1 or array.size == 0:
         raise ValueError(f"expected an array of shape {shape}, not {list(array.shape)}")
     if not np.isfinite(array).all():
@@ -104,7 +105,7 @@ def _direction(means: Floats) -> Floats:
     return np.asarray(means / lengths)
 
 
-def _bundle_gram(diffs: Floats, signs: Floats, edges: NDArray[np.intp]) -> Floats:
+def _gram_by_pairs(diffs: Floats, signs: Floats, edges: NDArray[np.intp]) -> Floats:
     """[draws, bundles, bundles]: dot products between the bundles' signed sums.
 
     Taken from the pairs' own dot products, a draw costs P^2 whatever the width and the number of splits.
@@ -114,6 +115,19 @@ def _bundle_gram(diffs: Floats, signs: Floats, edges: NDArray[np.intp]) -> Float
         with_later_pairs = signs[:, start:stop] @ (diffs[start:stop] @ diffs[start:].T) * signs[:, start:]
         sums = np.add.reduceat(with_later_pairs, edges[bundle:-1] - start, axis=1)
         gram[:, bundle, bundle:] = gram[:, bundle:, bundle] = sums
+    return gram
+
+
+def _gram_by_sums(diffs: Floats, signs: Floats, edges: NDArray[np.intp]) -> Floats:
+    """The same from the sums themselves, at P times the width for a draw. The null needs no more than float32."""
+    bundles, gram = [slice(*ends) for ends in pairwise(edges)], np.zeros((len(signs), *[len(edges) - 1] * 2))
+    flips = signs.astype(np.float32)
+    for start in range(0, diffs.shape[1], COLUMNS_AT_ONCE):
+        part = diffs[:, start : start + COLUMNS_AT_ONCE].astype(np.float32)
+        sums = np.stack([flips[:, bundle] @ part[bundle] for bundle in bundles], axis=1)  # [draws, bundles, columns]
+        gram += sums @ sums.transpose(0, 2, 1)
+    as_given = np.stack([diffs[bundle].sum(axis=0) for bundle in bundles])
+    gram[0] = as_given @ as_given.T
     return gram
 
 

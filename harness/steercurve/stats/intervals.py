@@ -1,5 +1,6 @@
 """Intervals over items. Items lie along the last axis, and any leading axes are handled at once."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ class Interval(NamedTuple):
     high: Floats
 
 
+Method = Callable[[Floats, float], Interval]
+
+
 class Design:
     """How items were sampled: those that share a group move together, and each counts by its weight."""
 
@@ -26,6 +30,7 @@ class Design:
         _, codes = np.unique(np.asarray(groups), return_inverse=True)
         weights = np.broadcast_to(np.asarray(weights, dtype=np.float64), codes.shape)
         self._shares = weights / weights.sum()
+        self._weights = self._shares / self._shares.max()  # equal ones are 1, so that a plain mean is exact
         self._order = np.argsort(codes, kind="stable")
         self._starts = np.flatnonzero(np.diff(codes[self._order], prepend=-1))
         self._group_shares = self._group_sums(self._shares)
@@ -35,14 +40,12 @@ class Design:
 
     def score(self, values: Floats, level: float = LEVEL) -> Interval:
         """The mean score, by Wilson's method where every score is 0 or 1."""
-        return _where(is_yes_no(values), self._wilson(values, level), self.mean(values, level))
+        return _where(is_yes_no(values), self._wilson, self.mean, values, level)
 
     @np.errstate(invalid="ignore")
     def change(self, values: Floats, baseline: Floats, level: float = LEVEL) -> Interval:
         """The mean paired change, by Bonett and Price's method where every score is 0 or 1."""
-        differences = values - baseline
-        yes_no = is_yes_no(values) & is_yes_no(baseline)
-        return _where(yes_no, self._bonett_price(differences, level), self.mean(differences, level))
+        return _where(is_yes_no(values) & is_yes_no(baseline), self._bonett_price, self.mean, values - baseline, level)
 
     @np.errstate(invalid="ignore", over="ignore")
     def mean(self, values: Floats, level: float = LEVEL) -> Interval:
@@ -76,7 +79,7 @@ class Design:
         return Interval(change, np.clip(centre - half, -1, change), np.clip(centre + half, change, 1))
 
     def _average(self, values: Floats) -> Floats:
-        return np.asarray(np.average(values, axis=-1, weights=self._shares / self._shares.max()))
+        return np.asarray((values * self._weights).sum(axis=-1) / self._weights.sum())
 
     def _group_sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values[..., self._order], self._starts, axis=-1)
@@ -100,5 +103,8 @@ def is_yes_no(values: Floats) -> NDArray[np.bool_]:
     return np.asarray(np.all((values == 0) | (values == 1), axis=-1))
 
 
-def _where(condition: NDArray[np.bool_], chosen: Interval, other: Interval) -> Interval:
-    return Interval(*(np.where(condition, first, second) for first, second in zip(chosen, other, strict=True)))
+def _where(condition: NDArray[np.bool_], chosen: Method, other: Method, values: Floats, level: float) -> Interval:
+    if condition.all() or not condition.any():
+        return Interval(*map(np.asarray, (chosen if condition.all() else other)(values, level)))
+    both = zip(chosen(values, level), other(values, level), strict=True)
+    return Interval(*(np.where(condition, first, second) for first, second in both))

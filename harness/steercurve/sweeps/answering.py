@@ -94,14 +94,14 @@ class Answerer(ExitStack):
             return
         scope = content_hash(review.judge.fingerprint, version("steercurve"))
         keys = {question: content_hash(scope, question) for question in new}
-        kept = self._store.get_scores(keys.values()) if self._store else {}
+        kept = self._store.get_values(keys.values()) if self._store else {}
         review.scores.update({question: kept[key] for question, key in keys.items() if key in kept})
         if missing := [question for question in new if question not in review.scores]:
             with self._progress(is_brief) as progress:
                 for question, score in progress.track(review.judge.score(missing), len(missing), description=title):
                     review.scores[question] = math.nan if score is None else score
                     if self._store:
-                        self._store.put_score(keys[question], review.scores[question])
+                        self._store.put_value(keys[question], review.scores[question])
 
     def _progress(self, is_brief: bool) -> Progress:
         is_hidden = is_brief and not self.console.is_interactive
@@ -131,7 +131,7 @@ class Answerer(ExitStack):
             self._executor = self._execute_here
         elif dropped or not self._executor:
             self.close()  # workers that were started with other shortcuts
-            self._executor = self.enter_context(ray_executor(self.checkpoint, self.engine.tuning, workers, address))
+            self._executor = self.enter_context(ray_executor(self.checkpoint, self.engine, workers, address))
         return self._executor
 
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:

@@ -1,8 +1,10 @@
 """Spreading shards over Ray actors, each of which holds the model."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
@@ -16,6 +18,7 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.sweeps.workload import Executor, Shard
 
+Hand = Callable[[Shard], list[list[Response]]]
 RESTARTS = 3  # of a worker that dies; its shard is then done again
 
 
@@ -27,17 +30,25 @@ def require_ray() -> None:
 class Worker:
     def __init__(self, checkpoint: Checkpoint, weights: str, tuning: Tuning, threads: int) -> None:
         torch.set_num_threads(threads)
-        if checkpoint.model.fingerprint() != weights:
-            raise RunError("a worker loaded other weights than the driver; pin model.revision, or share the folder")
-        self._engine = Engine(checkpoint.model, tuning.batch_tokens, tuning.shortcuts)
+        self._checkpoint, self._weights, self._tuning = checkpoint, weights, tuning
+
+    def gpu(self) -> str | None:
+        return _uuid(torch.device("cuda")) if self._checkpoint.spec.device == "cuda" else None
 
     def answer(self, shard: Shard) -> list[list[Response]]:
         return self._engine.answer(shard.requests, shard.interventions)
 
+    @cached_property
+    def _engine(self) -> Engine:
+        """Made with the first shard, so a worker that gets none only reserves its GPU."""
+        if self._checkpoint.model.fingerprint() != self._weights:
+            raise RunError("a worker loaded other weights than the driver; pin model.revision, or share the folder")
+        return Engine(self._checkpoint.model, self._tuning.batch_tokens, self._tuning.shortcuts)
+
 
 @contextmanager
 def ray_executor(
-    checkpoint: Checkpoint, tuning: Tuning, workers: int | None, address: str | None
+    checkpoint: Checkpoint, engine: Engine, workers: int | None, address: str | None
 ) -> Iterator[Executor]:
     """Without an address, and unless the caller has joined a cluster, Ray is started here for this machine alone."""
     # Ray reads these as it is imported and started: no usage reports, and a local Ray listens on loopback only.
@@ -48,34 +59,56 @@ def ray_executor(
         if is_ours := not ray.is_initialized():
             local = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address is None else {}
             ray.init(address or "local", logging_level="error", log_to_driver=False, **local)
-    actors = []
+    actors, threads = [], None
     try:
         free = ray.cluster_resources() if is_ours and address is None else ray.available_resources()
         count, share = _allocation(ray.nodes(), free, workers, on_gpu=checkpoint.model.device.type == "cuda")
         remote = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **share)(Worker)
-        arguments = ray.put(checkpoint.unloaded()), checkpoint.model.fingerprint(), tuning, max(1, share["num_cpus"])
-        actors = [remote.remote(*arguments) for _ in range(count)]
-
-        def execute(shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
-            waiting, idle = sorted(shards, key=lambda shard: shard.cost), list(actors)
-            running: dict[Any, tuple[Any, Shard]] = {}
-            while waiting or running:
-                while waiting and idle:
-                    actor, shard = idle.pop(), waiting.pop()
-                    running[actor.answer.remote(shard)] = actor, shard
-                [done], _ = ray.wait(list(running))
-                actor, shard = running.pop(done)
-                idle.append(actor)
-                yield shard, ray.get(done)
-
-        yield execute
+        sent = ray.put(checkpoint.unloaded()), checkpoint.model.fingerprint(), engine.tuning, max(1, share["num_cpus"])
+        actors = [remote.remote(*sent) for _ in range(count)]
+        # The driver holds the model already, so it does the work of the workers on its GPUs.
+        own, gpus = driver_gpus(checkpoint), ray.get([actor.gpu.remote() for actor in actors])
+        hands: list[Hand] = [
+            partial(lambda actor, shard: ray.get(actor.answer.remote(shard)), actor)
+            for actor, gpu in zip(actors, gpus, strict=True)
+            if gpu not in own
+        ]
+        if len(hands) < len(actors):
+            hands.append(lambda shard: engine.answer(shard.requests, shard.interventions))
+        threads = ThreadPoolExecutor(len(hands))
+        yield partial(_spread, threads, hands)
     except ray.exceptions.RayError as error:
         raise RunError(f"a Ray worker failed: {str(error).strip().splitlines()[-1]}") from error
     finally:
         for actor in actors:
             ray.kill(actor)
+        if threads:
+            threads.shutdown()
         if is_ours:
             ray.shutdown()
+
+
+def driver_gpus(checkpoint: Checkpoint) -> set[str]:
+    return set(map(_uuid, {weight.device for weight in checkpoint.model.module.parameters() if weight.is_cuda}))
+
+
+def _uuid(device: torch.device) -> str:
+    """Unlike its number, this is the same in every process."""
+    return str(torch.cuda.get_device_properties(device).uuid)
+
+
+def _spread(
+    threads: ThreadPoolExecutor, hands: Sequence[Hand], shards: Sequence[Shard]
+) -> Iterator[tuple[Shard, list[list[Response]]]]:
+    waiting, idle = sorted(shards, key=lambda shard: shard.cost), list(hands)
+    running: dict[Future[list[list[Response]]], tuple[Hand, Shard]] = {}
+    while waiting or running:
+        while waiting and idle:
+            hand, shard = idle.pop(), waiting.pop()
+            running[threads.submit(hand, shard)] = hand, shard
+        hand, shard = running.pop(done := next(as_completed(running)))
+        idle.append(hand)
+        yield shard, done.result()
 
 
 def _allocation(

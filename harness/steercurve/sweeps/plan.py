@@ -77,12 +77,12 @@ class Plan:
     def rank_tasks(self, needed: Sequence[Draws], done: Sequence[Task]) -> list[Task]:
         """The random directions that the verdict needs, and that aren't scored yet."""
         tasks = []
-        for task in done:
-            scored = set(task.arms)
-            own = (one for one in needed if one.eval == task.eval.name)
+        for scoring in self._study.evals:
+            scored = {arm for task in done if task.eval is scoring for arm in task.arms}
+            own = (one for one in needed if one.eval == scoring.name)
             wanted = [arm for one in own for arm in self._arms("random", self._random[: one.draws], one.settings)]
             if arms := list(dict.fromkeys(arm for arm in wanted if arm not in scored)):
-                tasks.append(self._task(task.eval, arms, headline_only=True))
+                tasks.append(self._task(scoring, arms, headline_only=True))
         return tasks
 
     def _task(self, one: Eval, arms: list[Arm], headline_only: bool = False) -> Task:

@@ -49,10 +49,14 @@ def run_study(study: Study, answerer: Answerer, inputs: str) -> Records:
     records = Records(manifest, items, samples, fitted.vector, fitted.parameters)
 
     # Only now is it known among which settings the vector chooses, and so where its rivals must be scored.
-    if plan.rank_draws and (tasks := plan.rank_tasks(needed_draws(records, results_table(records)), tasks)):
-        workload = answerer.answer(tasks, study.requests, f"Ranking among {plan.rank_draws} random directions")
-        reviewer.review(tasks, workload)
-        records = replace(records, items=pd.concat([items, tabulate(tasks, workload, manifest)[0]], ignore_index=True))
+    while plan.rank_draws and (new := plan.rank_tasks(needed_draws(records, results_table(records)), tasks)):
+        drawn = max(arm.draw for task in new for arm in task.arms) + 1
+        workload = answerer.answer(
+            new, study.requests, f"Ranking among random directions: {drawn} of {plan.rank_draws}"
+        )
+        reviewer.review(new, workload)
+        scores = pd.concat([records.items, tabulate(new, workload, manifest)[0]], ignore_index=True)
+        records, tasks = replace(records, items=scores), [*tasks, *new]
 
     manifest.changed_rules = changed_rules(study, fitted, items, samples)
     manifest.computed, manifest.reused = answerer.computed, answerer.reused

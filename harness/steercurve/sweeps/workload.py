@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Self
+from typing import Any, Self
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.requests import Generate, Request, Response
@@ -85,10 +85,8 @@ class Workload:
             by_need[type(request), tuple(needed)].append(request)
         shards = []
         for (_, fingerprints), requests in by_need.items():
-            # However many settings there are, a shard has items enough to share a prefix.
-            tokens = max(tuning.batch_tokens // 4, SHARD_BATCHES * tuning.batch_tokens // len(fingerprints))
             requests.sort(key=lambda request: request.context)
-            for batch in greedily(requests, partial(is_within, tokens=tokens)):
+            for batch in greedily(requests, partial(_fits_a_shard, tuning, len(fingerprints))):
                 shards += self._missing(batch)
         return shards
 
@@ -123,6 +121,13 @@ class Workload:
 
     def _key(self, request: Request, intervention: Intervention) -> str:
         return self._stem(request) + intervention.fingerprint
+
+
+def _fits_a_shard(tuning: Tuning, settings: int, requests: list[Any]) -> bool:
+    if isinstance(requests[0], Generate):
+        return len(requests) * settings <= tuning.generation_rows(requests)
+    # However many settings there are, a shard has items enough to share a prefix.
+    return is_within(requests, max(tuning.batch_tokens // 4, SHARD_BATCHES * tuning.batch_tokens // settings))
 
 
 def _thread(task: Task, arm: Arm) -> tuple[str, str | None, str]:

@@ -62,7 +62,8 @@ class MetricChecks:
             return scores.of_items(kept).design.change((values + shift)[kept], (before + shift)[kept], level)
 
         value, low, high = map(float, change(after, paired, self.level))
-        least, most = (change(filled, had, ONE_SIDED) for filled in pair.extremes(setting))
+        bounds = [change(filled, had, ONE_SIDED) for filled in ([after] if paired.all() else pair.extremes(setting))]
+        least, most = bounds[0], bounds[-1]
         shown = paired if paired.any() else had
         check = Check(
             panel=pair.info.panel,

@@ -31,8 +31,9 @@ MOVED_ITEMS = 5
 class Baseline:
     """What every night needs of a pinned run, worked out once."""
 
-    def __init__(self, run: AnalysedRun) -> None:
+    def __init__(self, run: AnalysedRun, names_items: bool = True) -> None:
         self.run, self.part = run, Part(run.records, run.manifest)
+        self.names_items = names_items  # whether comparisons list the items that moved most
 
     @cached_property
     def settings(self) -> list[Setting]:
@@ -158,7 +159,7 @@ def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_
     elif not statuses:
         comparison.outcome = "pass"
     pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
-    for check in _worst_checks(comparison):
+    for check in _worst_checks(comparison) if pinned.names_items else ():
         comparison.moved_items += _moved_items(check, pair_of[check.eval, check.metric], baseline, run)
 
 

@@ -41,7 +41,7 @@ def history(
     sources = [runs] if isinstance(runs, AnalysedRun | str | Path) else list(runs)
     if not sources:
         raise InputError("no runs were given; list at least one run folder")
-    pinned = Baseline(finished_run(sources[0] if baseline is None else baseline))
+    pinned = Baseline(finished_run(sources[0] if baseline is None else baseline), names_items=False)
     title = str(pinned.run.folder or pinned.run.manifest.name)
     itself = Comparison(outcome="cannot-tell", baseline=title, run=title, runs={"run": pinned.run})
     judge(itself, pinned, tolerances or {}, pin_model=False)

@@ -70,22 +70,26 @@ class Part:
     """A run's scores on the baseline's metrics and layers, with the layers labelled as they are there."""
 
     def __init__(self, records: Records, baseline: Manifest) -> None:
-        names = [(info.name, metric.name) for info in baseline.evals for metric in info.metrics]
-        items = records.items[records.items["condition"] == "vector"]
-        items = items[pd.MultiIndex.from_frame(items[["eval", "metric"]]).isin(names)]
-        labels = {str(layer): layer for layer in baseline.layers}
+        items, labels = records.items, {str(layer): layer for layer in baseline.layers}
         layers = items["layer"].map({layer: labels.get(str(layer)) for layer in items["layer"].unique()})
-        items = items.assign(layer=layers.astype(object)).dropna(subset="layer")
+        kept = (items["condition"] == "vector") & layers.notna()
+        if extra := _metric_names(records.manifest) - _metric_names(baseline):
+            kept &= ~pd.MultiIndex.from_frame(items[["eval", "metric"]]).isin(extra)
+        items = items.assign(layer=layers.astype(object))[kept]
         self.records = replace(records, items=items, manifest=baseline)
         self.counts = items.value_counts(["eval", "metric", "layer", "alpha"])
         self.contents = defaultdict(list)  # eval -> its items' (hash, weight) and row, in that order
-        unsteered = items[items["alpha"] == 0].drop_duplicates(["eval", "item"])
-        for name, digest, weight, row in sorted(unsteered[["eval", "hash", "weight", "item"]].to_numpy().tolist()):
+        unsteered = items.loc[items["alpha"] == 0, ["eval", "hash", "weight", "item"]].drop_duplicates(["eval", "item"])
+        for name, digest, weight, row in sorted(unsteered.to_numpy().tolist()):
             self.contents[name].append(((digest, weight), row))
 
     @cached_property
     def scores(self) -> dict[MetricKey, Scores]:
         return scores_by_metric(self.records.items, self.records.manifest)
+
+
+def _metric_names(manifest: Manifest) -> set[tuple[str, str]]:
+    return {(info.name, metric.name) for info in manifest.evals for metric in info.metrics}
 
 
 def decides(metric: Metric) -> bool:

@@ -1,5 +1,6 @@
 """The conclusion of a sweep: which of the six claims its evidence supports, and at which setting."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from steercurve.stats.gate import MIN_PAIRS
 
 SIGNIFICANT = 0.05
 NEAR_MISS = 0.10
+RANK_ROUNDS = 4  # or fewer, after each of which the test may stop
 DETECTABLE = 1 + ndtri(0.8) / ndtri(0.975)  # half-widths of a 95% interval, for a power of 80%
 
 
@@ -34,14 +36,22 @@ class Draws(NamedTuple):
 
 
 def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
-    """None if no gain is there to be held against them, since they could only count against a claim."""
+    """The next round of them. They could only count against a claim, so none are needed once there is none to make."""
     manifest = records.manifest
     if not deciding_target(manifest):
         return []
     selection = Selection(manifest, scores_by_metric(records.items, manifest), results)
     picks = [pick for pick in selection.picks() if pick.is_gain]
-    band = [Draws(pick.gains.info.name, manifest.band_draws, [pick.setting]) for pick in picks]
-    return [Draws(selection.ranked.info.name, manifest.rank_draws, selection.candidates), *band] if picks else []
+    if not picks:
+        return []
+    rank, total = selection.ranked.rank_among(selection.candidates, picks[0].setting), manifest.rank_draws
+    drawn = rank.draws if rank and rank.draws > manifest.band_draws else 0
+    if rank and drawn and (rank.matched + 1) / (total + 1) > NEAR_MISS:
+        return []
+    if drawn < total:
+        more = max(drawn, manifest.band_draws) + math.ceil(total / RANK_ROUNDS)
+        return [Draws(selection.ranked.info.name, min(more, total), selection.candidates)]
+    return [Draws(pick.gains.info.name, manifest.band_draws, [pick.setting]) for pick in picks]
 
 
 def conclude(records: Records, results: pd.DataFrame) -> Verdict:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from steercurve.core.requests import Score, Scored
-from steercurve.engine.batching import greedily
+from steercurve.engine.batching import greedily, is_within
 from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
@@ -34,8 +34,9 @@ class ChatJudge:
         limit = self._encoder.context_limit or math.inf
         yield from ((question, None) for question, request in requests.items() if request.length > limit)
         fitting = [question for question, request in requests.items() if request.length <= limit]
+        fitting.sort(key=lambda question: requests[question].context)  # so that a tree holds the fixed prompt once
         tokens = BATCHES_AT_ONCE * self._engine.tuning.batch_tokens
-        for batch in greedily(fitting, lambda batch: sum(requests[one].size for one in batch) <= tokens):
+        for batch in greedily(fitting, lambda batch: is_within([requests[one] for one in batch], tokens)):
             responses = self._engine.answer([requests[one] for one in batch], [UNSTEERED])
             for question, [response] in zip(batch, responses, strict=True):
                 assert isinstance(response, Scored)

@@ -6,10 +6,13 @@ from typing import Any
 
 import torch
 import transformers
+from torch import nn
 
 from steercurve.core.errors import InputError
+from steercurve.engine import products
 from steercurve.engine.batching import default_batch_tokens, greedily
 from steercurve.engine.checkpoint import explaining_failure, require_all_weights
+from steercurve.engine.hooks import overriding
 from steercurve.engine.model import context_limit
 from steercurve.panels.judges.files import ModelFiles
 from steercurve.panels.judges.judge import Question
@@ -38,7 +41,7 @@ class EntailmentJudge:
         for batch in greedily(longest_first, lambda batch: len(batch) * lengths[batch[0]] <= tokens):
             inputs = self._tokenizer.pad([encoded[one] for one in batch], padding_side="right", return_tensors="pt")
             model = self._model
-            with torch.inference_mode():
+            with torch.inference_mode(), overriding(self._linears):
                 logits = model(**inputs.to(model.device)).logits[:, self._labels]
             yield from zip(batch, logits.softmax(-1)[:, 0].tolist(), strict=True)
 
@@ -49,6 +52,10 @@ class EntailmentJudge:
         return self._tokenizer(
             question.answer, f"This text is {about}.", truncation=True, max_length=limit, split_special_tokens=True
         )
+
+    @cached_property
+    def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
+        return products.linear_forwards(self._model) if products.applies_to(self._model) else []
 
     @cached_property
     def _tokenizer(self) -> Any:
