@@ -9,7 +9,7 @@ import tiny
 import tiny_judge
 from steercurve import InputError
 from steercurve.core.model_spec import ModelSpec
-from steercurve.core.requests import Score, Scored
+from steercurve.core.requests import Score, Scored, shared_length
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.panels.judges import chat
 from steercurve.panels.judges.choosing import choose_judge
@@ -58,6 +58,18 @@ def test_the_swept_model_judges_without_its_system_prompt_or_a_second_load(swept
     assert dict(judge.score([question]))[question] == pytest.approx(1 / (1 + math.exp(totals[0] - totals[1])), rel=1e-3)
     too_long = Question("Tea?", "rain " * 600, "good")
     assert dict(judge.score([too_long])) == {too_long: None}
+
+
+def test_a_chat_judge_reads_its_fixed_prompt_once(swept):
+    judge, rubric = choose_judge(JudgeSpec(model="./model"), swept), "The tea was good. " * 12 + "Rate {answer}"
+    questions = [Question("Tea?", str(number), rubric=rubric, scale=(0, 1)) for number in range(10)]
+    dict(judge.score(questions[:1]))  # with its self-check
+    read = []
+    with swept.model.blocks[0].register_forward_hook(lambda _, __, hidden: read.append(hidden.shape[1])):
+        dict(judge.score(questions))
+    request = judge._request(questions[0])
+    fixed = shared_length([request.context, judge._request(questions[1]).context])
+    assert fixed > 50 and max(read) == sum(size for size in read if size > 1) <= fixed + 10 * (request.size - fixed)
 
 
 def test_a_rubrics_number_is_not_counted_for_the_shorter_number_that_it_begins_with():
