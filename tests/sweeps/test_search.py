@@ -1,5 +1,7 @@
 """`alphas: auto`, `layers: auto` and `--like`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.core.setting import Setting
 from steercurve.directions.source import VectorSource
 from steercurve.reporting.tables import ranking_table
+from steercurve.sweeps.search import Searcher
 from tiny_study import CHAT, TARGET, TEXT, Study
 
 AUTO = {"layers": "auto", "alphas": "auto", "alpha_unit": None, "capability": [TEXT], "controls": {"random": 1}}
@@ -82,6 +85,39 @@ def test_an_item_that_another_target_reports_on_has_no_say_either():
     world = {"seed": 3, "shift": lambda layer: 1000 * item * (layer == loser)}
     assert World(**world).records().manifest.layers == [loser]
     assert World(**world, held_back=scores.groups[item]).records().manifest.layers == usual.manifest.layers
+
+
+def layer_kept_by_text(shows, loops=lambda layer: 0.0):
+    """Likelihood puts the layers in the order 3, 6, 10, 13. `shows(layer, reported)` gives the text's changes."""
+    world = World(layers=(3, 6, 10, 13), slopes={3: 40, 6: 30, 10: 20, 13: 10}, spread=0, cost=lambda _, a: 3 * a**2)
+    blank = synthetic.records(layers=world.layers, alphas=(0.0,), items=32, prompts=32, questions=0, generate="target")
+    manifest = blank.manifest
+
+    def measure(settings, evals, title):
+        arms = [("vector", 0, one) for one in (Setting(settings[0].layer, 0.0), *settings)]
+        found = scores_by_metric(world._items(arms, evals, manifest), manifest)
+        if evals[0].kind != "generate":
+            return found
+        [scores] = found.values()
+        reported, rows = reporting_half(scores), list(scores.settings.itertuples())
+        noise = np.random.default_rng(0).normal(0, 0.01, scores.values.shape)
+
+        def planted(change):
+            return np.array([bool(row.alpha) * change(row.layer) + np.zeros(len(reported)) for row in rows])
+
+        values = {one.name: planted(loops) for one in evals[0].metrics}
+        values["hedges"] = planted(lambda layer: shows(layer, reported)) + noise
+        return {("target", "open", name): replace(scores, values=own) for name, own in values.items()}
+
+    Searcher(manifest, measure).run(finds_alphas=True, chooses_layer=True)
+    return manifest.layers
+
+
+def test_among_the_three_best_layers_in_likelihood_sound_text_on_the_choosing_half_decides():
+    assert layer_kept_by_text(lambda layer, _: layer) == [10]
+    assert layer_kept_by_text(lambda layer, _: layer, loops=lambda layer: layer == 10) == [6]
+    assert layer_kept_by_text(lambda layer, reported: (layer == 3) + 100 * layer * reported) == [3]
+    assert layer_kept_by_text(lambda layer, reported: layer * (0.001 + (-1) ** np.cumsum(~reported))) == [3]
 
 
 def test_a_layer_that_fails_the_gate_is_ruled_out_beforehand():

@@ -69,6 +69,7 @@ def _search(study: Study, plan: Plan, answerer: Answerer, manifest: Manifest) ->
     def measure(settings: Sequence[Setting], evals: Sequence[EvalInfo], title: str) -> dict[MetricKey, Scores]:
         tasks = plan.vector_tasks([Setting(settings[0].layer, 0.0), *settings], evals)
         workload = answerer.answer(tasks, study.requests, title, is_brief=True)
+        Reviewer(study, answerer, manifest).review(tasks, workload)
         return scores_by_metric(tabulate(tasks, workload, manifest)[0], manifest)
 
     spec = study.recipe.spec

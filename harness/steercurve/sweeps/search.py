@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from steercurve.analysis.scores import MetricKey, Scores
-from steercurve.analysis.targets import likelihood_target, losses
+from steercurve.analysis.targets import likelihood_target, losses, text_target
 from steercurve.analysis.verdict.budget import Spending
 from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Finding, Manifest, Search
+from steercurve.core.metric import RAW_SUFFIX
 from steercurve.core.setting import Setting
 
 # Strengths are alphas without their sign, in residual units. A rise is in log-perplexity.
@@ -22,6 +24,8 @@ NEAR = 1.08  # strengths within this factor aren't told apart
 MOST_TRIES = 6
 BREAKDOWN = math.log(3)  # text has usually gone by this rise, or else by twice the budget's
 BETWEEN = 3  # alphas from the budget's edge to the breakdown
+FINALISTS = 3  # layers whose text is compared, half way from the edge to the breakdown
+ONE_ERROR = 0.68  # the level of an interval of one standard error each way
 CHEAPER = 0.6  # of the edge: one more alpha, in case the gain levels off or another cost ends the budget sooner
 
 Measure = Callable[[Sequence[Setting], Sequence[EvalInfo], str], Mapping[MetricKey, Scores]]
@@ -41,6 +45,7 @@ class Searcher:
     def __init__(self, manifest: Manifest, measure: Measure, held_back: Sequence[str] = ()) -> None:
         self._held_back = held_back
         self._manifest, self._measure, self._sign = manifest, measure, manifest.wanted_sign
+        self._want = 1 if manifest.want == "more" else -1
         self._costs_only = manifest.model_copy(update={"evals": losses(manifest)})
         self._budget = math.log1p(manifest.budget.perplexity)
         self._rises: dict[LayerLabel, dict[float, Rise]] = {layer: {} for layer in manifest.layers}  # by strength
@@ -51,10 +56,13 @@ class Searcher:
         layers = self._stable_layers() if chooses_layer else manifest.layers
         tried = self._around_budget(layers) if finds_alphas else self._as_listed(layers)
         contenders = [self._setting(at, one) for at in layers for one in self._affordable(at, tried[at])]
-        kept = [self._best(contenders).layer] if chooses_layer else layers
+        kept = self._by_likelihood(contenders) if chooses_layer else layers
+        if chooses_layer:
+            has_runoff = finds_alphas and len(kept) > 1 and text_target(manifest)
+            kept = [self._by_text(kept[:FINALISTS])] if has_runoff else kept[:1]
         grid = {at: [alpha for layer, alpha in manifest.settings if layer == at] for at in kept}
         if finds_alphas:
-            self._reach(kept, "estimate", self._breakdown, (0.7, 1.4), "Finding where text breaks down")
+            self._reach_breakdown(kept)
             grid = {at: sorted({0.0, *(self._sign * one for one in self._placed(at))}) for at in kept}
         manifest.settings = [Setting(at, alpha) for at, alphas in grid.items() for alpha in alphas]
         scouted = [self._setting(at, one) for at in layers if at not in kept for one in (0, *tried[at])]
@@ -101,21 +109,52 @@ class Searcher:
         last = max(edge, min(rises, key=lambda one: abs(rises[one].estimate - self._breakdown)))
         return [-edge, _rounded(CHEAPER * edge), *map(_rounded, np.geomspace(edge, last, BETWEEN + 2))]
 
-    def _best(self, contenders: Sequence[Setting]) -> Setting:
+    def _by_likelihood(self, contenders: Sequence[Setting]) -> list[LayerLabel]:
+        """The layers, best first."""
         target = likelihood_target(self._manifest)
         assert target is not None
         scores = self._measure(contenders, [target], "Comparing layers")[
             target.panel, target.name, target.headline.name
         ]
-        choosing = ~reporting_half(scores) & ~np.isin(scores.groups, self._held_back)
-        sign = 1 if self._manifest.want == "more" else -1
+        choosing = self._choosing(scores)
 
         def merit(setting: Setting) -> tuple[bool, float]:
             is_inside = self._rises[setting.layer][abs(setting.alpha)].bound <= self._budget
-            gain = sign * (scores.at(setting)[0] - scores.baseline)[choosing].sum()
+            gain = self._want * (scores.at(setting)[0] - scores.baseline)[choosing].sum()
             return is_inside, float(np.nan_to_num(gain, nan=-math.inf))
 
-        return max(contenders, key=merit)
+        return list(dict.fromkeys(one.layer for one in sorted(contenders, key=merit, reverse=True)))
+
+    def _by_text(self, layers: Sequence[LayerLabel]) -> LayerLabel:
+        """Layers that tie in likelihood can differ widely in what they write. The first stays unless it is beaten."""
+        target = text_target(self._manifest)
+        assert target is not None
+        self._reach_breakdown(layers)
+        settings = [self._setting(at, self._placed(at)[-1 - (BETWEEN + 1) // 2]) for at in layers]
+        found = {key[-1]: scores for key, scores in self._measure(settings, [target], "Comparing their text").items()}
+        # A judge's raw score, since its threshold isn't set yet.
+        scores = found[target.headline.name + RAW_SUFFIX * bool(target.headline.judge)]
+        if not (choosing := self._choosing(scores)).any():
+            return layers[0]
+        gains = np.nan_to_num([self._want * (scores.at(one)[0] - scores.baseline) for one in settings], posinf=0)
+        for fault in target.metrics_for("broken"):
+            is_broken = np.array([found[fault.name].at(one)[0] != 0 for one in settings])
+            gains = np.where(is_broken, np.minimum(gains, 0), gains)
+        leads = scores.of_items(choosing).design.mean((gains - gains[0])[:, choosing], ONE_ERROR)
+        best = int(np.argmax(np.where(leads.low > 0, leads.value, 0)))
+        if best:
+            message = (
+                f"Layer {layers[0]} gains most in likelihood, but layer {layers[best]} shows the behaviour more in "
+                "text, so the search kept that one."
+            )
+            self._manifest.findings.append(Finding(kind="note", name="search", message=message))
+        return layers[best]
+
+    def _choosing(self, scores: Scores) -> NDArray[np.bool_]:
+        return ~reporting_half(scores) & ~np.isin(scores.groups, self._held_back)
+
+    def _reach_breakdown(self, layers: Sequence[LayerLabel]) -> None:
+        self._reach(layers, "estimate", self._breakdown, (0.7, 1.4), "Finding where text breaks down")
 
     def _reach(self, layers: Sequence[LayerLabel], part: str, aim: float, near: tuple[float, float], why: str) -> None:
         """Try strengths, in all layers at once, until that part of some rise is between `near` times the aim."""
