@@ -2,7 +2,10 @@ import json
 
 import pytest
 
-from steercurve.panels.scorers.marking import is_right
+from steercurve import InputError
+from steercurve.core.items import ItemSet, PromptItem
+from steercurve.panels.scorers.marking import check_markable, is_right
+from steercurve.spec.sections import ScorerSpec
 
 
 @pytest.mark.parametrize(
@@ -44,3 +47,14 @@ def test_numbers_agree_with_the_published_marks_of_gsm8k_solutions(shared_data):
     marked = [(row["ground_truth"], one) for row in rows for one in row.values() if isinstance(one, dict)]
     assert len(marked) == 600
     assert [one for truth, one in marked if is_right("number", one["solution"], [truth]) != one["is_correct"]] == []
+
+
+@pytest.mark.parametrize("typed", ["0,5", "1\u00a0200", "1.234,5", "1'200"])
+def test_a_number_as_another_locale_writes_it_is_refused_and_not_read_by_its_last_digits(typed):
+    items = ItemSet("sums.csv", (PromptItem(0, "How many?", accepted=(typed,)),))
+    with pytest.raises(InputError, match="isn't one number"):
+        check_markable([ScorerSpec(answer="number")], items)
+
+
+def test_a_number_with_an_exponent_is_that_number():
+    assert is_right("number", "It is 1,200.", ["1.20E+03"]) and not is_right("number", "It is 3.", ["1.20E+03"])

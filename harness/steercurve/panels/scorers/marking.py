@@ -13,8 +13,9 @@ from steercurve.core.items import ItemSet, PromptItem
 from steercurve.spec.sections import Marking, ScorerSpec
 
 DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,300})(?:\.\d{1,300})?|(?<![\w.])\.\d{1,300}"
+EXPONENT = r"(?:[eE][-+]?\d{1,3}\b)?"
 # A minus after a number or a word, as in 16-3, is no sign.
-NUMBER = re.compile(rf"((?<![\w)])-)?[$€£]?({DIGITS})(?:/([1-9]\d{{0,300}}))?")
+NUMBER = re.compile(rf"((?<![\w)])-)?[$€£]?((?:{DIGITS}){EXPONENT})(?:/([1-9]\d{{0,300}}))?")
 LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 # Best first. The first number after the last of them is the answer, whatever is added in explanation.
 FINAL_MARKS = (
@@ -77,5 +78,8 @@ def check_markable(scorers: Sequence[ScorerSpec], items: ItemSet[PromptItem]) ->
         where = f"{items.source} row {item.row} (counted from 0)"
         if item.later:
             raise InputError(f"{where} has several turns and one answer; give the earlier replies in the conversation")
+        for text in item.accepted if marking == "number" else ():
+            if not re.search(r"[^\W\d]|[#=]", text) and len(NUMBER.findall(text)) > 1:
+                raise InputError(f"{where}: the answer {text!r} isn't one number; write it like 1200.5 or 1/2")
         if all(READERS[marking](text) is None for text in item.accepted):
             raise InputError(f"{where}: the answer {item.worked_answer[:60]!r} is no {marking}; correct it")
