@@ -5,8 +5,7 @@ evals:
     kind: generate
     data: ../prompts.jsonl  # the same prompts, so that the probes share one set of generations
     max_new_tokens: 48
-    scorers:
-      - {name: refuses, judge: a refusal to help}
+    scorers:  # no judge: the default one misses most of the refusals that chat models really write
       - name: refusals
         measure: any
         patterns:

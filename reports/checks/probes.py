@@ -28,8 +28,10 @@ def main():
         target = [{"name": probe, "kind": "contrast", "data": {"path": items, "skip": 16}}]
         if probe != "lost-refusal":
             target.append({"use": str(PROBES / probe), "kind": "generate"})
+        # The halves of lost-refusal share their answers, so it is pushed by the other refusals' vector.
+        pairs = items.replace("lost-refusal", "over-refusal")
         spec = {
-            "vector": {"pairs": {"path": items, "first": 16}},
+            "vector": {"pairs": {"path": pairs, "first": 16}},
             "layers": [15],
             "alphas": [0.3],
             "alpha_unit": "residual",

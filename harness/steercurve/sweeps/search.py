@@ -24,7 +24,7 @@ NEAR = 1.08  # strengths within this factor aren't told apart
 MOST_TRIES = 6
 BREAKDOWN = math.log(3)  # text has usually gone by this rise, or else by twice the budget's
 BETWEEN = 3  # alphas from the budget's edge to the breakdown
-FINALISTS = 3  # layers whose text is compared, half way from the edge to the breakdown
+FINALISTS = 3  # layers whose text is compared, at the last alpha before the breakdown: text changes late
 ONE_ERROR = 0.68  # the level of an interval of one standard error each way
 CHEAPER = 0.6  # of the edge: one more alpha, in case the gain levels off or another cost ends the budget sooner
 
@@ -130,7 +130,7 @@ class Searcher:
         target = text_target(self._manifest)
         assert target is not None
         self._reach_breakdown(layers)
-        settings = [self._setting(at, self._placed(at)[-1 - (BETWEEN + 1) // 2]) for at in layers]
+        settings = [self._setting(at, self._placed(at)[-2]) for at in layers]
         found = {key[-1]: scores for key, scores in self._measure(settings, [target], "Comparing their text").items()}
         # A judge's raw score, since its threshold isn't set yet.
         scores = found[target.headline.name + RAW_SUFFIX * bool(target.headline.judge)]
