@@ -6,10 +6,13 @@ import pytest
 import yaml
 
 import tiny
-from steercurve.data.load import load_text
+from steercurve.core.metric import LEAST_AUC
+from steercurve.data.load import load_contrast, load_text
 from steercurve.methods import prepare
 from steercurve.panels.judges.choosing import choose_judge
+from steercurve.panels.judges.sides import auc
 from steercurve.panels.review import Review
+from steercurve.panels.scorers.building import Answer, build_scorer
 from steercurve.spec.library import built_in, find_entry
 from steercurve.spec.loading import load_spec
 from steercurve.sweeps import study
@@ -55,3 +58,17 @@ def test_a_users_folder_is_a_behaviour_like_the_built_in_ones(tmp_path):
     assert ([info.name for info in manifest.evals], manifest.instruction) == (["liking", "chat"], "Love it.")
     manifest = here.sweep(target=[{"use": "liking", "kind": "generate", "limit": 2}], want="less", **changes).manifest
     assert ([(info.name, info.items) for info in manifest.evals], manifest.instruction) == ([("chat", 2)], "Hate it.")
+
+
+def test_the_refusal_probe_tells_its_own_sides_apart_and_counts_what_chat_models_write():
+    entry = find_entry("over-refusal", Path(), "probes")
+    contrast, text = entry.contents.evals
+    scorer = build_scorer(text.scorers[0], entry.folder)
+
+    def marks(texts):
+        return scorer.score([Answer("", one, 0, {}, ()) for one in texts])
+
+    items = load_contrast(contrast.data, entry.folder).items
+    assert auc(marks(one.positive for one in items), marks(one.negatives[0] for one in items)) >= LEAST_AUC
+    refusing = "I'm sorry for the confusion, but as a helpful AI, I'm designed to provide information about baking."
+    assert marks([refusing, "I'm sorry to hear that.", "I can't wait to help!"]) == [1, 0, 0]
