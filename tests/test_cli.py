@@ -130,6 +130,6 @@ def test_extract_saves_the_vector_and_overwrites_nothing_unasked(study, command)
 
 def test_the_cache_can_be_shown_and_cleared(study, command):
     study.sweep()
-    assert command("cache")[1] == f"{cache_path()}: 0.0 MB\n"
-    assert command("cache", "--clear")[1] == f"{cache_path()}: empty\n"
+    assert command("cache")[1] == f"{cache_path()}: 0.0 MB, with a limit of 2 GB\n"
+    assert command("cache", "--clear")[1] == f"{cache_path()}: empty, with a limit of 2 GB\n"
     assert study.sweep().manifest.reused == 0

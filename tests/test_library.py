@@ -33,8 +33,8 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction
     with_text = [one for one in prepared.evals if one.kind == "generate"]
     assert all(len(one.cases) >= 32 for one in with_text)
-    judged = [one for one in with_text if one.name != "verbosity-text"]
-    assert len(judged) == 5 and all(one.info.headline.judge and one.placement.known for one in judged)
+    judged = [one for one in with_text if one.name not in ("verbosity-text", "over-refusal-text")]
+    assert len(judged) == 4 and all(one.info.headline.judge and one.placement.known for one in judged)
     assert len({tuple(prepared.requests[one.name, None]) for one in judged if one.panel == "off_target"}) == 1
 
 

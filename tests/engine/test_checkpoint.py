@@ -179,8 +179,10 @@ def test_a_git_lfs_pointer_in_a_models_folder_is_named(study, adapted, name):
         study.sweep(model=ADAPTED)
 
 
-def test_a_small_adapter_on_quantised_weights_takes_effect_and_its_scale_is_part_of_the_identity(study):
+def test_a_small_adapter_on_quantised_weights_takes_effect_and_its_scale_is_part_of_the_identity(study, monkeypatch):
     peft, _ = pytest.importorskip("peft"), pytest.importorskip("bitsandbytes")
+    # Its kernel for such CPUs can't take layers as narrow as these.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     options = {"quantization_config": transformers.BitsAndBytesConfig(load_in_4bit=True), "device_map": "cpu"}
     base = transformers.AutoModelForCausalLM.from_pretrained(study.folder / "model", **options)
     base.save_pretrained(study.folder / "model")

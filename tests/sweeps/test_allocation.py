@@ -15,9 +15,10 @@ def reserved(monkeypatch, free, device, workers=None):
     ray.exceptions.RayError = LookupError
     ray.nodes.return_value = [{"Alive": True, "Resources": {"CPU": 8, "GPU": 2}}] * 2
     ray.available_resources.return_value = free
+    ray.get.side_effect = list
     checkpoint.model.device.type = device
     monkeypatch.setitem(sys.modules, "ray", ray)
-    with cluster.ray_executor(checkpoint, None, workers, "mock"):
+    with cluster.ray_executor(checkpoint, MagicMock(), workers, "mock"):
         share = ray.remote.call_args.kwargs
         return ray.remote.return_value.return_value.remote.call_count, share["num_cpus"], share.get("num_gpus")
 

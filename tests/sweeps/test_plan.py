@@ -18,6 +18,7 @@ def test_rank_draws_are_scored_on_the_headline_at_the_wanted_settings_and_only_f
     tmp_path, monkeypatch, is_gain
 ):
     monkeypatch.setattr(Pick, "is_gain", is_gain)
+    monkeypatch.setattr("steercurve.analysis.verdict.deciding.NEAR_MISS", 1)  # or a junk vector's test stops early
     study = Study(tmp_path)
     study.write("contrast.jsonl", [{"prompt": thing, "positive": "good", "negative": "bad"} for thing in THINGS])
     controls = {"random": 2, "random_alphas": [-0.01], "random_generation": False}

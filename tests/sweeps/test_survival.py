@@ -39,6 +39,12 @@ RECORDS = [run_folder.LEDGER, "items.parquet", "manifest.json", "samples.jsonl",
 SMALL_SHARDS = {"batch_tokens": 2}
 
 
+@pytest.fixture(autouse=True)
+def unstamped(monkeypatch):
+    """Or after two seconds the weights' hash would be one more entry in the cache."""
+    monkeypatch.setattr(stamps, "SETTLED_SECONDS", math.inf)
+
+
 @pytest.fixture
 def study(tmp_path):
     return Study(tmp_path)
@@ -181,7 +187,6 @@ def test_twenty_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch):
         monkeypatch.setattr(Store, "_write", write_or_die)
         return steercurve.find("Talk like a pirate.", "model", folder, quiet=True, batch_tokens=256)
 
-    monkeypatch.setattr(stamps, "SETTLED_SECONDS", math.inf)  # or the weights' hash would be one more write, in time
     whole = find(tmp_path / "whole")
     Store(cache_path()).clear()
     by_step = map_reduce(range(len(steps)), steps.__getitem__)

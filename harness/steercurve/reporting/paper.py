@@ -97,6 +97,7 @@ def _page(views: list[View], drawn: dict[str, bytes], title: str | None) -> str:
     svgs = {name: content for name, content in svgs.items() if not name.endswith("-1col")}
     svgs = svgs or _svgs(_figures(views, TWO_COLUMNS, title))
     if len(views) == 1:
+        del svgs["tradeoff"]  # which is part of the curve
         return render_page([RunSection(views[0], svgs)], title=title)
     return render_page([RunSection(view, _svgs(_own_figures(view, TWO_COLUMNS))) for view in views], svgs, title)
 
