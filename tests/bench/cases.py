@@ -15,7 +15,7 @@ CASES = {
     "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
     "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 12},
     "generation": {**NINE, "items": 16, "tokens": 32},  # nearly every answer reaches the limit
-    "uneven": {**NINE, "items": 16, "tokens": 192},  # and here most end before it
+    "uneven": {**NINE, "items": 16, "tokens": 192},  # here some end far sooner
     # lm-eval's `steered` has no other positions than all, so with `response` only the times are compared.
     "five-shot": {**NINE, "sampler": "first_n", "items": 12},
     "five-shot response": {**NINE, "sampler": "first_n", "items": 12, "positions": "response"},
