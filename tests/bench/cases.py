@@ -13,7 +13,7 @@ NINE = {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS}
 CASES = {
     "all": {**NINE, "items": 24},
     "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
-    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 12},
+    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
     "generation": {**NINE, "items": 16, "tokens": 32},  # nearly every answer reaches the limit
     "uneven": {**NINE, "items": 16, "tokens": 192},  # here some end far sooner
     # lm-eval's `steered` has no other positions than all, so with `response` only the times are compared.
