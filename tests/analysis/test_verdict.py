@@ -254,6 +254,7 @@ def test_the_halves_follow_the_items_content_and_keep_groups_whole():
         ({"effect": nothing}, {}),
         ({}, {"target": (19, [0.1, 0.2, 0.4])}),
         (in_text(late), {"target": (19, [0.1, 0.2, 0.4]), "open": (4, [0.4])}),
+        (in_text(late) | {"band_draws": 19}, {"target": (19, [0.1, 0.2, 0.4]), "open": (19, [0.4])}),
     ],
 )
 def test_the_draws_that_are_named_before_they_are_scored_are_all_that_the_verdict_needs(options, needed):

@@ -48,10 +48,12 @@ def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
     drawn = rank.draws if rank and rank.draws > manifest.band_draws else 0
     if rank and drawn and (rank.matched + 1) / (total + 1) > NEAR_MISS:
         return []
-    if drawn < total:
-        more = max(drawn, manifest.band_draws) + math.ceil(total / RANK_ROUNDS)
-        return [Draws(selection.ranked.info.name, min(more, total), selection.candidates)]
-    return [Draws(pick.gains.info.name, manifest.band_draws, [pick.setting]) for pick in picks]
+    more = min(total, max(drawn, manifest.band_draws) + math.ceil(total / RANK_ROUNDS))
+    ranking = [Draws(selection.ranked.info.name, more, selection.candidates)]
+    band = [Draws(pick.gains.info.name, manifest.band_draws, [pick.setting]) for pick in picks]
+    if manifest.band_draws >= total:  # the band has every direction, so there is one round
+        return ranking + band
+    return ranking if drawn < total else band
 
 
 def conclude(records: Records, results: pd.DataFrame) -> Verdict:
