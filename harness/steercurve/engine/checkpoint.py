@@ -70,11 +70,16 @@ class Checkpoint:
     @cached_property
     def revision(self) -> str | None:
         """The Hub commit that every file is loaded from. A model that is already loaded doesn't know its own."""
-        if self.is_callers or Path(location := locate(self.spec.name, self.folder)).is_dir():
-            return self.spec.revision
+        is_local = self.is_callers or Path(locate(self.spec.name, self.folder)).is_dir()
+        return self.spec.revision if is_local else self._files.name
+
+    @cached_property
+    def _files(self) -> Path:
+        """The model's folder. The Hub's cache keeps it as snapshots/COMMIT."""
+        if Path(location := locate(self.spec.name, self.folder)).is_dir():
+            return Path(location)
         with explaining_failure(f"model '{self.spec.name}'"):
-            # The Hub's cache keeps it as snapshots/COMMIT/config.json.
-            return Path(hf_hub_download(location, "config.json", revision=self.spec.revision)).parent.name
+            return Path(hf_hub_download(location, "config.json", revision=self.spec.revision)).parent
 
     @cached_property
     def model(self) -> LanguageModel:
@@ -120,10 +125,7 @@ class Checkpoint:
 
     def _files_stamp(self) -> str | None:
         """None for an adapter's files, which need others."""
-        folder = Path(location := locate(self.spec.name, self.folder))
-        if not folder.is_dir():
-            folder = Path(hf_hub_download(location, "config.json", revision=self.revision)).parent
-        return None if self._adapter or (folder / "adapter_config.json").exists() else stamp_of(folder)
+        return None if self._adapter or (self._files / "adapter_config.json").exists() else stamp_of(self._files)
 
     def _configured(self, key: str) -> int | None:
         """What the configuration says of the blocks, unless the spec has named other ones."""

@@ -101,8 +101,7 @@ def run_pack(
         model(tokens, attention_mask=torch.ones_like(tokens))
         return
     visible = pack.visible[start:]
-    mask = torch.where(model.tensor(visible), 0.0, torch.finfo(model.dtype).min).to(model.dtype)
-    mask = mask.expand(copies, 1, -1, -1)
+    mask = model.additive_mask(model.tensor(visible)).expand(copies, 1, -1, -1)
     with attending_in_tiles(model, mask, visible) if tuning.uses("tiles") else nullcontext():
         model(
             tokens,

@@ -95,7 +95,7 @@ def _mask(model: LanguageModel, positions: Tensor, is_final: bool) -> Tensor:
     """From one of [rows, span] the model makes its own at each step, and waits for the device to do so."""
     if not is_final:
         return (positions >= 0).long()
-    return torch.where(positions >= 0, 0.0, torch.finfo(model.dtype).min).to(model.dtype)[:, None, None]
+    return model.additive_mask(positions >= 0)[:, None, None]
 
 
 def _closing_gaps(is_going: NDArray[np.bool_]) -> NDArray[np.intp]:

@@ -58,6 +58,10 @@ class LanguageModel:
         made = made.float() if made.dtype == torch.float64 else made  # MPS has no float64
         return made.to(self.device, non_blocking=self.device.type == "cuda")
 
+    def additive_mask(self, visible: Tensor) -> Tensor:
+        """What attention adds to its scores, so that it sees only these keys."""
+        return torch.where(visible, 0.0, torch.finfo(self.dtype).min).to(self.dtype)
+
     @property
     def takes_any_mask(self) -> bool:
         """Other kernels, such as flash attention's, read a mask as padding, and on a GPU may crash on a tree's."""

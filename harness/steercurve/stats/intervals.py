@@ -20,7 +20,7 @@ class Interval(NamedTuple):
     high: Floats
 
 
-Method = Callable[[Floats, float], Interval]
+IntervalRule = Callable[[Floats, float], Interval]
 
 
 class Design:
@@ -103,7 +103,9 @@ def is_yes_no(values: Floats) -> NDArray[np.bool_]:
     return np.asarray(np.all((values == 0) | (values == 1), axis=-1))
 
 
-def _where(condition: NDArray[np.bool_], chosen: Method, other: Method, values: Floats, level: float) -> Interval:
+def _where(
+    condition: NDArray[np.bool_], chosen: IntervalRule, other: IntervalRule, values: Floats, level: float
+) -> Interval:
     if condition.all() or not condition.any():
         return Interval(*map(np.asarray, (chosen if condition.all() else other)(values, level)))
     both = zip(chosen(values, level), other(values, level), strict=True)

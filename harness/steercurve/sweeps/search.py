@@ -56,10 +56,7 @@ class Searcher:
         layers = self._stable_layers() if chooses_layer else manifest.layers
         tried = self._around_budget(layers) if finds_alphas else self._as_listed(layers)
         contenders = [self._setting(at, one) for at in layers for one in self._affordable(at, tried[at])]
-        kept = self._by_likelihood(contenders) if chooses_layer else layers
-        if chooses_layer:
-            has_runoff = finds_alphas and len(kept) > 1 and text_target(manifest)
-            kept = [self._by_text(kept[:FINALISTS])] if has_runoff else kept[:1]
+        kept = [self._chosen(contenders, finds_alphas)] if chooses_layer else layers
         grid = {at: [alpha for layer, alpha in manifest.settings if layer == at] for at in kept}
         if finds_alphas:
             self._reach_breakdown(kept)
@@ -108,6 +105,11 @@ class Searcher:
         edge, rises = self._edge(layer), self._rises[layer]
         last = max(edge, min(rises, key=lambda one: abs(rises[one].estimate - self._breakdown)))
         return [-edge, _rounded(CHEAPER * edge), *map(_rounded, np.geomspace(edge, last, BETWEEN + 2))]
+
+    def _chosen(self, contenders: Sequence[Setting], finds_alphas: bool) -> LayerLabel:
+        ranked = self._by_likelihood(contenders)
+        has_runoff = finds_alphas and len(ranked) > 1 and text_target(self._manifest)
+        return self._by_text(ranked[:FINALISTS]) if has_runoff else ranked[0]
 
     def _by_likelihood(self, contenders: Sequence[Setting]) -> list[LayerLabel]:
         """The layers, best first."""
