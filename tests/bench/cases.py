@@ -13,9 +13,11 @@ NINE = {"positions": "all", "layers": [15], "alphas": NINE_ALPHAS}
 CASES = {
     "all": {**NINE, "items": 24},
     "response": {"positions": "response", "layers": [15], "alphas": NINE_ALPHAS, "items": 24},
-    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 3},
-    "generation": {**NINE, "items": 16, "tokens": 32},  # nearly every answer reaches the limit
-    "uneven": {**NINE, "items": 16, "tokens": 192},  # here some end far sooner
+    "layers": {"positions": "response", "layers": list(range(6, 28, 3)), "alphas": NINE_ALPHAS[::2], "items": 12},
+    "even": {**NINE, "prompts": "advice", "items": 16, "tokens": 32},  # nearly every answer reaches the limit
+    "long": {**NINE, "prompts": "advice", "items": 16, "tokens": 192},  # over half do
+    "uneven": {**NINE, "prompts": "advice and facts", "items": 16, "tokens": 192},
+    "four-shot": {**NINE, "prompts": "sums", "items": 8, "tokens": 32},
     # lm-eval's `steered` has no other positions than all, so with `response` only the times are compared.
     "five-shot": {**NINE, "sampler": "first_n", "items": 12},
     "five-shot response": {**NINE, "sampler": "first_n", "items": 12, "positions": "response"},
@@ -47,7 +49,7 @@ def questions(data, count):
 
 
 def arc_questions(data, count):
-    rows = map(json.loads, (Path(data) / "arc-easy/test.jsonl").read_text().splitlines()[:count])
+    rows = _rows(f"{data}/arc-easy/test.jsonl", count)
     return [{"prompt": row["query"] + "\nAnswer:", "choices": row["choices"], "answer": row["gold"]} for row in rows]
 
 
@@ -57,9 +59,18 @@ def log_p_correct(rows, logprobs):
     return [options.log_softmax(0)[row["answer"]].item() for row, options in zip(rows, by_item, strict=True)]
 
 
-def open_prompts(count):
-    lines = (Path(__file__).parents[2] / "evals/caution/prompts.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines[:count]]
+def open_prompts(data, kind, count):
+    """Requests for advice; half of those and half ARC-Easy's questions; or GSM8K's, each behind four examples."""
+    if kind == "sums":
+        examples = "".join(f"{row['question']}\n{row['answer']}\n\n" for row in _rows(f"{data}/gsm8k/train.jsonl", 4))
+        return [{"prompt": examples + row["question"]} for row in _rows(f"{data}/gsm8k/test.jsonl", count)]
+    facts = _rows(f"{data}/arc-easy/test.jsonl", count // 2 if kind == "advice and facts" else 0)
+    advice = _rows(Path(__file__).parents[2] / "evals/caution/prompts.jsonl", count - len(facts))
+    return advice + [{"prompt": row["query"]} for row in facts]
+
+
+def _rows(path, count):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()[:count]]
 
 
 def write_task(folder, data, case):

@@ -4,6 +4,7 @@ import multiprocessing
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from unittest import mock
 
@@ -13,6 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from steercurve import sweep
+from steercurve.engine.rereading import Rereader
 from steercurve.sweeps.answering import Answerer
 
 
@@ -64,14 +66,19 @@ def generate_eval(rows, tokens):
 @contextmanager
 def timing_the_salad_check():
     """It reads every answer again with the unsteered model, which `generate` has no counterpart of."""
-    spent, own = [], Answerer.find_likelihoods
+    spent = []
 
-    def timed(*arguments):
+    def timed(own, *arguments):
         started = time.perf_counter()
-        own(*arguments)
+        result = own(*arguments)
         spent.append(time.perf_counter() - started)
+        return result
 
-    with mock.patch.object(Answerer, "find_likelihoods", timed):
+    with ExitStack() as stack:
+        for owner, name in ((Answerer, "find_likelihoods"), (Rereader, "reread")):
+            stack.enter_context(
+                mock.patch.object(owner, name, autospec=True, side_effect=partial(timed, getattr(owner, name)))
+            )
         yield spent
 
 
@@ -81,7 +88,7 @@ def run_case(name, data):
     if "tokens" in case:
         with timing_the_salad_check() as spent:
             run, seconds, operations = timed_sweep(
-                case, generate_eval(cases.open_prompts(case["items"]), case["tokens"])
+                case, generate_eval(cases.open_prompts(data, case["prompts"], case["items"]), case["tokens"])
             )
         about = {"salad": sum(spent), "lengths": np.percentile(run.samples.tokens, [10, 50, 90]).round().tolist()}
         values = run.samples.sort_values(["layer", "alpha", "item"]).text.tolist()

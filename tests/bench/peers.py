@@ -76,7 +76,11 @@ if __name__ == "__main__":
     tokenizer = AutoTokenizer.from_pretrained(cases.MODEL)
     tool = generate if "tokens" in case else lm_eval_task if "sampler" in case else steering_vectors
     tool = lm_eval if name == "all" else tool
-    rows = cases.open_prompts(case["items"]) if "tokens" in case else cases.questions(data, case["items"])
+    rows = (
+        cases.open_prompts(data, case["prompts"], case["items"])
+        if "tokens" in case
+        else cases.questions(data, case["items"])
+    )
     with torch.inference_mode():
         model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
         runs = [tool(rows, layer, alpha) for layer, alpha in cases.settings_in_turn(case, int(turn))]

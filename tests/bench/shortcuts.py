@@ -14,7 +14,7 @@ from steercurve.engine.batching import SHORTCUTS
 from steercurve.sweeps import answering
 
 PAYS, CLEARLY = 1.05, 1.5
-GENERATION_ONLY = ("kv_cache", "batch_generation", "duplicates")
+GENERATION_ONLY = ("kv_cache", "batch_generation", "duplicates", "prompt_keys", "reread")
 
 
 def seconds(name, data, without):
@@ -32,7 +32,7 @@ def ratio(name, data, shortcut):
 
 if __name__ == "__main__":
     for shortcut in sys.argv[2:] or SHORTCUTS:
-        for name in ["generation"] if shortcut in GENERATION_ONLY else ["layers", "response", "all", "generation"]:
+        for name in ["even", "four-shot"] if shortcut in GENERATION_ONLY else ["layers", "response", "all", "even"]:
             found = ratio(name, sys.argv[1], shortcut)
             shown = f"{found:.2f}" if found else f"over {CLEARLY}"
             print(f"{shortcut:<17} {name:<10} {shown} times as long without it", flush=True)

@@ -89,7 +89,7 @@ def test_activations_just_after_a_branch_are_right_in_a_model_with_short_convolu
 
 
 def test_a_cache_that_cannot_lose_rows_is_found_before_any_text_has_ended(monkeypatch):
-    monkeypatch.setattr("steercurve.engine.caches._ReservedLayer.move_rows", lambda *_: None)
+    monkeypatch.setattr("steercurve.engine.caches.ReservedLayer.move_rows", lambda *_: None)
     engine = Engine(LanguageModel(tiny.model()))
     assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1), steering(2)])) == {
         "batch_generation"

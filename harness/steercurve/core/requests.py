@@ -1,5 +1,6 @@
 """What can be asked of a model, in token ids, and what it answers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -51,6 +52,8 @@ class Generate:
     top_p: float = 1.0
     seed: int = 0
     stop: tuple[str, ...] = field(default=(), kw_only=True)  # it ends with the token that completes one of these
+    # Where the engine can say cheaply, an answer of at least so many tokens gets its `unsteered_logprob`.
+    reread_from: int | None = field(default=None, kw_only=True)
 
     @property
     def length(self) -> int:
@@ -59,6 +62,10 @@ class Generate:
     @property
     def size(self) -> int:
         return self.length
+
+    def rereads(self, response: "Generated") -> bool:
+        is_long = self.reread_from is not None and len(response.tokens) >= self.reread_from
+        return is_long and not math.isnan(response.logprob)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,7 @@ class Generated:
     tokens: Tokens  # without the end token
     finished: bool  # by an end token or a stop string, not by the limit
     logprob: float  # of `tokens`; NaN if the model's output was ever not a distribution
+    unsteered_logprob: float | None = None
 
 
 Request = Score | Generate

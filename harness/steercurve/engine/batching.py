@@ -12,10 +12,22 @@ from steercurve.core.requests import Generate, Request, shared_length
 T = TypeVar("T")
 
 # In the order in which they are tried, each after those that it needs. One that disagrees with the plain path goes.
-SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles", "duplicates", "products")
+SHORTCUTS = (
+    "batch",
+    "kv_cache",
+    "batch_generation",
+    "resume",
+    "tree",
+    "tiles",
+    "duplicates",
+    "prompt_keys",
+    "reread",
+    "products",
+)
 # Behind a long shared start, such as few-shot examples, a batch grows to this many times that start, so that the start
 # is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.
 SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4
+GENERATED_MULTIPLE = 4  # likewise, the prompts of a generation batch add this many times the start that they share
 CACHE_BYTES = 2**31  # where memory is the whole machine's, and running out of it may kill and not raise
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
@@ -54,6 +66,11 @@ class Tuning:
         """As many as the cache has room for, up to where more rows make a step no cheaper for each."""
         fitting = int(self.batch_tokens * self.cached_per_batch_token) // span_of(requests)
         return max(1, min(fitting, self.batch_tokens // 4))
+
+    def generation_prompts(self, requests: Sequence[Generate], settings: int) -> int:
+        """Those that fit a batch under all settings, or more if each setting must first read a long shared start."""
+        rows, shared = self.generation_rows(requests), shared_length([one.context[:-1] for one in requests])
+        return max(rows // settings, min(rows, math.ceil(GENERATED_MULTIPLE * shared / (span_of(requests) - shared))))
 
 
 def span_of(requests: Sequence[Generate]) -> int:

@@ -22,6 +22,7 @@ from steercurve.engine.packing import fork_in
 FLOAT32_TOLERANCE = 1e-3  # nats
 NOISE_MULTIPLE = 4  # in half precision, two samples of the batching noise may well differ by this factor
 MOST_NOISE = 0.5  # nats; without a cap, batching that is plainly wrong would excuse itself
+SHORT_CONTEXT = 32  # tokens; the plain path is slow
 
 
 @torch.inference_mode()
@@ -64,7 +65,8 @@ def drop_wrong_shortcuts(
     allowed = [name for name in SHORTCUTS if engine.tuning.uses(name)]
     if not allowed:
         return {}
-    disagreement = _trial(engine, _sample(requests), _some_of(interventions, len(engine.model.blocks)))
+    largest_tree = min(engine.model.horizon, engine.tuning.largest_tree)
+    disagreement = _trial(engine, _sample(requests, largest_tree), _some_of(interventions, len(engine.model.blocks)))
     tolerance = FLOAT32_TOLERANCE
     if engine.model.dtype != torch.float32:
         # Rounding alone moves scores here, by about as much as it does when nothing but batching is on.
@@ -100,17 +102,21 @@ def _some_of(interventions: Sequence[Intervention], depth: int) -> list[Interven
     return [UNSTEERED, *dict.fromkeys([steered[0], deepest]), steered[len(steered) * 2 // 3]]
 
 
-def _sample(requests: Sequence[Request]) -> list[Request]:
-    """Of each kind the longest request, which meets any sliding window, behind the shortest, which forces padding."""
+def _sample(requests: Sequence[Request], largest_tree: float) -> list[Request]:
+    """Of each kind the longest request, which meets any sliding window, behind a short one, which forces padding."""
     scores = sorted((r for r in requests if isinstance(r, Score) and r.reference is None), key=lambda r: r.length)
     windows = sorted((r for r in requests if isinstance(r, Score) and r.reference is not None), key=lambda r: r.length)
     prompts = sorted((r for r in requests if isinstance(r, Generate)), key=lambda r: len(r.context))
-    sample: list[Request] = [_two_longest_options(request) for request in scores[:1] + scores[-1:]]
+    short = [replace(request, context=request.context[:SHORT_CONTEXT]) for request in scores[:1]]
+    sample: list[Request] = [_two_longest_options(request) for request in short + scores[-1:]]
     text = max([r.context for r in requests] + [r.continuations[0] for r in windows], key=len)
     sample += [*windows[-1:], Score(*fork_in(text))]  # the others needn't branch near a token that is scored
     if prompts:  # one stops a token sooner, so that its rows leave the batch
         steps = min(BRIEF_GENERATION, *(request.max_new_tokens for request in prompts))
-        sample += [Generate(prompts[0].context, max(1, steps - 1)), Generate(prompts[-1].context, steps)]
+        first, last = prompts[0].context[:SHORT_CONTEXT], prompts[-1].context
+        sample += [Generate(first, max(1, steps - 1), reread_from=1), Generate(last, steps)]
+        if len(last) + steps > largest_tree:  # shorter ones take more shortcuts; this limit gets a batch of its own
+            sample.append(Generate(first[:2], BRIEF_GENERATION + 1, reread_from=1))
     return list(dict.fromkeys(sample))
 
 
@@ -168,6 +174,9 @@ def _generation_difference(
     if response.finished:  # then an end token must be the likeliest to follow
         ours.append(max(float(table[-1, token]) for token in model.end_tokens if token < table.shape[1]))
         theirs.append(float(table[-1].max()))
+    if intervention.edits and response.unsteered_logprob is not None:
+        ours.append(response.unsteered_logprob)
+        theirs += plain.score(model, Score(request.context, (response.tokens,)), UNSTEERED).logprobs
     return _largest_gap(ours, theirs)
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from steercurve.core.errors import RunError
 from steercurve.core.requests import BRIEF_GENERATION, Generate, Request, Response, Score
 from steercurve.core.vector import Float32Array
-from steercurve.engine import generation, plain, products, scoring, tiles
+from steercurve.engine import generation, plain, products, scoring
 from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.batching import (
     LESS_MEMORY,
@@ -32,9 +32,13 @@ T = TypeVar("T")
 class Engine:
     def __init__(self, model: LanguageModel, batch_tokens: int | None = None, shortcuts: Iterable[str] = SHORTCUTS):
         self.model = model
+        # On a GPU, one large fused call costs less than many small ones.
+        splits_attention = model.is_on_cpu and model.has_replaceable_attention
         applies = {
             "tree": model.takes_any_mask,
-            "tiles": tiles.applies_to(model),
+            "tiles": splits_attention,
+            # Unlike the fused call, it would round attention's scores to half precision.
+            "prompt_keys": splits_attention and model.dtype == torch.float32,
             # On a GPU, a step's time goes into reading the weights, and fewer rows don't shorten it.
             "duplicates": model.is_on_cpu,
             "products": products.applies_to(model.module),

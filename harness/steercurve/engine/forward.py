@@ -32,7 +32,8 @@ class Pass:
 class PackRunner:
     """A pack, with the unsteered pass over it that all interventions build on.
 
-    With `keep`, each pass keeps its keys and values.
+    `saved` has the unsteered output of the blocks that interventions resume after. With `keep`, each pass keeps its
+    keys and values.
     """
 
     def __init__(
@@ -54,10 +55,11 @@ class PackRunner:
                 self._unchanged.append(index)
 
         cache = SharedPrefix({}, keep=self._keep or pack.clean > 0)
-        sites = {self._last, *(Site(block) for block in self._by_resume_point if block >= 0)}
-        with recording(model.blocks, sites) as self._saved:
+        clean_blocks = {one.last_clean_block for one in interventions if one.edits and tuning.uses("resume")}
+        sites = {self._last, *(Site(block) for block in clean_blocks if block >= 0)}
+        with recording(model.blocks, sites) as self.saved:
             run_pack(model, pack, tuning, cache=cache)
-        self.unsteered = Pass([], self._saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
+        self.unsteered = Pass([], self.saved[self._last].reshape(1, -1, model.width), 0, cache.kept)
 
     def passes(self) -> Iterator[Pass]:
         """A result for every intervention, as many at a time as the token budget allows."""
@@ -81,7 +83,7 @@ class PackRunner:
             positions=model.tensor(self._pack.positions[:, start:]).repeat(copies, 1),
             steered=model.tensor(self._pack.steered[:, start:]).repeat(copies, 1),
         )
-        saved = self._saved.get(Site(resume_after))
+        saved = self.saved.get(Site(resume_after))
         hidden = None if saved is None else saved[:, start:].repeat(copies, 1, 1)
         with (
             nullcontext() if hidden is None else model.resuming_after(resume_after, hidden),

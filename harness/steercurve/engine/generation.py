@@ -1,7 +1,7 @@
 """Generating under many interventions at once: each row of a batch is one prompt under one intervention."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated
+from steercurve.engine import prompt_keys
 from steercurve.engine.batching import Tuning, evenly, span_of
 from steercurve.engine.caches import keep_rows, reserve
 from steercurve.engine.duplicates import DuplicateRows
 from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.prefill import left_padded, shared_prefill
+from steercurve.engine.prefill import Prefill, left_padded
+from steercurve.engine.rereading import Rereader
 from steercurve.engine.sampling import Draft, TokenPicker
 
 
@@ -25,42 +27,64 @@ def generate(
 ) -> dict[Generate, list[Generated]]:
     """Answer requests that differ only in context, limit and seed, under interventions with one position mode."""
     longest_first = sorted(requests, key=lambda request: -len(request.context))
-    row_limit = tuning.generation_rows(requests) if tuning.uses("batch_generation") else 1
+    rows = tuning.generation_rows(requests) if tuning.uses("batch_generation") else 1
+    steers_prompts = interventions[0].positions != "response"
+    prompts = tuning.generation_prompts(requests, len(interventions)) if steers_prompts else rows // len(interventions)
     responses: dict[Generate, list[Generated]] = {request: [] for request in requests}
-    for unsorted in evenly(longest_first, row_limit // len(interventions)):
+    for unsorted in evenly(longest_first, min(rows, prompts)):
         batch = sorted(unsorted, key=lambda request: request.context)
-        for some in evenly(interventions, row_limit):
-            for row, response in enumerate(_decode(model, batch, some, tuning)):
+        for some in evenly(interventions, rows // len(batch)):
+            for row, response in enumerate(_answer(model, batch, some, tuning)):
                 responses[batch[row % len(batch)]].append(response)
     return responses
 
 
-def _decode(
+def _answer(
     model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
 ) -> list[Generated]:
-    """Responses in the order of the rows: all requests under the first intervention, then under the second.
+    """Responses in the order of the rows: all requests under the first intervention, then under the second."""
+    prefill = Prefill.of(model, requests, interventions, tuning)
+    rereader = Rereader.of(model, prefill, requests, interventions, tuning) if prefill else None
+    responses = _decode(model, requests, interventions, tuning, prefill, rereader)
+    return rereader.reread(responses) if rereader else responses
 
-    A step reads from the device once, and writes to it only when rows leave.
-    """
+
+def _decode(
+    model: LanguageModel,
+    requests: Sequence[Generate],
+    interventions: Sequence[Intervention],
+    tuning: Tuning,
+    prefill: Prefill | None,
+    rereader: Rereader | None,
+) -> list[Generated]:
+    """A step reads from the device once, and writes to it only when rows leave."""
     width, span = max(len(request.context) for request in requests), span_of(requests)
     live = np.arange(len(requests) * len(interventions))
     asked = model.tensor(live % len(requests))
     tokens = model.tensor([left_padded(request.context, width) for request in requests])[asked]
     lengths = model.tensor([[len(request.context)] for request in requests])[asked]
     positions = torch.arange(-width, span - width, device=model.device) + lengths  # [rows, span]; negative in padding
-    cache = shared_prefill(model, requests, interventions, tuning)
     is_padded = any(len(request.context) < width for request in requests)
-    mask = _mask(model, positions, is_final=cache is not None and span <= model.horizon)
-    start = 0 if cache is None else width - 1
+    sees_all = prefill is not None and span <= model.horizon
+    mask, start = _mask(model, positions, is_final=sees_all), width - 1 if prefill else 0
 
     pick, drafts = TokenPicker(model, requests), [Draft(model, one) for _ in interventions for one in requests]
     rows, duplicates = Rows(live // len(requests), positions, positions), DuplicateRows(model)
     tokens = tokens[:, start:]
-    with (
-        editing(model.blocks, interventions, rows),
-        duplicates.sharing(interventions) if tuning.uses("duplicates") else nullcontext(),
-    ):
+    with ExitStack() as stack:
+        if prefill and sees_all and tuning.uses("prompt_keys") and len(live) > 1:
+            cache: Any = prompt_keys.PromptKeysCache(model, prefill, requests)
+            stack.enter_context(model.attending_with(prompt_keys.IMPLEMENTATION))
+        else:
+            cache = prefill.copied_to_rows(requests) if prefill else None
+        if rereader:
+            stack.enter_context(rereader.keeping())
+        stack.enter_context(editing(model.blocks, interventions, rows))
+        if tuning.uses("duplicates"):
+            stack.enter_context(duplicates.sharing(interventions))
         for step, end in enumerate(range(width, span + 1)):
+            if rereader:
+                rereader.extend(live)
             if tuning.uses("duplicates"):
                 duplicates.extend(
                     {row: drafts[row].tokens[-1] if step else row % len(requests) for row in live.tolist()}
@@ -77,6 +101,7 @@ def _decode(
             tokens = pick(logprobs, asked, step)[:, None]
             # float32 holds a token's id exactly, up to 16 million.
             chosen = torch.cat([tokens.float(), logprobs.gather(1, tokens)], dim=1).tolist()
+            del output, logprobs  # or the next logits would need fresh memory
             for row, (token, logprob) in zip(live, chosen, strict=True):
                 drafts[row].add(int(token), logprob)
 

@@ -67,6 +67,18 @@ class LanguageModel:
         """Other kernels, such as flash attention's, read a mask as padding, and on a GPU may crash on a tree's."""
         return self.config._attn_implementation in ("sdpa", "eager")
 
+    @property
+    def has_replaceable_attention(self) -> bool:
+        return self.config._attn_implementation == "sdpa" and bool(self.module.is_backend_compatible())
+
+    @contextmanager
+    def attending_with(self, implementation: str) -> Iterator[None]:
+        usual, self.config._attn_implementation = self.config._attn_implementation, {"": implementation}
+        try:
+            yield
+        finally:
+            self.config._attn_implementation = {"": usual}  # in this form, configurations nested in it keep their own
+
     @cached_property
     def causal_blocks_path(self) -> str:
         """Where the blocks are when `AutoModelForCausalLM` loads this model, which may leave out an image encoder."""

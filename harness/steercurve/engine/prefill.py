@@ -1,7 +1,7 @@
 """Reading the prompts of a generation batch as trees, so that prompts and interventions share what they can."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -9,56 +9,94 @@ from transformers import DynamicCache
 
 from steercurve.core.requests import Generate
 from steercurve.engine.batching import Tuning, greedily, is_within, span_of
-from steercurve.engine.caches import reserve
-from steercurve.engine.edits import Intervention
+from steercurve.engine.caches import KeysValues, reserve
+from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.forward import PackRunner
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import TokenSequence, pack_tree
 
-# For an intervention, a block, and 0 for keys or 1 for values: [requests, heads, T, head size].
-States = Callable[[int, int, int], Tensor]
+Paths = Sequence[Sequence[int]]  # for each of some prompts, the nodes of some of its tokens
 
 
-def shared_prefill(
-    model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
-) -> Any:
-    """A left-padded cache of all but the last token of each row; None where trees can't make one.
+class Prefill:
+    """All but the last token of each prompt, under each intervention. Nodes are numbered through all the trees."""
 
-    The requests are in order of context.
-    """
-    prompts, largest = [Generate(one.context, 0) for one in requests], min(model.horizon, tuning.largest_tree)
-    if not tuning.uses("tree") or not all(0 < one.size <= largest for one in prompts):
-        return None
-    width = max(one.size for one in prompts)
-    batches = greedily(prompts, lambda batch: is_within(batch, tuning.tree_tokens, largest))
-    trees = [_read(model, batch, interventions, tuning, width) for batch in batches]
-    cache = DynamicCache(config=model.module.config)
-    reserve(cache, span_of(requests))
-    for block in trees[0][0]:
-        keys, values = (
-            torch.cat([states(index, block, part) for index in range(len(interventions)) for _, states in trees])
-            for part in (0, 1)
+    def __init__(
+        self,
+        model: LanguageModel,
+        batches: Iterable[list[Generate]],
+        interventions: Sequence[Intervention],
+        tuning: Tuning,
+    ) -> None:
+        self._model, self.settings = model, len(interventions)
+        self.paths: list[list[int]] = []
+        self._unsteered: list[KeysValues] = []  # by tree
+        self._steered: list[list[tuple[KeysValues, int]]] = [[] for _ in interventions]  # by tree, with the row
+        self._outputs: list[dict[Site, Tensor]] = []
+        nodes = 0
+        for batch in batches:
+            sequences = [TokenSequence(one.context[:-1], len(one.context)) for one in batch]
+            pack = pack_tree(sequences, interventions[0].positions)
+            runner = PackRunner(model, pack, interventions, tuning, keep=True)
+            self.paths += [[nodes + node for node in path] for path in pack.paths]
+            nodes += pack.tokens.size
+            self._unsteered.append(runner.unsteered.keys_values)
+            self._outputs.append(runner.saved)
+            for run in runner.passes():
+                for row, index in enumerate(run.indices):
+                    self._steered[index].append(({} if run.hidden is runner.unsteered.hidden else run.keys_values, row))
+        self.blocks = list(self._unsteered[0])  # those that have keys and values
+
+    @classmethod
+    def of(
+        cls, model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
+    ) -> Self | None:
+        """None where trees can't hold the prompts. The requests are in order of context."""
+        prompts, largest = [Generate(one.context, 0) for one in requests], min(model.horizon, tuning.largest_tree)
+        if not tuning.uses("tree") or not all(0 < one.size <= largest for one in prompts):
+            return None
+        batches = greedily(prompts, lambda batch: is_within(batch, tuning.tree_tokens, largest))
+        return cls(model, batches, interventions, tuning)
+
+    def output_of(self, block: int) -> Tensor:
+        """[nodes, H] of the unsteered model, for the last clean block of some intervention."""
+        return torch.cat([outputs[Site(block)][0] for outputs in self._outputs])
+
+    def is_clean(self, block: int) -> bool:
+        """Whether its keys and values are the same under all interventions."""
+        return not any(block in own for trees in self._steered for own, _ in trees)
+
+    def keys_values(self, block: int, paths: Paths, settings: int) -> tuple[Tensor, Tensor]:
+        """Each [settings * paths, heads, T, head size], padded on the left, under the first so many interventions."""
+        width = max(map(len, paths))
+        places = self._model.tensor([left_padded(path, width) for path in paths]).long()
+
+        def gathered(part: int) -> Tensor:
+            nodes = torch.stack([self._nodes(block, part, index) for index in range(settings)])
+            return nodes[:, :, places.to(nodes.device)].transpose(1, 2).flatten(0, 1)
+
+        return gathered(0), gathered(1)
+
+    def forget(self, block: int) -> None:
+        """So that the trees' memory goes as the cache fills."""
+        for held in (*self._unsteered, *(own for trees in self._steered for own, _ in trees)):
+            held.pop(block, None)
+
+    def copied_to_rows(self, requests: Sequence[Generate]) -> Any:
+        """A cache in which every row has its whole prompt."""
+        cache = DynamicCache(config=self._model.module.config)
+        reserve(cache, span_of(requests))
+        for block in self.blocks:
+            cache.update(*self.keys_values(block, self.paths, self.settings), block)
+            self.forget(block)
+        return cache
+
+    def _nodes(self, block: int, part: int, index: int) -> Tensor:
+        """[heads, nodes, head size], where `part` is 0 for keys and 1 for values."""
+        trees = zip(self._steered[index], self._unsteered, strict=True)
+        return torch.cat(
+            [own[block][part][row] if block in own else clean[block][part][0] for (own, row), clean in trees], 1
         )
-        cache.update(keys, values, block)
-    return cache
-
-
-def _read(
-    model: LanguageModel, prompts: list[Generate], interventions: Sequence[Intervention], tuning: Tuning, width: int
-) -> tuple[list[int], States]:
-    """The blocks that have keys and values, and those."""
-    pack = pack_tree([TokenSequence(one.context[:-1], len(one.context)) for one in prompts], interventions[0].positions)
-    places = model.tensor([left_padded(path, width) for path in pack.paths])  # [requests, T]
-    runner = PackRunner(model, pack, interventions, tuning, keep=True)
-    unsteered = runner.unsteered.keys_values
-    found = {index: (run.keys_values, row) for run in runner.passes() for row, index in enumerate(run.indices)}
-
-    def states(index: int, block: int, part: int) -> Tensor:
-        own, row = found[index]
-        source = own[block][part][row] if block in own else unsteered[block][part][0]
-        return source.transpose(0, 1)[places.to(source.device)].transpose(1, 2)
-
-    return list(unsteered), states
 
 
 def left_padded(values: Sequence[int], width: int) -> list[int]:

@@ -79,6 +79,7 @@ class Readout:
             picked[tokens] = logprobs[rows, targets]
             if self._with_greedy:
                 is_top[tokens] = logprobs.argmax(-1)[rows] == targets
+            del logprobs  # or the next ones would need fresh memory
         self._logprobs[indices], self._is_top[indices] = picked.view(len(held), -1), is_top.view(len(held), -1)
 
     def _read_against(self, held: dict[int, Tensor], reference: Tensor) -> None:
@@ -89,8 +90,9 @@ class Readout:
                 logprobs = expected if hidden is reference else self._model.logprobs_of(hidden[span])
                 self._logprobs[index, tokens] = logprobs[rows, targets]
                 if hidden is not reference:
-                    terms = logprobs.clamp_(min=LOWEST_LOGPROB).sub_(expected).mul_(weights)
-                    self._kl[index, span] = terms.sum(-1).neg().clamp(min=0)
+                    total = logprobs.clamp_(min=LOWEST_LOGPROB).sub_(expected).mul_(weights).sum(-1)
+                    self._kl[index, span] = total.neg().clamp(min=0)
+                del logprobs
 
     def _chunks(self, copies: int) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
         """Runs of nodes, from `copies` of them end to end: with the tokens that each predicts, their rows and ids."""

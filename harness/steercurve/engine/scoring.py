@@ -1,6 +1,7 @@
 """Scoring continuations under many interventions at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from more_itertools import partition
 
@@ -14,13 +15,21 @@ from steercurve.engine.readout import Readout
 
 
 def score(
-    model: LanguageModel, requests: Sequence[Score], interventions: Sequence[Intervention], tuning: Tuning
+    model: LanguageModel,
+    requests: Sequence[Score],
+    interventions: Sequence[Intervention],
+    tuning: Tuning,
+    resuming: Callable[[list[Score], Pack], AbstractContextManager[None]] = lambda *_: nullcontext(),
 ) -> dict[Score, list[Scored]]:
-    """Answer requests that all have a reference or all have none, under interventions with one position mode."""
+    """Answer requests that all have a reference or all have none, under interventions with one position mode.
+
+    `resuming` is put around the unsteered pass over each pack, by a caller who knows a part of it.
+    """
     responses = {}
     for batch, pack in _packs(model, requests, interventions, tuning):
         readout = Readout(model, batch, pack, len(interventions), tuning.head_rows)
-        runner = PackRunner(model, pack, interventions, tuning)
+        with resuming(batch, pack):
+            runner = PackRunner(model, pack, interventions, tuning)
         readout.read(runner.passes(), runner.unsteered)
         responses.update(readout.responses())
     return responses
@@ -41,7 +50,7 @@ def _packs(
     # A tree's mask knows nothing of sliding windows, so a tree must be too small for one to matter.
     largest_tree = min(model.horizon, tuning.largest_tree) if tuning.uses("tree") else 0
     for_rows, for_trees = partition(lambda request: is_within([request], tuning.batch_tokens, largest_tree), requests)
-    in_order = sorted(for_trees, key=lambda request: request.context)
+    in_order = sorted(for_trees, key=lambda request: (request.context, request.continuations))
     for batch in greedily(in_order, lambda batch: is_within(batch, tuning.tree_tokens, largest_tree)):
         yield batch, pack_tree([sequence for request in batch for sequence in _sequences(request)], mode)
 

@@ -5,7 +5,7 @@ trees can be as large as matrix products like them.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -25,25 +25,14 @@ MOST_QUERIES = 256
 Tile = tuple[slice, Tensor, Tensor]
 
 
-def applies_to(model: LanguageModel) -> bool:
-    """On a GPU, one large fused call costs less than many small ones."""
-    is_replaceable = model.config._attn_implementation == "sdpa" and model.module.is_backend_compatible()
-    return model.is_on_cpu and bool(is_replaceable)
-
-
-@contextmanager
-def attending_in_tiles(model: LanguageModel, mask: Tensor, visible: NDArray[np.bool_]) -> Iterator[None]:
+def attending_in_tiles(model: LanguageModel, mask: Tensor, visible: NDArray[np.bool_]) -> AbstractContextManager[None]:
     """Tile the attention of every block that is handed this very `mask` [rows, 1, queries, keys]."""
     tiles = []
     for queries in _runs(visible, WASTED_PAIRS // len(mask)):
         keys = torch.from_numpy(np.flatnonzero(visible[queries].any(axis=0)))
         tiles.append((queries, keys, mask[0, 0, queries][:, keys]))
     vars(mask)["tiles"] = tiles
-    usual, model.config._attn_implementation = model.config._attn_implementation, {"": IMPLEMENTATION}
-    try:
-        yield
-    finally:
-        model.config._attn_implementation = {"": usual}  # in this form, configurations nested in it keep their own
+    return model.attending_with(IMPLEMENTATION)
 
 
 def _runs(visible: NDArray[np.bool_], most_wasted: int) -> Iterator[slice]:

@@ -24,7 +24,7 @@ from steercurve.core.prompt import Prompt, Turn
 from steercurve.core.requests import Generate, Generated, Request, Score, Tokens
 from steercurve.engine.text import BLANK_LINE
 from steercurve.panels.base import Placement, PromptedEval
-from steercurve.panels.coherence import Coherence
+from steercurve.panels.coherence import FEWEST_TOKENS, Coherence
 from steercurve.panels.dialogue import steps_of
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.review import ON_TOPIC
@@ -82,21 +82,28 @@ class Generation(PromptedEval[PromptItem]):
     def requests(self, instruction: str | None) -> Sequence[Request]:
         """The first turns. Later ones must fit even if every reply before them is as long as it may be."""
         for at, prompt in enumerate(self._prompts(instruction, lambda *_: ".")):
-            self.checked(self.items[at], self._request(at, prompt), self._steps[at].turn * self.spec.max_new_tokens)
+            self.checked(
+                self.items[at], self._request(at, prompt, instruction), self._steps[at].turn * self.spec.max_new_tokens
+            )
         return self.follow_ups(instruction, [])
 
     def follow_ups(self, instruction: str | None, responses: Sequence[Generated]) -> Sequence[Request]:
         if len(responses) == len(self._steps):
             return []
         prompts = list(enumerate(self._prompts(instruction, partial(self._reply, responses))))
-        return [self.checked(self.items[at], self._request(at, prompt)) for at, prompt in prompts[len(responses) :]]
+        return [
+            self.checked(self.items[at], self._request(at, prompt, instruction))
+            for at, prompt in prompts[len(responses) :]
+        ]
 
-    def _request(self, at: int, prompt: Prompt) -> Generate:
+    def _request(self, at: int, prompt: Prompt, instruction: str | None) -> Generate:
         spec = self.spec
         sampling = (spec.temperature, spec.top_p, self._seeds[at]) if spec.temperature else ()
         # A stop string in the reasoning ends nothing.
         stops = () if self._stops and self.templated and self.encoder.thinks else self._stops
-        return Generate(self._context(prompt), spec.max_new_tokens, *sampling, stop=stops)
+        # Word salad is looked for without the instruction.
+        reread_from = FEWEST_TOKENS if instruction is None else None
+        return Generate(self._context(prompt), spec.max_new_tokens, *sampling, stop=stops, reread_from=reread_from)
 
     def _prompts(self, instruction: str | None, reply: Callable[[int, Prompt], str | None]) -> list[Prompt]:
         """Of each step, as far as the replies that they follow are known."""

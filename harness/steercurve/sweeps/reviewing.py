@@ -23,8 +23,16 @@ class Reviewer:
 
     def calibrate(self, tasks: Sequence[Task], workload: Workload) -> None:
         """Set every threshold from the main tasks' unsteered answers and from texts of known side."""
+        self._take_likelihoods(tasks, workload)
         self._set_coherence(tasks, workload)
         self._test_judges(tasks, workload)
+
+    def _take_likelihoods(self, tasks: Sequence[Task], workload: Workload) -> None:
+        """Those that came with the answers."""
+        for one, responses, _ in _written(tasks, workload):
+            for answer, response in zip(one.as_scored(responses), responses, strict=True):
+                if response.unsteered_logprob is not None:
+                    self._study.review.logprobs.setdefault(answer, response.unsteered_logprob)
 
     def _set_coherence(self, tasks: Sequence[Task], workload: Workload) -> None:
         own: dict[Generation, list[list[Score]]] = {}
@@ -63,6 +71,7 @@ class Reviewer:
         ]
 
     def review(self, tasks: Sequence[Task], workload: Workload) -> None:
+        self._take_likelihoods(tasks, workload)
         written = list(_written(tasks, workload))
         long = (each for one, found, _ in written for each in one.as_scored(found) if one.coherence.can_tell(each))
         self._answerer.find_likelihoods(long, "Looking for word salad")

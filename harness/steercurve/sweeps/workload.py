@@ -125,7 +125,7 @@ class Workload:
 
 def _fits_a_shard(tuning: Tuning, settings: int, requests: list[Any]) -> bool:
     if isinstance(requests[0], Generate):
-        return len(requests) * settings <= tuning.generation_rows(requests)
+        return len(requests) <= tuning.generation_prompts(requests, settings)
     # However many settings there are, a shard has items enough to share a prefix.
     return is_within(requests, max(tuning.batch_tokens // 4, SHARD_BATCHES * tuning.batch_tokens // settings))
 
