@@ -13,11 +13,13 @@ import steercurve
 import tiny
 from steercurve import InputError
 from steercurve.core.model_spec import ModelSpec
+from steercurve.core.requests import Scored
 from steercurve.data.heldout import text_key
 from steercurve.directions.instruction import QUESTIONS, Instruction, Questions
 from steercurve.engine.text import Encoder
 from steercurve.panels.described import instruction_contrast
 from steercurve.spec.sections import VectorSpec
+from steercurve.sweeps.store import Store, cache_path
 from tiny_study import TEXT, Study
 
 PIRATE = {"instruction": "Talk like a pirate.", "max_new_tokens": 3}
@@ -141,6 +143,13 @@ def test_extract_gives_the_sweep_s_vector(study, judge):
     saved = study.folder / "pirate.safetensors"
     steercurve.extract(study.spec(**SWEEP), saved)
     assert steercurve.load_vector(saved).fingerprint == study.sweep(**SWEEP).vector.fingerprint
+
+
+def test_extract_keeps_the_cache_to_its_limit(study, judge, monkeypatch):
+    Store(cache_path()).put({f"{n:064}": Scored((0.5,) * 20) for n in range(3000)})
+    monkeypatch.setenv("STEERCURVE_CACHE_GB", "0.0002")
+    steercurve.extract(study.spec(**SWEEP))
+    assert cache_path().stat().st_size <= 200_000
 
 
 def test_a_published_trait_file_runs_with_its_rubric_and_its_held_out_twin(study, monkeypatch, shared_data):

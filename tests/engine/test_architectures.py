@@ -9,7 +9,7 @@ from transformers.masking_utils import flash_attention_mask
 import reference
 import tiny
 from steercurve.core.requests import Generate, Score
-from steercurve.engine import tiles
+from steercurve.engine import pages, tiles
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
@@ -27,6 +27,8 @@ SCORES = [
 ]
 WINDOW = Score((0,), (tuple(range(50, 62)),), reference=(0,))
 PROMPTS = [Generate((5, 6, 7, 8, 9, 10, 11), 6), Generate((5, 6, 12), 6), Generate((9,), 6)]
+# Short enough for a tree within any sliding window, and a batch of their own.
+BRIEF_PROMPTS = [Generate((5, 6, 7, 8), 3, reread_from=1), Generate((5, 6, 12), 3, reread_from=1)]
 DROPPED = {
     # These place tokens by their index or carry a state from one to the next, so they can't read a tree.
     **{name: {"tree"} for name in ("bloom", "jamba", "lfm2")},
@@ -38,10 +40,11 @@ DROPPED = {
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, monkeypatch):
     monkeypatch.setattr(tiles, "WASTED_PAIRS", 16)  # small trees need small tiles to have several
+    monkeypatch.setattr(pages, "PAGE", 2)
     model = tiny.model(architecture)
     engine = Engine(LanguageModel(model))
     interventions = [Intervention(tuple(Shift(Site(b), v) for b, v in shifts.items()), mode) for shifts in SHIFTS]
-    requests = [*SCORES, WINDOW, *PROMPTS]
+    requests = [*SCORES, WINDOW, *PROMPTS, *BRIEF_PROMPTS]
 
     confirm_arrival(engine.model, range(tiny.DEPTH))
     dropped = drop_wrong_shortcuts(engine, requests, interventions)
@@ -54,8 +57,13 @@ def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, mo
             assert responses[request][index].logprobs == pytest.approx(expected, abs=1e-3)
         expected_kl = reference.kl(model, WINDOW.context, WINDOW.continuations[0], shifts, mode)
         assert responses[WINDOW][index].kl[0] == pytest.approx(expected_kl, abs=1e-3)
-        for request in PROMPTS:
-            assert responses[request][index].tokens == reference.greedy(model, request.context, 6, shifts, mode)
+        for request in [*PROMPTS, *BRIEF_PROMPTS]:
+            expected_tokens = reference.greedy(model, request.context, request.max_new_tokens, shifts, mode)
+            assert responses[request][index].tokens == expected_tokens
+        for request in BRIEF_PROMPTS if architecture not in DROPPED else ():
+            answer = responses[request][index]
+            expected = reference.logprob(model, request.context, answer.tokens, {}, mode)
+            assert answer.unsteered_logprob == pytest.approx(expected, abs=1e-3)
     assert responses[WINDOW][0].kl == (0.0,)
     assert abs(responses[SCORES[0]][1].logprobs[0] - responses[SCORES[0]][0].logprobs[0]) > 3e-3
 

@@ -10,10 +10,12 @@ import reference
 import tiny
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Generate, Score
+from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.prefill import Prefill
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 
@@ -89,8 +91,8 @@ def test_activations_just_after_a_branch_are_right_in_a_model_with_short_convolu
 
 
 def test_a_cache_that_cannot_lose_rows_is_found_before_any_text_has_ended(monkeypatch):
-    monkeypatch.setattr("steercurve.engine.caches.ReservedLayer.move_rows", lambda *_: None)
-    engine = Engine(LanguageModel(tiny.model()))
+    monkeypatch.setattr("steercurve.engine.caches._ReservedLayer.move_rows", lambda *_: None)
+    engine = Engine(LanguageModel(tiny.model()), shortcuts=set(SHORTCUTS) - {"pages"})
     assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1), steering(2)])) == {
         "batch_generation"
     }
@@ -113,3 +115,24 @@ def test_an_end_token_that_the_model_cannot_predict_is_ignored():
     model = tiny.model()
     model.generation_config.eos_token_id = [reference.greedy(model, CONTEXT, 2, {}, "all")[1], tiny.VOCABULARY]
     assert drop_wrong_shortcuts(Engine(LanguageModel(model)), [Generate(CONTEXT, 4)], [steering(1)]) == {}
+
+
+@pytest.mark.parametrize("longest", [2, 70], ids=["all fit a tree", "the longest doesn't"])
+def test_attention_that_pages_cannot_imitate_loses_them(longest):
+    def favour_own_token(_, args, kwargs):
+        queries, cache = kwargs["hidden_states"].shape[1], kwargs.get(engine.model.cache_argument)
+        keys = queries + (0 if cache is None else cache.get_seq_length(2))
+        return args, {**kwargs, "position_bias": 3 * torch.eye(keys)[None, None, -queries:]}
+
+    model = tiny.model()
+    engine = Engine(LanguageModel(model), 64, set(SHORTCUTS) - {"tiles"})
+    model.model.layers[2].self_attn.register_forward_pre_hook(favour_own_token, with_kwargs=True)
+    prompts = [Generate(CONTEXT, 4), Generate((9,) * longest, 4)]
+    assert set(drop_wrong_shortcuts(engine, prompts, [steering(1)])) == {"pages"}
+
+
+def test_a_wrong_rereading_is_dropped(monkeypatch):
+    own = Prefill.output_of
+    monkeypatch.setattr(Prefill, "output_of", lambda *arguments: own(*arguments).flip(0))
+    engine = Engine(LanguageModel(tiny.model()))
+    assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1)])) == {"reread"}

@@ -16,6 +16,7 @@ from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.sampling import TokenPicker
 from steercurve.engine.sinks import SparingSinks
 from steercurve.methods.ablation import Pull
 from steercurve.methods.norm_preserving import NormPreserving
@@ -24,7 +25,7 @@ from steercurve.methods.prompt_pair import ShiftByPosition
 from tiny_requests import steering
 
 READS = {"tolist", "item", "numpy", "cpu", "nonzero", "equal", "__bool__", "__int__", "__float__", "__index__"}
-ON_A_GPU = set(SHORTCUTS) - {"tiles", "duplicates", "products"}
+ON_A_GPU = set(SHORTCUTS) - {"tiles", "duplicates", "pages", "products"}
 UNIT = np.full(tiny.WIDTH, tiny.WIDTH**-0.5, dtype=np.float32)
 EDITS = {
     "add": lambda alpha: Shift(Site(0), alpha * UNIT),
@@ -53,18 +54,25 @@ def traffic_of(work):
     return traffic.counts
 
 
-@pytest.mark.parametrize("temperature", [0.0, 1.0])
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_a_decoding_step_reads_from_the_device_once_and_sends_it_nothing(architecture, temperature):
+def test_a_decoding_step_reads_from_the_device_once_and_sends_it_nothing(architecture):
     engine = Engine(LanguageModel(tiny.model(architecture)), shortcuts=ON_A_GPU)
     engine.model.end_tokens = []
 
     def decoding(steps):
-        requests = [Generate(context, steps, temperature) for context in ((2, 3, 4, 5), (3, 2))]
+        requests = [Generate(context, steps) for context in ((2, 3, 4, 5), (3, 2))]
         return traffic_of(lambda: engine.answer(requests, [steering(alpha) for alpha in (0, 1, 2)]))
 
     short, long = decoding(5), decoding(15)
     assert (long["reads"] - short["reads"], long["copies"] - short["copies"]) == (10, 0)
+
+
+def test_sampling_neither_reads_from_the_device_nor_sends_it_anything():
+    model = LanguageModel(tiny.model())
+    model.device = torch.device("meta")
+    pick, asked = TokenPicker(model, [Generate((2,), 3, 0.7, 0.9)]), model.tensor([0, 0])
+    counts = traffic_of(lambda: pick(torch.empty(2, tiny.VOCABULARY, device="meta"), asked, 1))
+    assert counts["operations"] > 0 == counts["reads"] == counts["copies"]
 
 
 def two_passes_on_meta(make_edit, settings):

@@ -7,18 +7,20 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import reference
 import tiny
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Generate, Score
-from steercurve.engine import tiles
+from steercurve.engine import pages, tiles
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.plain import predictions
+from steercurve.engine.sampling import TokenPicker
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 MODES = ["all", "response", "prompt"]
@@ -29,6 +31,16 @@ def tokens(most):
     return st.lists(st.integers(2, 5), min_size=1, max_size=most).map(tuple)  # few kinds, so that prefixes recur
 
 
+def part_at_a_tie(model, request, intervention, answers):
+    """Two tokens that are equally likely but for rounding may change places."""
+    pairs = zip(*(getattr(one, "tokens", ()) for one in answers), strict=False)
+    for at, (ours, theirs) in enumerate(pairs):
+        if ours != theirs:
+            logprobs = predictions(model, request.context, answers[0].tokens[:at], intervention)[-1]
+            return abs(logprobs[ours] - logprobs[theirs]) < 1e-5
+    return False
+
+
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     name=st.sampled_from(list(MODELS)),
@@ -36,7 +48,12 @@ def tokens(most):
         st.builds(Score, tokens(12), st.lists(tokens(4), min_size=1, max_size=3).map(tuple), st.none() | tokens(3))
         | st.builds(Score, st.just((0,)), st.tuples(tokens(12)), st.just((0,)))
         | st.builds(
-            Generate, tokens(12), st.sampled_from([1, 3, 4, 6]), st.sampled_from([0.0, 1.0]), seed=st.integers(0, 9)
+            Generate,
+            tokens(12),
+            st.sampled_from([1, 3, 4, 6]),
+            st.sampled_from([0.0, 1.0]),
+            seed=st.integers(0, 9),
+            reread_from=st.sampled_from([None, 2]),
         ),
         min_size=1,
         max_size=5,
@@ -47,17 +64,27 @@ def tokens(most):
     mode=st.sampled_from(MODES),
     budget=st.sampled_from([1, 7, 24, 64, 1024]),
     wasted_pairs=st.sampled_from([0, 16, tiles.WASTED_PAIRS]),  # small trees need small tiles to have several
+    page=st.sampled_from([1, 3, pages.PAGE]),
     instructions=st.sampled_from(["AVX2", "AVX512"]),
 )
-def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, instructions):
+def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, page, instructions):
     interventions = [steering(alpha, sorted(layers), mode) for alpha, layers in grid]
     engine = Engine(MODELS[name], budget)
     with (
         mock.patch.object(tiles, "WASTED_PAIRS", wasted_pairs),
+        mock.patch.object(pages, "PAGE", page),
         mock.patch.object(torch.backends.cpu, "get_cpu_capability", lambda: instructions),
     ):
         fast = engine.answer(requests, interventions)
-    assert numbers(fast) == pytest.approx(plain(MODELS[name].module, requests, interventions), abs=1e-3)
+    slow = Engine(MODELS[name], shortcuts=()).answer(requests, interventions)
+    for request, *rows in zip(requests, fast, slow, strict=True):
+        for intervention, *answers in zip(interventions, *rows, strict=True):
+            assume(not part_at_a_tie(MODELS[name], request, intervention, answers))
+    assert numbers(fast) == pytest.approx(numbers(slow), abs=1e-3)
+    for request, row in zip(requests, fast, strict=True):
+        for one in (one for one in row if getattr(one, "unsteered_logprob", None) is not None):
+            expected = reference.logprob(MODELS[name].module, request.context, one.tokens, {}, "all")
+            assert request.reread_from and one.unsteered_logprob == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -107,6 +134,20 @@ def test_sampling_follows_the_models_distribution_within_top_p():
     drawn = Counter(row[0].tokens[0] for row in Engine(model).answer(requests, [Intervention()]))
     assert len(kept) > 1 and set(drawn) == set(order[: len(kept)].tolist())
     assert [drawn[token] / 600 for token in order[: len(kept)].tolist()] == pytest.approx(kept / kept.sum(), abs=0.06)
+
+
+@pytest.mark.parametrize("top_p", [0.3, 0.9, 1.0])
+def test_a_seed_draws_the_token_that_a_stable_sort_gives_it(top_p):
+    """Stored runs' sampled answers depend on this. Rounded logits tie, as in half precision."""
+    logprobs = (2 * torch.randn(200, 50, generator=torch.Generator().manual_seed(0))).round().log_softmax(-1)
+    logprobs[0] = math.nan
+    requests = [Generate(CONTEXT, 1, 0.7, top_p, seed) for seed in range(200)]
+    picked = TokenPicker(MODELS["llama"], requests)(logprobs, torch.arange(200), 0)
+    assert 0 <= picked[0] < 50
+    for seed in range(1, 200):
+        ranked, order = (logprobs[seed] / 0.7).softmax(-1).sort(descending=True, stable=True)
+        kept = ranked.cumsum(0)[: (ranked.cumsum(0) < top_p).sum() + 1]
+        assert picked[seed] == order[(kept < np.random.default_rng(seed).random() * kept[-1]).sum()]
 
 
 @pytest.mark.parametrize("shortcuts", [(), SHORTCUTS])

@@ -10,9 +10,11 @@ import torch
 import reference
 import tiny
 from steercurve.core.requests import Generate, Score
+from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.pages import PAGE
 from tiny_requests import CONTEXT, SCORE, numbers, plain, steering
 
 
@@ -112,9 +114,43 @@ def test_a_layer_that_another_block_uses_too_gives_every_row_its_own_result(othe
 def test_generation_writes_its_keys_in_place_also_after_rows_have_left():
     model, prompts, keys = tiny.model(), [Generate(CONTEXT, 6), Generate((9, 8), 6)], []
     model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 3, {}, "all")[2]
-    engine = Engine(LanguageModel(model))
+    engine = Engine(LanguageModel(model), shortcuts=set(SHORTCUTS) - {"pages"})
     with model.register_forward_hook(lambda _, __, out: keys.append(out[engine.model.cache_argument].layers[0].keys)):
         responses = engine.answer(prompts, [Intervention()])
     assert [len(step) for step in keys] == [2, 2, 2, 1, 1, 1]
     assert len({step.data_ptr() for step in keys}) == 1
     assert numbers(responses) == pytest.approx(plain(model, prompts, [Intervention()]), abs=1e-3)
+
+
+@pytest.mark.parametrize(("mode", "steered_copies"), [("all", 3), ("response", 1)])
+def test_rows_share_the_pages_of_their_prompts_as_far_as_they_are_steered_alike(mode, steered_copies):
+    """Two prompts have two pages in common and one each. Each of the six rows writes in one more."""
+    prompts = [Generate((7,) * 2 * PAGE + (token,) * (PAGE + 1), 3) for token in (8, 9)]
+    model, grid = tiny.model(max_position_embeddings=256), [steering(alpha, mode=mode) for alpha in (1, 2, 3)]
+    with mock.patch.object(torch.nn.functional, "embedding_bag", wraps=torch.nn.functional.embedding_bag) as spy:
+        responses = Engine(LanguageModel(model)).answer(prompts, grid)
+    values_by_block = [call.args[1] for call in spy.call_args_list[1 : 2 * tiny.DEPTH : 2]]
+    pages = [len(values) // (PAGE * model.config.num_key_value_heads) for values in values_by_block]
+    assert pages == [4 + 6] * 2 + [4 * steered_copies + 6] * 2
+    assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
+
+
+def test_steered_text_is_reread_by_the_blocks_above_the_steering_alone():
+    def tokens_computed(reread_from):
+        model = tiny.model()
+        engine, counts = Engine(LanguageModel(model)), count_tokens(model)
+        engine.answer([Generate(CONTEXT, 5, reread_from=reread_from)], [Intervention(), steering(3)])
+        return counts
+
+    once_more = len(CONTEXT) + 4  # the unsteered row's own text needs no second reading
+    assert tokens_computed(5) - tokens_computed(None) == {2: once_more, 3: once_more, "head": 5}
+    assert tokens_computed(6) == tokens_computed(None)
+
+
+def test_a_batch_has_prompts_enough_to_share_a_long_start_however_many_settings_there_are():
+    model, start = tiny.model(), CONTEXT * 4
+    prompts, grid = [Generate((*start, token, 3), 2) for token in range(16)], [steering(n + 1) for n in range(16)]
+    engine, counts = Engine(LanguageModel(model), 128), count_tokens(model)  # 2 prompts by 16 settings would fill one
+    engine.answer(prompts, grid)
+    tree = len(start) + 8  # batches have 8 prompts and 4 settings
+    assert counts[3] == 8 * (5 * tree + 32 * 2)

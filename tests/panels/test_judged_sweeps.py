@@ -168,6 +168,19 @@ def test_word_salad_is_far_less_likely_than_the_models_own_answers(own, cost, to
     assert coherence.is_salad(Score((0,), ((2,) * tokens,)), -cost * tokens) == is_salad
 
 
+def test_word_salad_is_judged_by_the_same_likelihoods_whether_or_not_they_came_with_the_answers(study, monkeypatch):
+    def likelihoods(**options):
+        seen = {}
+        monkeypatch.setattr(Coherence, "of", lambda *_: Coherence(3.0))
+        monkeypatch.setattr(Coherence, "is_salad", lambda _, answer, logprob: bool(seen.update({answer: logprob})))
+        target, controls = [CHAT | {"max_new_tokens": 16}], {"prompt": "Be glad."}
+        return study.sweep(options, target=target, alphas=[1, 9], controls=controls).manifest.shortcuts, seen
+
+    (shortcuts, fast), (_, plain) = likelihoods(), likelihoods(plain=True)
+    assert "reread" in shortcuts and min(plain.values()) < -16
+    assert fast == pytest.approx(plain, abs=1e-3)
+
+
 def test_a_format_1_sample_gets_the_answer_that_its_scorers_saw(tmp_path):
     for path in (Path(__file__).parents[1] / "fixtures" / "run-format-1").iterdir():
         (tmp_path / path.name).write_bytes(path.read_bytes())

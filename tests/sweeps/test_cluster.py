@@ -68,17 +68,29 @@ def lm_eval_entry(folder):
     return {"lm_eval": "odd", "include_path": str(folder / "tasks")}
 
 
+class NotingArrival:
+    """Adds a character to a file whenever it is unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with self.path.open("a") as log:
+            log.write("x")
+
+
 def workers_beside_a_driver_on_their_gpu(folder, spec, options):
-    """Whether the results are the same, and how many passes workers made. On a CPU, every worker's GPU is None."""
+    """Whether the results are the same, and how many workers got the model. On a CPU, every worker's GPU is None."""
     import steercurve
 
-    passes = len((folder / "workers").read_text().split())
+    before = len((folder / "arrivals").read_text())
     spec = spec | {"layers": [1], "alphas": [0.1], "alpha_unit": "residual", "target": [], "controls": {}}
     spec["capability"] = spec["capability"][:1]
     with mock.patch("steercurve.sweeps.cluster.driver_gpus", lambda _: {None}):
         items = steercurve.sweep(spec, workers=1, **options).items
     is_same = items.equals(steercurve.sweep(spec, **options).items)
-    return f"{is_same:d} {len((folder / 'workers').read_text().split()) - passes}"
+    return f"{is_same:d} {len((folder / 'arrivals').read_text()) - before}"
 
 
 def sweep_alone_and_spread(folder, ray_is):
@@ -114,6 +126,7 @@ def sweep_alone_and_spread(folder, ray_is):
     if ray_is == "started":
         spec["capability"].append(lm_eval_entry(folder))
     model = tiny.model()
+    model.passenger = NotingArrival(folder / "arrivals")
     model.get_input_embeddings().register_forward_pre_hook(die_once_in_mid_shard)
     options = {"model": model, "tokenizer": tiny.tokenizer(), "cache": False, "quiet": True, "batch_tokens": 256}
     steercurve.sweep(spec, **options).items.to_parquet(folder / "alone.parquet")

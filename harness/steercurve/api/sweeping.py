@@ -169,8 +169,11 @@ def bake(
 
 
 def _fit(recipe: Recipe) -> Fitted:
-    with Answerer(recipe.checkpoint, _review(recipe), Execution(), open_cache(), _console(False)) as answerer:
-        return elicited(recipe, answerer).fit(answerer.engine)
+    store = open_cache()
+    with Answerer(recipe.checkpoint, _review(recipe), Execution(), store, _console(False)) as answerer:
+        fitted = elicited(recipe, answerer).fit(answerer.engine)
+    store.trim()
+    return fitted
 
 
 def _review(recipe: Recipe) -> Review:

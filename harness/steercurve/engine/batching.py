@@ -20,7 +20,7 @@ SHORTCUTS = (
     "tree",
     "tiles",
     "duplicates",
-    "prompt_keys",
+    "pages",
     "reread",
     "products",
 )
@@ -28,6 +28,7 @@ SHORTCUTS = (
 # is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.
 SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4
 GENERATED_MULTIPLE = 4  # likewise, the prompts of a generation batch add this many times the start that they share
+FEWEST_SETTINGS = 4  # that are then left in a batch, to share its unsteered pass
 CACHE_BYTES = 2**31  # where memory is the whole machine's, and running out of it may kill and not raise
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
@@ -70,7 +71,8 @@ class Tuning:
     def generation_prompts(self, requests: Sequence[Generate], settings: int) -> int:
         """Those that fit a batch under all settings, or more if each setting must first read a long shared start."""
         rows, shared = self.generation_rows(requests), shared_length([one.context[:-1] for one in requests])
-        return max(rows // settings, min(rows, math.ceil(GENERATED_MULTIPLE * shared / (span_of(requests) - shared))))
+        enough = math.ceil(GENERATED_MULTIPLE * shared / (span_of(requests) - shared))
+        return max(1, rows // settings, min(enough, rows // FEWEST_SETTINGS))
 
 
 def span_of(requests: Sequence[Generate]) -> int:

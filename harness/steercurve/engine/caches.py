@@ -29,7 +29,7 @@ class SharedPrefix(DynamicCache):  # type: ignore[misc]
         return keys, values
 
 
-class ReservedLayer(DynamicLayer):  # type: ignore[misc]
+class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
     """Has room for `length` tokens from the start, so that a step writes its own token and doesn't copy all others."""
 
     def __init__(self, length: int) -> None:
@@ -67,7 +67,7 @@ def reserve(cache: Any, length: int) -> None:
     """Give a cache room for `length` tokens in its layers that only ever grow. Sliding and recurrent ones don't."""
     for index, layer in enumerate(getattr(cache, "layers", ())):
         if type(layer) is DynamicLayer:
-            cache.layers[index] = ReservedLayer(length)
+            cache.layers[index] = _ReservedLayer(length)
             if layer.get_seq_length():
                 cache.layers[index].update(layer.keys, layer.values)
 
@@ -78,7 +78,7 @@ def keep_rows(cache: Any, order: NDArray[np.intp], to_device: Callable[[Any], Te
     sent = to_device(np.concatenate([order, order[moved], moved]))
     kept, (sources, targets) = sent[: len(order)], sent[len(order) :].view(2, len(moved))
     for layer in getattr(cache, "layers", ()):
-        if isinstance(layer, ReservedLayer):
+        if isinstance(layer, _ReservedLayer):
             layer.move_rows(sources, targets, len(order))
     cache.reorder_cache(kept)
     return kept

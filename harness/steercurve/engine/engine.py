@@ -38,7 +38,7 @@ class Engine:
             "tree": model.takes_any_mask,
             "tiles": splits_attention,
             # Unlike the fused call, it would round attention's scores to half precision.
-            "prompt_keys": splits_attention and model.dtype == torch.float32,
+            "pages": splits_attention and model.dtype == torch.float32,
             # On a GPU, a step's time goes into reading the weights, and fewer rows don't shorten it.
             "duplicates": model.is_on_cpu,
             "products": products.applies_to(model.module),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated
-from steercurve.engine import prompt_keys
+from steercurve.engine import pages
 from steercurve.engine.batching import Tuning, evenly, span_of
 from steercurve.engine.caches import keep_rows, reserve
 from steercurve.engine.duplicates import DuplicateRows
@@ -72,17 +72,19 @@ def _decode(
     rows, duplicates = Rows(live // len(requests), positions, positions), DuplicateRows(model)
     tokens = tokens[:, start:]
     with ExitStack() as stack:
-        if prefill and sees_all and tuning.uses("prompt_keys") and len(live) > 1:
-            cache: Any = prompt_keys.PromptKeysCache(model, prefill, requests)
-            stack.enter_context(model.attending_with(prompt_keys.IMPLEMENTATION))
+        if prefill and sees_all and tuning.uses("pages"):
+            cache: Any = pages.PagedCache(prefill, span)
+            stack.enter_context(model.attending_with(pages.IMPLEMENTATION))
         else:
-            cache = prefill.copied_to_rows(requests) if prefill else None
+            cache = prefill.copied_to_rows(span) if prefill else None
         if rereader:
             stack.enter_context(rereader.keeping())
         stack.enter_context(editing(model.blocks, interventions, rows))
         if tuning.uses("duplicates"):
             stack.enter_context(duplicates.sharing(interventions))
         for step, end in enumerate(range(width, span + 1)):
+            if isinstance(cache, pages.PagedCache):
+                cache.turn_to(live, step)
             if rereader:
                 rereader.extend(live)
             if tuning.uses("duplicates"):

@@ -8,14 +8,12 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from steercurve.core.requests import Generate
-from steercurve.engine.batching import Tuning, greedily, is_within, span_of
+from steercurve.engine.batching import Tuning, greedily, is_within
 from steercurve.engine.caches import KeysValues, reserve
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.forward import PackRunner
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import TokenSequence, pack_tree
-
-Paths = Sequence[Sequence[int]]  # for each of some prompts, the nodes of some of its tokens
 
 
 class Prefill:
@@ -66,29 +64,22 @@ class Prefill:
         """Whether its keys and values are the same under all interventions."""
         return not any(block in own for trees in self._steered for own, _ in trees)
 
-    def keys_values(self, block: int, paths: Paths, settings: int) -> tuple[Tensor, Tensor]:
-        """Each [settings * paths, heads, T, head size], padded on the left, under the first so many interventions."""
-        width = max(map(len, paths))
-        places = self._model.tensor([left_padded(path, width) for path in paths]).long()
-
-        def gathered(part: int) -> Tensor:
-            nodes = torch.stack([self._nodes(block, part, index) for index in range(settings)])
-            return nodes[:, :, places.to(nodes.device)].transpose(1, 2).flatten(0, 1)
-
-        return gathered(0), gathered(1)
-
-    def forget(self, block: int) -> None:
-        """So that the trees' memory goes as the cache fills."""
+    def take(self, block: int) -> tuple[Tensor, Tensor]:
+        """Keys and values, each [settings, heads, nodes, head size]. The trees let go of them as a cache fills."""
+        keys, values = (torch.stack([self._nodes(block, part, at) for at in range(self.settings)]) for part in (0, 1))
         for held in (*self._unsteered, *(own for trees in self._steered for own, _ in trees)):
             held.pop(block, None)
+        return keys, values
 
-    def copied_to_rows(self, requests: Sequence[Generate]) -> Any:
-        """A cache in which every row has its whole prompt."""
+    def copied_to_rows(self, span: int) -> Any:
+        """A cache with room for `span` tokens, in which every row has its whole prompt, padded on the left."""
+        width = max(map(len, self.paths))
+        places = self._model.tensor([left_padded(path, width) for path in self.paths])
         cache = DynamicCache(config=self._model.module.config)
-        reserve(cache, span_of(requests))
+        reserve(cache, span)
         for block in self.blocks:
-            cache.update(*self.keys_values(block, self.paths, self.settings), block)
-            self.forget(block)
+            by_row = (part[:, :, places.to(part.device)].transpose(1, 2).flatten(0, 1) for part in self.take(block))
+            cache.update(*by_row, block)
         return cache
 
     def _nodes(self, block: int, part: int, index: int) -> Tensor:

@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated
 from steercurve.engine.model import LanguageModel
+
+CACHED_ROWS = 16  # whose probabilities stay in a CPU's cache from one operation to the next
 
 
 class TokenPicker:
@@ -27,12 +30,25 @@ class TokenPicker:
         """Tokens [rows] from `logprobs` [rows, V], whose rows answer the `requests` with those indices."""
         if self._temperature == 0:
             return logprobs.argmax(-1)
-        probabilities, order = (logprobs / self._temperature).softmax(-1).sort(descending=True, stable=True)
-        cumulative = probabilities.cumsum(-1)
-        last_kept = (cumulative < self._top_p).sum(-1, keepdim=True).clamp(max=logprobs.shape[1] - 1)
         uniforms = self._uniforms[:, step, None][requests]
-        ranks = (cumulative < uniforms * cumulative.gather(1, last_kept)).sum(-1, keepdim=True)
-        return order.gather(1, ranks)[:, 0]
+        if not logprobs.is_cpu:
+            return self._sampled(logprobs, uniforms)
+        runs = zip(logprobs.split(CACHED_ROWS), uniforms.split(CACHED_ROWS), strict=True)
+        return torch.cat([self._sampled(*run) for run in runs])
+
+    def _sampled(self, logprobs: Tensor, uniforms: Tensor) -> Tensor:
+        """Tokens are lined up from the likeliest down, and equally likely ones by id."""
+        probabilities, last = (logprobs / self._temperature).softmax(-1), logprobs.shape[1] - 1
+        # On a CPU, PyTorch's sort takes longer than the model's whole step, and NumPy's a fifteenth of that.
+        ranked = (
+            torch.from_numpy(np.sort(-probabilities.numpy())) if logprobs.is_cpu else (-probabilities).sort().values
+        )
+        cumulative = ranked.cumsum(-1).neg_()
+        last_kept = torch.searchsorted(cumulative, torch.full_like(uniforms, self._top_p)).clamp_(max=last)
+        ranks = torch.searchsorted(cumulative, uniforms * cumulative.gather(1, last_kept)).clamp_(max=last)
+        drawn = ranked.gather(1, ranks)
+        equals_before = ranks - torch.searchsorted(ranked, drawn)
+        return torch.searchsorted((probabilities == -drawn).cumsum(-1), equals_before + 1).clamp_(max=last)[:, 0]
 
 
 class Draft:

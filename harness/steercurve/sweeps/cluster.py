@@ -28,12 +28,12 @@ def require_ray() -> None:
 
 
 class Worker:
-    def __init__(self, checkpoint: Checkpoint, weights: str, tuning: Tuning, threads: int) -> None:
+    def __init__(self, fetch: Callable[[], Checkpoint], weights: str, tuning: Tuning, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._checkpoint, self._weights, self._tuning = checkpoint, weights, tuning
+        self._fetch, self._weights, self._tuning = fetch, weights, tuning
 
     def gpu(self) -> str | None:
-        return _uuid(torch.device("cuda")) if self._checkpoint.spec.device == "cuda" else None
+        return _uuid(torch.device("cuda")) if torch.cuda.is_available() else None
 
     def answer(self, shard: Shard) -> list[list[Response]]:
         return self._engine.answer(shard.requests, shard.interventions)
@@ -41,9 +41,10 @@ class Worker:
     @cached_property
     def _engine(self) -> Engine:
         """Made with the first shard, so a worker that gets none only reserves its GPU."""
-        if self._checkpoint.model.fingerprint() != self._weights:
+        model = self._fetch().model
+        if model.fingerprint() != self._weights:
             raise RunError("a worker loaded other weights than the driver; pin model.revision, or share the folder")
-        return Engine(self._checkpoint.model, self._tuning.batch_tokens, self._tuning.shortcuts)
+        return Engine(model, self._tuning.batch_tokens, self._tuning.shortcuts)
 
 
 @contextmanager
@@ -64,7 +65,8 @@ def ray_executor(
         free = ray.cluster_resources() if is_ours and address is None else ray.available_resources()
         count, share = _allocation(ray.nodes(), free, workers, on_gpu=checkpoint.model.device.type == "cuda")
         remote = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **share)(Worker)
-        sent = ray.put(checkpoint.unloaded()), checkpoint.model.fingerprint(), engine.tuning, max(1, share["num_cpus"])
+        fetch = partial(_fetch, ray.put(checkpoint.unloaded()))
+        sent = fetch, checkpoint.model.fingerprint(), engine.tuning, max(1, share["num_cpus"])
         actors = [remote.remote(*sent) for _ in range(count)]
         # The driver holds the model already, so it does the work of the workers on its GPUs.
         own, gpus = driver_gpus(checkpoint), ray.get([actor.gpu.remote() for actor in actors])
@@ -86,6 +88,12 @@ def ray_executor(
             threads.shutdown()
         if is_ours:
             ray.shutdown()
+
+
+def _fetch(reference: Any) -> Any:
+    import ray
+
+    return ray.get(reference)
 
 
 def driver_gpus(checkpoint: Checkpoint) -> set[str]:
