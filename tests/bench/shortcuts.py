@@ -32,7 +32,9 @@ def ratio(name, data, shortcut):
 
 if __name__ == "__main__":
     for shortcut in sys.argv[2:] or SHORTCUTS:
-        for name in ["even", "four-shot"] if shortcut in GENERATION_ONLY else ["layers", "response", "all", "even"]:
+        for name in (
+            ["even", "four-shot", "uneven"] if shortcut in GENERATION_ONLY else ["layers", "response", "all", "even"]
+        ):
             found = ratio(name, sys.argv[1], shortcut)
             shown = f"{found:.2f}" if found else f"over {CLEARLY}"
             print(f"{shortcut:<17} {name:<10} {shown} times as long without it", flush=True)

@@ -68,6 +68,15 @@ def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, mo
     assert abs(responses[SCORES[0]][1].logprobs[0] - responses[SCORES[0]][0].logprobs[0]) > 3e-3
 
 
+@pytest.mark.parametrize("architecture", ["mistral", "gemma2", "gemma3", "gemma4"])
+def test_pages_are_right_within_a_sliding_window(architecture):
+    model, prompts = tiny.model(architecture, sliding_window=64), [Generate(tuple(range(5, 45)), 6), *PROMPTS[:2]]
+    engine, steered = Engine(LanguageModel(model)), [Intervention((Shift(Site(1), SHIFTS[1][1]),))]
+    assert set(drop_wrong_shortcuts(engine, prompts, steered)) == DROPPED.get(architecture, set())
+    for request, [response] in zip(prompts, engine.answer(prompts, steered), strict=True):
+        assert response.tokens == reference.greedy(model, request.context, 6, SHIFTS[1], "all")
+
+
 def test_a_kernel_that_reads_masks_as_padding_is_never_given_a_tree():
     masks = []
 

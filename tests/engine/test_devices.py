@@ -103,8 +103,9 @@ def test_a_generation_batch_is_sized_by_the_real_cache(architecture):
     cache = model(model.tensor([[2, 3]]), use_cache=True).past_key_values
     assert sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers) == 2 * model.cached_bytes_per_token
     long = Generate((2,), CACHE_BYTES // model.cached_bytes_per_token // 10)
-    tuning = Engine(model).tuning
+    tuning = Engine(model, shortcuts=ON_A_GPU).tuning
     assert (tuning.generation_rows([long]), tuning.generation_rows([Generate((2,), 8)])) == (10, 256)
+    assert Engine(model).tuning.generation_rows([long]) == 9  # its last page is partly empty
 
 
 def test_on_a_gpu_the_cache_gets_up_to_half_of_the_free_memory(monkeypatch):

@@ -29,6 +29,7 @@ SHORTCUTS = (
 SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4
 GENERATED_MULTIPLE = 4  # likewise, the prompts of a generation batch add this many times the start that they share
 FEWEST_SETTINGS = 4  # that are then left in a batch, to share its unsteered pass
+PAGE = 32  # tokens whose keys and values lie together, with `pages`
 CACHE_BYTES = 2**31  # where memory is the whole machine's, and running out of it may kill and not raise
 LESS_MEMORY = "set a smaller model.dtype, or model.device: auto to use all GPUs"
 
@@ -65,7 +66,8 @@ class Tuning:
 
     def generation_rows(self, requests: Sequence[Generate]) -> int:
         """As many as the cache has room for, up to where more rows make a step no cheaper for each."""
-        fitting = int(self.batch_tokens * self.cached_per_batch_token) // span_of(requests)
+        held = PAGE * math.ceil(span_of(requests) / PAGE) if self.uses("pages") else span_of(requests)
+        fitting = int(self.batch_tokens * self.cached_per_batch_token) // held
         return max(1, min(fitting, self.batch_tokens // 4))
 
     def generation_prompts(self, requests: Sequence[Generate], settings: int) -> int:

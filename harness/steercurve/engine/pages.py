@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AttentionInterface, DynamicCache
 
+from steercurve.engine.batching import PAGE
 from steercurve.engine.prefill import Prefill
 
 IMPLEMENTATION = "steercurve_pages"
-PAGE = 32  # tokens
 
 
 class _PageTable:

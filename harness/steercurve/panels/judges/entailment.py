@@ -14,6 +14,7 @@ from steercurve.engine.batching import default_batch_tokens, greedily
 from steercurve.engine.checkpoint import explaining_failure, require_all_weights
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import context_limit
+from steercurve.panels.judges.distances import with_distances_under
 from steercurve.panels.judges.files import ModelFiles
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.review import ON_TOPIC
@@ -41,7 +42,7 @@ class EntailmentJudge:
         for batch in greedily(longest_first, lambda batch: len(batch) * lengths[batch[0]] <= tokens):
             inputs = self._tokenizer.pad([encoded[one] for one in batch], padding_side="right", return_tensors="pt")
             model = self._model
-            with torch.inference_mode(), overriding(self._linears):
+            with torch.inference_mode(), overriding(self._linears), with_distances_under(model, lengths[batch[0]]):
                 logits = model(**inputs.to(model.device)).logits[:, self._labels]
             yield from zip(batch, logits.softmax(-1)[:, 0].tolist(), strict=True)
 
