@@ -14,7 +14,7 @@ from steercurve.engine.batching import SHORTCUTS
 from steercurve.sweeps import answering
 
 PAYS, CLEARLY = 1.05, 1.5
-GENERATION_ONLY = ("kv_cache", "batch_generation", "duplicates", "pages", "reread")
+GENERATION_ONLY = ("kv_cache", "batch_generation", "pages", "reread")
 
 
 def seconds(name, data, without):

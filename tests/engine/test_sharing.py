@@ -90,27 +90,6 @@ def test_the_copies_of_a_prompt_s_keys_do_not_grow_with_the_settings():
     assert most_keys(320) == most_keys(32) > most_keys(1)
 
 
-def test_rows_with_the_same_text_so_far_share_the_blocks_below_the_steering():
-    model, prompts = tiny.model(), [Generate(CONTEXT, 5), Generate((9, 8), 5)]
-    grid = [Intervention(), steering(1e-4), steering(3)]
-    engine, rows_by_block = Engine(LanguageModel(model)), {1: [], 2: []}
-    for block, rows in rows_by_block.items():
-        model.model.layers[block].mlp.up_proj.register_forward_hook(lambda _, __, out, rows=rows: rows.append(len(out)))
-    responses = engine.answer(prompts, grid)
-    texts = [sum(len({one.tokens[:step] for one in row}) for row in responses) for step in range(5)]
-    assert (texts[0], texts[-1]) == (2, 4)
-    assert (rows_by_block[1][-5:], rows_by_block[2][-5:]) == (texts, [6] * 5)
-    assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
-
-
-@pytest.mark.parametrize("other", [0, 2], ids=["unsteered", "steered"])
-def test_a_layer_that_another_block_uses_too_gives_every_row_its_own_result(other):
-    model, prompts, grid = tiny.model(), [Generate(CONTEXT, 5)], [Intervention(), steering(0.1), steering(1)]
-    model.model.layers[other].mlp = model.model.layers[1].mlp
-    responses = Engine(LanguageModel(model)).answer(prompts, grid)
-    assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
-
-
 def test_generation_writes_its_keys_in_place_also_after_rows_have_left():
     model, prompts, keys = tiny.model(), [Generate(CONTEXT, 6), Generate((9, 8), 6)], []
     model.generation_config.eos_token_id = reference.greedy(model, CONTEXT, 3, {}, "all")[2]

@@ -19,7 +19,6 @@ SHORTCUTS = (
     "resume",
     "tree",
     "tiles",
-    "duplicates",
     "pages",
     "reread",
     "products",

@@ -39,8 +39,6 @@ class Engine:
             "tiles": splits_attention,
             # Unlike the fused call, it would round attention's scores to half precision.
             "pages": splits_attention and model.dtype == torch.float32,
-            # On a GPU, a step's time goes into reading the weights, and fewer rows don't shorten it.
-            "duplicates": model.is_on_cpu,
             "products": products.applies_to(model.module),
         }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))

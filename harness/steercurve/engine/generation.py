@@ -13,7 +13,6 @@ from steercurve.core.requests import Generate, Generated
 from steercurve.engine import pages
 from steercurve.engine.batching import Tuning, evenly, span_of
 from steercurve.engine.caches import keep_rows, reserve
-from steercurve.engine.duplicates import DuplicateRows
 from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
@@ -69,7 +68,7 @@ def _decode(
     mask, start = _mask(model, positions, is_final=sees_all), width - 1 if prefill else 0
 
     pick, drafts = TokenPicker(model, requests), [Draft(model, one) for _ in interventions for one in requests]
-    rows, duplicates = Rows(live // len(requests), positions, positions), DuplicateRows(model)
+    rows = Rows(live // len(requests), positions, positions)
     tokens = tokens[:, start:]
     with ExitStack() as stack:
         if prefill and sees_all and tuning.uses("pages"):
@@ -80,17 +79,11 @@ def _decode(
         if rereader:
             stack.enter_context(rereader.keeping())
         stack.enter_context(editing(model.blocks, interventions, rows))
-        if tuning.uses("duplicates"):
-            stack.enter_context(duplicates.sharing(interventions))
         for step, end in enumerate(range(width, span + 1)):
             if isinstance(cache, pages.PagedCache):
                 cache.turn_to(live, step)
             if rereader:
                 rereader.extend(live)
-            if tuning.uses("duplicates"):
-                duplicates.extend(
-                    {row: drafts[row].tokens[-1] if step else row % len(requests) for row in live.tolist()}
-                )
             rows.positions = positions[:, start:end].clamp(min=0)
             rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
             inputs: dict[str, Any] = model.accepted(position_ids=rows.positions, logits_to_keep=1)
