@@ -81,6 +81,12 @@ class Scores:
     def rows(self, setting: Setting, condition: str) -> list[int]:
         return self._rows.get((condition, *setting), [])
 
+    def with_values(self, values: Floats, under: Self) -> Self:
+        """Other scores of these items, under the settings of `under`, whose look-ups they take over."""
+        scores = replace(self, settings=under.settings, values=values)
+        vars(scores).update(_rows=under._rows, unsteered=under.unsteered)
+        return scores
+
     def of_items(self, kept: NDArray[np.bool_]) -> Self:
         if kept.all():
             return self

@@ -43,4 +43,7 @@ class Records:
 def table_of(rows: Any, columns: list[str], manifest: Manifest) -> pd.DataFrame:
     """Rows as a table whose setting columns have their documented types."""
     layer_type = "string" if any(isinstance(layer, str) for layer in manifest.layers) else "Int64"
-    return pd.DataFrame(rows, columns=columns).astype({"draw": "int64", "layer": layer_type, "alpha": "float64"})
+    table = pd.DataFrame(rows, columns=columns)
+    for name, kind in {"draw": "int64", "layer": layer_type, "alpha": "float64"}.items():
+        table[name] = table[name].astype(kind)  # one `astype` of all three takes every column apart
+    return table

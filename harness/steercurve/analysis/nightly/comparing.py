@@ -105,7 +105,7 @@ def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_
     check_tolerances(tolerances, baseline.manifest)
     comparison.differences = pairing.differences(baseline.manifest, run.manifest)
     comparison.cosines = pairing.cosines(baseline.records, run.records)
-    after = pinned.part if run is baseline else Part(run.records, baseline.manifest)
+    after = pinned.part if run is baseline else pinned.part.of_night(run.records)
     comparison.obstacles = [*pairing.obstacles(baseline.records, run.records)] or [
         *pairing.unpaired(pinned.part, after)
     ]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -55,7 +56,7 @@ class PairedScores:
     def changes(self, setting: Setting | None) -> Floats:
         """[N], and 0 where a score is missing."""
         before, after = self.values(setting)
-        return np.nan_to_num(after - before, posinf=0, neginf=0)
+        return np.where(np.isfinite(change := after - before), change, 0.0)
 
     def extremes(self, setting: Setting | None) -> tuple[Floats, Floats]:
         """The run's `values`, as low and as high as its missing scores could make them."""
@@ -75,6 +76,7 @@ class Part:
         kept = (items["condition"] == "vector") & layers.notna()
         if extra := _metric_names(records.manifest) - _metric_names(baseline):
             kept &= ~pd.MultiIndex.from_frame(items[["eval", "metric"]]).isin(extra)
+        self._whole, self._kept = records, np.asarray(kept)[items["condition"] == "vector"]
         items = items.assign(layer=layers.astype(object))[kept]
         self.records = replace(records, items=items, manifest=baseline)
         self.counts = items.value_counts(["eval", "metric", "layer", "alpha"])
@@ -86,6 +88,39 @@ class Part:
     @cached_property
     def scores(self) -> dict[MetricKey, Scores]:
         return scores_by_metric(self.records.items, self.records.manifest)
+
+    def of_night(self, records: Records) -> "Part":
+        """Another run's part. Most nights differ from the baseline in their values alone, and need no sorting out."""
+        items = _vector_rows(records)
+        if not _layout_of(items).equals(self._layout):
+            return Part(records, self.records.manifest)
+        own = {name: items[name].to_numpy()[self._kept] for name in ("value", "push")}
+        night, values = copy(self), np.append(own["value"], np.nan)
+        night.records = replace(records, items=self.records.items.assign(**own), manifest=self.records.manifest)
+        night.scores = {
+            key: one.with_values((np.log if one.is_log else np.asarray)(values[self._places[key]]), one)
+            for key, one in self.scores.items()
+        }
+        return night
+
+    @cached_property
+    def _layout(self) -> pd.DataFrame:
+        return _layout_of(_vector_rows(self._whole))
+
+    @cached_property
+    def _places(self) -> dict[MetricKey, NDArray[np.intp]]:
+        """For each score of a matrix, its row in the items, or -1."""
+        numbered = self.records.items.assign(value=np.arange(len(self.records.items)))
+        matrices = scores_by_metric(numbered, self.records.manifest.model_copy(update={"evals": []}))
+        return {key: np.nan_to_num(one.values, nan=-1).astype(np.intp) for key, one in matrices.items()}
+
+
+def _vector_rows(records: Records) -> pd.DataFrame:
+    return records.items[records.items["condition"] == "vector"]
+
+
+def _layout_of(items: pd.DataFrame) -> pd.DataFrame:
+    return items.drop(columns=["value", "push"]).reset_index(drop=True)
 
 
 def _metric_names(manifest: Manifest) -> set[tuple[str, str]]:
@@ -166,7 +201,7 @@ def pair_scores(baseline: Part, run: Part) -> list[PairedScores]:
         named = {}
         for metric in info.metrics:
             before, after = (part.scores[info.panel, info.name, metric.name] for part in (baseline, run))
-            aligned = replace(before, settings=after.settings, values=after.values[:, columns])
+            aligned = before.with_values(after.values[:, columns], after)
             named[metric.name] = PairedScores(info, metric, before, aligned, rows)
         pairs += [replace(pair, smooth=named.get(pair.metric.smooth or "")) for pair in named.values()]
     return pairs
