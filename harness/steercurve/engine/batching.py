@@ -12,17 +12,7 @@ from steercurve.core.requests import Generate, Request, shared_length
 T = TypeVar("T")
 
 # In the order in which they are tried, each after those that it needs. One that disagrees with the plain path goes.
-SHORTCUTS = (
-    "batch",
-    "kv_cache",
-    "batch_generation",
-    "resume",
-    "tree",
-    "tiles",
-    "pages",
-    "reread",
-    "products",
-)
+SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles", "pages", "reread", "products")
 # Behind a long shared start, such as few-shot examples, a batch grows to this many times that start, so that the start
 # is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.
 SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4

@@ -129,7 +129,7 @@ def _hour() -> int:
 
 
 def _checksum(key: str, body: bytes) -> int:
-    return zlib.crc32(key.encode() + body)
+    return zlib.crc32(str(key).encode() + body)  # damage can give a key any type
 
 
 def _decoded(body: bytes) -> Response:
