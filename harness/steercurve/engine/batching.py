@@ -39,9 +39,9 @@ class Tuning:
         """Without tiles, attention in a tree costs the square of its size, so trees stay well under the budget."""
         return self.batch_tokens if self.uses("tiles") else max(1, self.batch_tokens // 4)
 
-    @property
-    def largest_tree(self) -> int:
-        return LARGEST_TREE * self.tree_tokens
+    def largest_tree(self, horizon: float) -> float:
+        """A tree's mask knows nothing of sliding windows, so a tree must be too small for one to matter."""
+        return min(horizon, LARGEST_TREE * self.tree_tokens)
 
     @property
     def head_rows(self) -> int:

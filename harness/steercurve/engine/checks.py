@@ -65,7 +65,7 @@ def drop_wrong_shortcuts(
     allowed = [name for name in SHORTCUTS if engine.tuning.uses(name)]
     if not allowed:
         return {}
-    largest_tree = min(engine.model.horizon, engine.tuning.largest_tree)
+    largest_tree = engine.tuning.largest_tree(engine.model.horizon)
     disagreement = _trial(engine, _sample(requests, largest_tree), _some_of(interventions, len(engine.model.blocks)))
     tolerance = FLOAT32_TOLERANCE
     if engine.model.dtype != torch.float32:

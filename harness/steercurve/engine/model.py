@@ -13,7 +13,6 @@ import xxhash
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
-from transformers.pytorch_utils import Conv1D
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
@@ -21,7 +20,6 @@ from steercurve.engine.batching import is_out_of_memory
 from steercurve.engine.hooks import overriding
 
 PROBE_TOKENS = (1, 2, 3)
-LINEAR_LAYERS = (nn.Linear, Conv1D)  # these exact types: a subclass may be quantised, or do more than multiply
 # Configuration keys that give a length beyond which attention, or the position encoding, changes its rule.
 HORIZON_KEYS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
 

@@ -50,7 +50,7 @@ class Prefill:
         cls, model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
     ) -> Self | None:
         """None where trees can't hold the prompts. The requests are in order of context."""
-        prompts, largest = [Generate(one.context, 0) for one in requests], min(model.horizon, tuning.largest_tree)
+        prompts, largest = [Generate(one.context, 0) for one in requests], tuning.largest_tree(model.horizon)
         if not tuning.uses("tree") or not all(0 < one.size <= largest for one in prompts):
             return None
         batches = greedily(prompts, lambda batch: is_within(batch, tuning.tree_tokens, largest))

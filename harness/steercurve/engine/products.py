@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from steercurve.engine.model import LINEAR_LAYERS
-
+LINEAR_LAYERS = (nn.Linear, Conv1D)  # these exact types: a subclass may be quantised, or do more than multiply
 # oneDNN reads weights from a second copy in its own layout, which is worth its memory only for small models.
 MOST_WEIGHTS_TO_COPY = 1_000_000_000
 TYPICAL_ROWS = 256

@@ -47,8 +47,7 @@ def _packs(
     model: LanguageModel, requests: Sequence[Score], interventions: Sequence[Intervention], tuning: Tuning
 ) -> Iterator[tuple[list[Score], Pack]]:
     mode = interventions[0].positions
-    # A tree's mask knows nothing of sliding windows, so a tree must be too small for one to matter.
-    largest_tree = min(model.horizon, tuning.largest_tree) if tuning.uses("tree") else 0
+    largest_tree = tuning.largest_tree(model.horizon) if tuning.uses("tree") else 0
     for_rows, for_trees = partition(lambda request: is_within([request], tuning.batch_tokens, largest_tree), requests)
     in_order = sorted(for_trees, key=lambda request: (request.context, request.continuations))
     for batch in greedily(in_order, lambda batch: is_within(batch, tuning.tree_tokens, largest_tree)):
