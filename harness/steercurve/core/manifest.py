@@ -11,7 +11,9 @@ from steercurve.core.metric import Metric, Role
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions, Setting
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# Raised by every release that can score the same inputs differently. CHANGELOG.md says how, under this number.
+SCORING_RULES = 3
 
 Panel = Literal["target", "capability", "off_target"]
 EvalKind = Literal["contrast", "choice", "perplexity", "generate", "lm_eval"]
@@ -120,6 +122,7 @@ class Search(BaseModel):
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION  # of the file that it was read from
+    scoring_rules: int = SCORING_RULES
     name: str
     created: str  # ISO 8601, UTC
     inputs: str  # content hash of everything that decides the results
@@ -148,7 +151,6 @@ class Manifest(BaseModel):
     seed: int = 0
     evals: list[EvalInfo]
     findings: list[Finding] = Field(default_factory=list)  # from preparing the sweep; the verdict adds its own
-    changed_rules: list[str] = Field(default_factory=list)  # since format 1, where they bear on these numbers
     shortcuts: list[str] = Field(default_factory=list)
     dropped_shortcuts: dict[str, str] = Field(default_factory=dict)  # name -> why
     computed: int = 0  # scores, counted as one per item and setting

@@ -80,7 +80,11 @@ def read_manifest(path: Path) -> Manifest:
             f"{path} has format {fields['format_version']}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade steercurve"
         )
-    return Manifest.model_validate(_from_format_1(fields) if fields["format_version"] == 1 else fields)
+    if fields["format_version"] == 1:
+        fields = _from_format_1(fields)
+    if fields["format_version"] <= 2:
+        fields["scoring_rules"] = fields["format_version"]  # the rules had no number, and changed with the format
+    return Manifest.model_validate(fields)
 
 
 def _with_answer(sample: dict[str, Any]) -> dict[str, Any]:

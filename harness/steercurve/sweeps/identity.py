@@ -5,7 +5,7 @@ from platform import python_version
 from typing import Any
 
 from steercurve.core.hashing import content_hash
-from steercurve.core.manifest import Budget, ModelInfo
+from steercurve.core.manifest import SCORING_RULES, Budget, ModelInfo
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.schema import Section
 from steercurve.spec.sections import (
@@ -66,7 +66,8 @@ def versions() -> dict[str, str]:
 
 def response_scope(model: ModelInfo) -> str:
     """All that decides a response, apart from the request's tokens and the intervention."""
-    return content_hash(model.weights, model.tokenizer, model.dtype, model.device, [*map(version, DECIDING_LIBRARIES)])
+    libraries = [version(name) for name in DECIDING_LIBRARIES]
+    return content_hash(model.weights, model.tokenizer, model.dtype, model.device, libraries, SCORING_RULES)
 
 
 def inputs_hash(study: Study) -> str:

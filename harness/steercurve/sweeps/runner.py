@@ -18,7 +18,6 @@ from steercurve.directions.extraction import Fitted
 from steercurve.engine.checks import confirm_arrival
 from steercurve.engine.functions import name_of
 from steercurve.sweeps.answering import Answerer
-from steercurve.sweeps.changed_rules import changed_rules
 from steercurve.sweeps.eliciting import obedience
 from steercurve.sweeps.identity import versions
 from steercurve.sweeps.plan import Plan
@@ -58,7 +57,6 @@ def run_study(study: Study, answerer: Answerer, inputs: str) -> Records:
         scores = pd.concat([records.items, tabulate(new, workload, manifest)[0]], ignore_index=True)
         records, tasks = replace(records, items=scores), [*tasks, *new]
 
-    manifest.changed_rules = changed_rules(study, fitted, items, samples)
     manifest.computed, manifest.reused = answerer.computed, answerer.reused
     manifest.shortcuts, manifest.dropped_shortcuts = answerer.shortcuts, answerer.dropped_shortcuts
     manifest.seconds = round(time.monotonic() - answerer.started, 1)

@@ -166,16 +166,12 @@ def searched_anew(baseline: Manifest, run: Manifest) -> Iterator[str]:
 def other_rules(comparison: Comparison) -> str | None:
     """That a difference may come from a change in steercurve itself since the baseline was made."""
     baseline, run = (comparison.runs[role].manifest for role in ("baseline", "run"))
-    release = baseline.versions.get("steercurve")
-    older_format = baseline.format_version < run.format_version
-    changes = run.changed_rules if older_format else []
-    if comparison.obstacles and (older_format or release != run.versions.get("steercurve")):
-        changes = [*changes, "built-in sets, their scorers and the reading of files may differ (see the changelog)"]
-    if not changes:
+    if baseline.scoring_rules == run.scoring_rules:
         return None
     return (
-        f"the baseline is from steercurve {release}, and now {'; '.join(changes)}. Renew it: with the baseline's model "
-        "and vector, run `steercurve sweep SPEC --out NEW_BASELINE` in this release, and pin that folder"
+        f"the baseline was scored by rules {baseline.scoring_rules} and the run by rules {run.scoring_rules}; "
+        "CHANGELOG.md says what changed. Renew the baseline: with its model and vector, run "
+        "`steercurve sweep SPEC --out NEW_BASELINE` in this release, and pin that folder"
     )
 
 
