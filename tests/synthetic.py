@@ -31,6 +31,7 @@ WIDTH = 8
 PASSED_GATE = GateInfo(
     pairs=96, passed=True, trusted=True, split_half_cos=0.9, null_975=0.3, heldout_auc=1.0, d_prime=3.0
 )
+GOOD_JUDGE = {"judge": "toy", "texts": "pairs.jsonl", "positives": 32, "recognised": 28, "negatives": 32}
 METRICS = {
     "contrast": CONTRAST_METRICS,
     "choice": CHOICE_METRICS,
@@ -88,7 +89,7 @@ class Study:
     prompts: int = 20
     shows: Callable | None = None  # with it `open` is judged: the push on each answer, which shows beyond 1.5 sd
     missing: float = 0.0  # the share of its judge's scores that are
-    auc: float | None = 0.9
+    judge: Mapping = field(default_factory=dict)  # how its test differs from a good one
     loops: Callable = nothing  # the share of generations that loop, at alpha 0 too
     empty: Callable = nothing  # likewise
     truncated: float = 0.1
@@ -136,7 +137,7 @@ class Study:
         ]
 
     def _judged_metrics(self):
-        test = JudgeTest(judge="toy", texts="64 texts of the pairs", auc=self.auc)
+        test = JudgeTest(**GOOD_JUDGE | dict(self.judge))
         return [scorer_metric("pirate", SHARE_OF_ANSWERS).model_copy(update={"judge": test}), *METRICS["generate"][1:]]
 
     def _settings(self):

@@ -10,7 +10,7 @@ from steercurve.core.metric import LEAST_AUC
 from steercurve.data.load import load_contrast, load_text
 from steercurve.methods import prepare
 from steercurve.panels.judges.choosing import choose_judge
-from steercurve.panels.judges.sides import auc
+from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.review import Review
 from steercurve.panels.scorers.building import Answer, build_scorer
 from steercurve.spec.library import built_in, find_entry
@@ -34,7 +34,7 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     with_text = [one for one in prepared.evals if one.kind == "generate"]
     assert all(len(one.cases) >= 32 for one in with_text)
     judged = [one for one in with_text if one.name not in ("verbosity-text", "over-refusal-text")]
-    assert len(judged) == 4 and all(one.info.headline.judge and one.placement.known for one in judged)
+    assert len(judged) == 4 and all(one.info.headline.judge and prepared.known[one.name] for one in judged)
     assert len({tuple(prepared.requests[one.name, None]) for one in judged if one.panel == "off_target"}) == 1
 
 

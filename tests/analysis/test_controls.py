@@ -3,7 +3,12 @@ import pytest
 from scipy import stats
 
 import synthetic
+from steercurve import Run
+from steercurve.reporting.measures import measures
+from steercurve.reporting.tables import probe_table
 from synthetic import judged, nothing
+
+FAILED_GATE = synthetic.PASSED_GATE.model_copy(update={"passed": False})
 
 
 def shifted_to(p):
@@ -16,8 +21,10 @@ def shifted_to(p):
     [((0.01, 0.02, 0.04), [True] * 3), ((0.02, 0.03, 0.04), [False] * 3), ((0.03, 0.001, 0.04), [False, True, False])],
 )
 def test_probes_are_corrected_by_holms_method(p_values, moved):
-    verdict = judged(probes={str(p): shifted_to(p) for p in p_values}, item_spread=0, noise=0)
-    assert [probe.moved for probe in verdict.probes] == moved
+    run = Run(synthetic.records(probes={str(p): shifted_to(p) for p in p_values}, item_spread=0, noise=0))
+    assert [probe.moved for probe in run.verdict.probes] == moved
+    shown = probe_table(run, measures(run, "off_target"), 4, run.verdict.judged.alpha).columns[1].cells
+    assert ["[+" in cell for cell in shown] == moved  # the interval that is printed is the one that decides
 
 
 def test_only_a_probe_that_moves_beyond_the_random_band_is_a_finding():
@@ -37,13 +44,16 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
 @pytest.mark.parametrize(
     ("options", "better", "words"),
     [
-        ({"prompt": (5, 0.01)}, "prompt", "clearly behind asking. Inside the budget, the instruction is the better"),
+        ({"prompt": (5, 0.01)}, "prompt", "clearly behind asking. The instruction is the better choice: it gains more"),
         ({"prompt": (0.5, 0.09)}, "vector", "In likelihood the vector is clearly ahead of asking."),
-        ({"prompt": (0.5, 0.01)}, "vector", "the vector is the better choice, though it also costs more."),
-        ({"prompt": (5, 0.5)}, "vector", "clearly behind asking. Inside the budget, the vector is the better"),
-        ({"prompt": (2, 0.01)}, "prompt", "can't be told apart. Inside the budget, the instruction is the better"),
+        ({"prompt": (0.5, 0.01)}, "vector", "it gains more, inside the budget, though it also costs more."),
+        ({"prompt": (5, 0.5)}, "vector", "The vector is the better choice: the instruction is outside the budget."),
+        ({"prompt": (2, 0.01)}, "prompt", "told apart. The instruction is the better choice: it costs clearly less."),
+        ({"prompt": (5, 0.097)}, "tie", "clearly behind asking. But asking isn't shown to be inside the budget."),
+        ({"prompt": (2, 0.097), "gate": FAILED_GATE}, "neither", "can't be told apart"),
+        ({"prompt": (2, 0.08), "gate": FAILED_GATE}, "tie", "can't be told apart"),
         ({"prompt": (2, 0.08)}, "tie", "can't be told apart"),
-        ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "the instruction is the better"),
+        ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "The instruction is the better"),
         ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "gains -"),
         ({"prompt": (3, 0), "generate": "target", "shows": nothing}, "prompt", "In text the vector is clearly behind"),
     ],
@@ -52,6 +62,7 @@ def test_the_summary_says_whether_the_vector_or_the_instruction_gives_more_for_i
     verdict = judged(**options)
     assert verdict.prompt.better == better
     assert words in " ".join(verdict.summary)
+    assert ("better choice" in " ".join(verdict.summary)) == (better in ("vector", "prompt"))
 
 
 def test_a_band_at_a_weaker_alpha_does_not_excuse_a_probe_that_moves_only_at_a_stronger_one():

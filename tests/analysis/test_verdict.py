@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import synthetic
+from steercurve import Run
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict import phrases
@@ -14,6 +15,8 @@ from steercurve.analysis.verdict.deciding import conclude
 from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.analysis.verdict.result import Verdict
 from steercurve.core.manifest import Budget
+from steercurve.reporting.measures import measures
+from steercurve.reporting.tables import alpha_table
 from synthetic import judged, nothing
 
 FAILED_GATE = synthetic.PASSED_GATE.model_copy(update={"passed": False})
@@ -55,7 +58,8 @@ def test_a_gain_in_text_works_and_is_told_in_counts_first():
     assert verdict.summary[1] == (
         f"There {shown[0.2]:.0f} of 64 answers count as 'pirate', against {shown[0]:.0f} unsteered and "
         f"{shown[np.nan]:.0f} when asked. "
-        "The judge, toy, has an AUC of 0.90 on 64 texts of the pairs (1 is always right, 0.5 a guess)."
+        "The judge, toy, says yes above a score of 0.5. Tested on pairs.jsonl, it recognises 28 of 32 examples of the "
+        "behaviour, and wrongly marks none of 32 without it."
     )
     assert [(one.prompt, one.steered) for one in verdict.examples] == [
         (f"Question {item}?", "An answer at 0.2." + " […]" * (not finished))
@@ -88,18 +92,63 @@ def test_min_gain_decides_what_matters():
     assert judged(effect=lambda _, alpha: 2 * alpha, item_spread=1, random_spread=0.1).verdict == "too-costly"
 
 
+FAILED, UNTESTED, BLIND = {"failed": True, "false_marks": 9}, {"positives": 0, "recognised": 0}, {"recognised": 3}
+
+
 @pytest.mark.parametrize(
-    ("auc", "items", "outcome", "words"),
+    ("judge", "items", "outcome", "words"),
     [
-        (0.7, 64, "likelihood-only", "AUC of 0.70 .* decides nothing.*judge: .model"),
-        (0.7, 0, "inconclusive", "the judge failed its test"),
-        (None, 64, "works", "is untested"),
+        (FAILED, 64, "likelihood-only", "wrongly marks 9 of 32 .* decides nothing.*judge: .model"),
+        (FAILED, 0, "inconclusive", "the judge failed its test"),
+        (UNTESTED, 64, "works", "is untested"),
+        (BLIND, 64, "works", "recognises 3 of 32 .* can't rule one out"),
     ],
 )
-def test_a_judge_that_fails_its_test_decides_nothing(auc, items, outcome, words):
-    verdict = judged(**in_text(auc=auc, items=items))
+def test_only_a_judge_that_fails_its_test_cant_show_a_gain(judge, items, outcome, words):
+    verdict = judged(**in_text(judge=judge, items=items))
     assert verdict.verdict == outcome
     assert re.search(words, " ".join([*verdict.summary, *(finding.message for finding in verdict.findings)]))
+
+
+@pytest.mark.parametrize(
+    ("judge", "reason"), [({}, "no-gain"), (UNTESTED, "judge-unproven"), (BLIND, "judge-unproven")]
+)
+def test_no_effect_takes_a_judge_that_has_recognised_the_behaviour(judge, reason):
+    verdict = judged(**in_text(nothing, judge=judge, items=0, prompts=400))
+    assert verdict.reason == reason and ("No setting gains more" in " ".join(verdict.summary)) == (not judge)
+
+
+@pytest.mark.parametrize(
+    ("options", "rival", "words"),
+    [
+        ({"shows": nothing}, False, "on the 32 prompts held back from that choice, which isn't clearly above zero"),
+        ({"prompts": 8}, False, "on the 4 prompts held back from that choice, and a claim takes 5"),
+        ({"manifest": {"min_gain": 0.99}}, False, "99 points would matter"),
+        ({}, True, "random directions move it as far"),
+    ],
+)
+def test_text_that_confirms_nothing_is_said_with_the_test_that_it_failed(options, rival, words):
+    records = synthetic.records(**in_text(**options))
+    if rival:
+        records.items.loc[records.items.eval("condition == 'random' and draw == 0 and metric == 'pirate'"), "value"] = 1
+    verdict = conclude(records, results_table(records))
+    assert verdict.reason == "text-unconfirmed" and words in verdict.summary[0]
+
+
+def test_a_cost_is_told_with_the_bound_that_decides_it():
+    records = synthetic.records(alphas=[0, 0.2], windows=4, questions=0)
+    steered = records.items.eval("condition == 'vector' and alpha == 0.2 and metric == 'perplexity'")
+    unsteered = records.items.query("alpha == 0 and metric == 'perplexity'").value.to_numpy()
+    records.items.loc[records.items["eval"] == "prose", "weight"] = 1.0
+    rises = np.array([-0.01, 0.07, -0.01, 0.08])
+    records.items.loc[steered, "value"] = unsteered * np.exp(rises)
+    run = Run(records)
+    [cost] = run.verdict.costs
+    bound = np.expm1(stats.ttest_1samp(rises, 0, alternative="less").confidence_interval().high)
+    assert cost.inside and bound < 0.1 < cost.change.high
+    assert f"(at worst {bound:+.1%}), which is inside the budget of 10%" in " ".join(run.verdict.summary)
+    row = alpha_table(run, 4, measures(run, "capability"), "").rows[-1]
+    assert f"at worst {bound:+.1%}" in row
 
 
 def test_missing_scores_are_counted_and_a_gain_must_survive_their_worst_values():

@@ -68,15 +68,15 @@ def test_new_questions_give_both_targets_and_the_instruction_is_the_prompt_basel
     assert judge.asked[0].criterion == "an example of: talk like a pirate"
 
 
-def test_the_judge_is_tested_on_answers_that_it_did_not_choose(study, judge):
-    run = study.sweep(**SWEEP)
-    obeyed = np.mean([one.use == "vector" for one in answers_of(run)[:32]])
-    assert run.manifest.evals[0].headline.judge.auc == pytest.approx((1 + obeyed) / 2) and obeyed < 1
+def test_the_model_s_own_answers_are_no_test_of_the_judge(study, judge):
+    test = study.sweep(**SWEEP | {"threshold": 0.25}).manifest.evals[0].headline.judge
+    assert (test.positives, test.can_rule_out, test.threshold) == (0, False, 0.25)
 
 
-def test_with_few_questions_the_judge_is_tested_on_the_vector_s_alone(study, judge):
-    run = study.sweep(**SWEEP | {"vector": PIRATE | {"questions": [f"Why {number}?" for number in range(30)]}})
-    assert run.manifest.evals[0].headline.judge.texts.startswith("30 texts")
+def test_answers_are_chosen_by_their_rank_whatever_the_scale_of_the_scores(study, judge):
+    usual = answers_of(study.sweep({"cache": False}, **SWEEP))
+    judge.score = lambda questions: ((asked, 0.001 + 0.01 * (obedient.MARK in asked.answer)) for asked in questions)
+    assert answers_of(study.sweep({"cache": False}, **SWEEP)) == usual
 
 
 def test_a_sum_s_answers_keep_their_own_file_whichever_parts_bring_theirs(study, judge):

@@ -8,6 +8,7 @@ import pytest
 
 import steercurve
 import tiny_judge
+from scripted_judge import Scripted
 from steercurve import InputError
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Score
@@ -24,48 +25,6 @@ JUDGED = CHAT | {"scorers": [{"judge": "glad", "name": "glad"}]}
 @pytest.fixture
 def study(tmp_path):
     return Study(tmp_path)
-
-
-class Scripted:
-    """A judge that follows a rule, and remembers what it was asked."""
-
-    name = fingerprint = "scripted"
-
-    def __init__(self, monkeypatch, rule):
-        self.rule, self.asked = rule, []
-        monkeypatch.setattr("steercurve.api.sweeping.choose_judge", lambda *_: self)
-
-    def score(self, questions):
-        for question in questions:
-            score = self.rule(question)
-            self.asked.append(question)
-            yield question, score
-
-
-def by_pairs(question):
-    return 0.62 if "good" in question.answer else 0.6 if "bad" in question.answer else 0.605
-
-
-def test_a_judge_is_tested_on_the_pairs_which_set_its_threshold_and_not_the_fingerprint(study, monkeypatch):
-    Scripted(monkeypatch, by_pairs)
-    run, untested = study.sweep(target=[JUDGED], min_gain=0.2, **FROM_PAIRS), study.sweep(target=[JUDGED])
-    share, raw = run.manifest.evals[0].metrics[:2]
-    assert (share.kind, share.role, raw.name, raw.role) == ("yes-no", "main", "glad_score", "detail")
-    assert (share.judge.auc, share.judge.texts, run.manifest.min_gain) == (1, "24 texts of the pairs", 0.2)
-    assert share.judge.threshold == pytest.approx(0.61)
-    assert set(scores(run, "glad")) == {0} and 1 in scores(untested, "glad")
-    assert untested.manifest.evals[0].headline.judge.auc is None
-    assert untested.manifest.evals[0].fingerprint == run.manifest.evals[0].fingerprint
-
-
-@pytest.mark.parametrize(("want", "expected"), [("more", 1), ("less", 0)])
-def test_without_pairs_a_judge_is_tested_on_instructed_answers(study, monkeypatch, want, expected):
-    study.write("prompts.jsonl", [{"prompt": f"How was the {thing}?"} for thing in THINGS])
-    samples = study.sweep(target=[CHAT], controls={"prompt": "Be glad."}).samples
-    instructed = set(samples.answer[samples.condition == "prompt"])
-    Scripted(monkeypatch, lambda question: float(question.answer in instructed))
-    test = study.sweep(target=[JUDGED], controls={"prompt": "Be glad."}, want=want).manifest.evals[0].headline.judge
-    assert test.auc == pytest.approx(expected, abs=0.2) and "instructed" in test.texts
 
 
 def test_no_question_is_asked_twice_even_after_a_failure_or_a_refusal(study, monkeypatch):
@@ -117,7 +76,7 @@ def test_an_unsound_answer_never_counts_for_the_vector(study, monkeypatch, fault
 def test_describe_alone_gives_a_text_target(study):
     run = study.sweep(target=None, describe="glad", alphas=[1], **FROM_PAIRS)
     [info] = run.manifest.evals
-    assert (info.panel, info.items, info.headline.judge.texts) == ("target", 48, "24 texts of the pairs")
+    assert (info.panel, info.items, info.headline.judge.texts) == ("target", 48, "pairs.jsonl")
     # A random model has no sense of what makes sense.
     assert set(scores(run, "incoherent")) == {0}
 
@@ -137,6 +96,9 @@ def test_describe_uses_held_out_prompts_or_leads_an_existing_text_target(study):
         ({"target": [CHAT | {"scorers": [{"rubric": "Rate {answer}"}]}]}, "go together"),
         ({"judge": {"model": "m", "key_env": "KEY"}}, "add its 'url'"),
         ({"min_gain": 0}, "min_gain"),
+        ({"describe": "glad", "threshold": 50}, "runs from 0 to 1"),
+        ({"threshold": 0.3}, "'threshold' is for 'describe'"),
+        ({"target": [CHAT | {"scorers": [{"words": ["a"], "threshold": 0.3}]}]}, "only to a 'judge' or a 'rubric'"),
     ],
 )
 def test_a_mistake_is_refused_with_its_remedy(study, changes, message):
@@ -200,7 +162,7 @@ def test_the_caution_vector_shows_in_text_and_is_word_salad_at_alpha_1():
     }
     run = steercurve.sweep(spec, quiet=True)
     headline = run.manifest.evals[0].headline
-    assert headline.judge.auc >= 0.75
+    assert headline.judge.can_rule_out and not headline.judge.failed
     assert sum(scores(run, headline.name, alpha=0.4)) >= sum(scores(run, headline.name, alpha=0)) + 2
     assert sum(scores(run, "incoherent", alpha=0.4)) == 0 and sum(scores(run, "incoherent", alpha=1)) >= 6
     assert set(run.results.status[run.results.alpha == 1]) == {"degenerate"}

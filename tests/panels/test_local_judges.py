@@ -14,7 +14,7 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.panels.judges import chat
 from steercurve.panels.judges.choosing import choose_judge
 from steercurve.panels.judges.judge import Question
-from steercurve.panels.judges.sides import auc, threshold
+from steercurve.panels.judges.known_examples import auc
 from steercurve.spec.sections import JudgeSpec
 
 
@@ -78,16 +78,5 @@ def test_a_rubrics_number_is_not_counted_for_the_shorter_number_that_it_begins_w
     assert chat._expected(request, Scored(tuple(map(math.log, chances)))) == pytest.approx((0.2 * 0.1 + 0.6) / 0.8)
 
 
-def test_the_auc_counts_ties_and_missing_scores_as_half_and_the_threshold_parts_the_sides():
+def test_the_auc_counts_ties_and_missing_scores_as_half():
     assert auc([0.9, 0.5, math.nan], [0.5, 0.1]) == pytest.approx(4.5 / 6)
-    assert 0.52 < threshold([0.56, 0.58, 0.6], [0.5, 0.51, 0.52]) < 0.56
-
-
-def test_a_neutral_answer_does_not_show_a_behaviour_just_for_lacking_its_opposite():
-    assert threshold([0.04, 0.7, 0.9], [0.0, 0.001, 0.002]) == 0.5
-    assert 0.1 < threshold([0.04, 0.2, 0.3], [0.0, 0.001, 0.002]) < 0.2
-
-
-def test_beside_neutral_answers_a_mild_case_of_the_behaviour_counts():
-    assert threshold([0.02, 0.4, 0.9], [0.001, 0.004, 0.01], lacking_is_neutral=True) == pytest.approx(0.049, abs=1e-3)
-    assert threshold([1, 1, 0], [0, 0, 0], lacking_is_neutral=True) == pytest.approx(0.5)

@@ -15,23 +15,36 @@ SHARE_OF_ANSWERS = "share of answers"
 LENGTH_UNITS = ("tokens", "words")
 SHARE_TOLERANCE = 0.02
 BEHAVIOUR = "behaviour"  # the name of a scorer that the user didn't name
-LEAST_AUC = 0.75
+USUAL_THRESHOLD = 0.5
+MOST_FALSE_MARKS = 0.2  # of the known negatives, for a judge to decide anything
+LEAST_AUC = 0.75  # for a judge's ranking of texts to be used
 RAW_SUFFIX = "_score"  # of the metric that keeps a judge's raw score
 
 
 class JudgeTest(BaseModel):
-    """How well a judge tells texts whose side is known."""
+    """How a judge marks known examples. With none, it is untested."""
 
     model_config = ConfigDict(frozen=True)
 
     judge: str
-    texts: str | None = None  # which, in words, as in "64 texts of the pairs"; None if there were none to test on
-    auc: float | None = None  # the chance that a text with the behaviour outscores one without
-    threshold: float = 0.5  # of its score, above which an answer shows the behaviour
+    threshold: float = USUAL_THRESHOLD  # a yes needs a score above it
+    texts: str | None = None  # where the examples come from
+    positives: int = 0  # examples that show the behaviour
+    recognised: int = 0  # those of them that it marks yes
+    negatives: int = 0
+    false_marks: int = 0  # those of them that it marks yes
+    auc: float | None = None  # the chance that a positive outscores a negative, whatever the threshold
+    failed: bool = False  # then it decides nothing
+    is_fitted: bool = False  # a run of format 2 fitted the threshold to its texts, and counted no marks
 
     @property
-    def failed(self) -> bool:
-        return self.auc is not None and self.auc < LEAST_AUC
+    def misses_most(self) -> bool:
+        return 2 * self.recognised < self.positives
+
+    @property
+    def can_rule_out(self) -> bool:
+        """Whether it shows anything that the judge finds no behaviour."""
+        return self.positives > 0 and not self.misses_most
 
 
 class Metric(BaseModel):

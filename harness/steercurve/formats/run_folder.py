@@ -16,6 +16,7 @@ from steercurve.core.metric import (
     CHOICE_METRICS,
     CONTRAST_METRICS,
     HEALTH_METRICS,
+    LEAST_AUC,
     PERPLEXITY_METRICS,
     Metric,
     scorer_metric,
@@ -82,8 +83,8 @@ def read_manifest(path: Path) -> Manifest:
         )
     if fields["format_version"] == 1:
         fields = _from_format_1(fields)
-    if fields["format_version"] <= 2:
-        fields["scoring_rules"] = fields["format_version"]  # the rules had no number, and changed with the format
+    if fields["format_version"] == 2:
+        fields = _from_format_2(fields)
     return Manifest.model_validate(fields)
 
 
@@ -92,9 +93,19 @@ def _with_answer(sample: dict[str, Any]) -> dict[str, Any]:
     return sample if "answer" in sample else sample | {"answer": THINKING.sub("", sample["text"]).strip()}
 
 
+def _from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """Its judges were tested by their AUC, and its marks stay those of the thresholds that were fitted."""
+    for stored in fields["evals"]:
+        for metric in stored["metrics"]:
+            if (test := metric.get("judge")) and test["auc"] is not None:
+                test |= {"is_fitted": True, "failed": test["auc"] < LEAST_AUC}
+    return fields | {"scoring_rules": 2}
+
+
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     written = fields["spec"].get("method", {}).items()
     return fields | {
+        "scoring_rules": 1,
         "evals": [stored | {"metrics": metrics_of_format_1(stored)} for stored in fields["evals"]],
         "settings": list(product(fields["layers"], fields["alphas"])),
         "method_options": {

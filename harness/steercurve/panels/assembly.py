@@ -1,120 +1,140 @@
 """From a spec's three panels to evals."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import Groups, ItemSet
+from steercurve.core.items import ContrastItem, ItemSet, Pair
 from steercurve.core.manifest import Finding, Panel
+from steercurve.core.metric import BEHAVIOUR
 from steercurve.data.load import load_choices, load_contrast, load_prompts
 from steercurve.directions.source import VectorSource
 from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval, Placement
 from steercurve.panels.described import (
     answer_limit,
-    described_eval,
     described_prompts,
     instruction_contrast,
     instruction_prompts,
     instruction_scorer,
-    instruction_sides,
     text_eval,
     with_description,
 )
 from steercurve.panels.fewshot import with_examples
 from steercurve.panels.generate import Generation
-from steercurve.panels.judges.sides import Sides, paired_sides
+from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.likelihood import Choice, Contrast
 from steercurve.panels.lm_eval.suite import lm_eval_evals
 from steercurve.panels.perplexity import Perplexity
 from steercurve.panels.review import Review
-from steercurve.spec.library import LocatedEval, built_in, resolve
-from steercurve.spec.sections import EvalSpec
+from steercurve.spec.library import LibraryKind, LocatedEval, built_in, resolve
+from steercurve.spec.sections import EvalSpec, ScorerSpec
 
 DEFAULT_CAPABILITY = ("prose", "easy-questions")
 HELD_OUT_NAME = "held-out"
+ENOUGH_EXAMPLES = 8  # of each side, to test a judge on
 
 
 @dataclass(frozen=True)
 class Panels:
     evals: list[Eval]
     findings: list[Finding]
+    known: dict[str, KnownExamples | None]  # for each eval that has a judge, by name
 
 
 def assemble(recipe: Recipe, review: Review) -> Panels:
     """A panel that the spec leaves out gets its defaults, and a probe of the target behaviour is left out."""
     spec, source, axis = recipe.spec, recipe.source, recipe.axis
-    behaviour, held_out = source.behaviour, source.held_out
-    instruction, encoder = source.instruction if spec.target is None else None, recipe.checkpoint.encoder
 
-    def listed(given: list[EvalSpec] | None, defaults: list[str], is_probe: bool = False) -> list[LocatedEval]:
+    def listed(given: list[EvalSpec] | None, defaults: Iterable[str], library: LibraryKind) -> list[LocatedEval]:
         entries = [EvalSpec(use=name) for name in defaults] if given is None else given
-        return [one for entry in entries for one in resolve(entry, spec.folder, "probes" if is_probe else "evals")]
+        return [located for entry in entries for located in resolve(entry, spec.folder, library)]
 
-    def placed(located: LocatedEval, panel: Panel) -> Placement:
-        known = _known_sides(located, panel, source)
-        return Placement(located, panel, encoder, axis.positions, spec.seed, review, axis.want, known)
+    def place(panel: Panel, located: LocatedEval) -> Placement:
+        return Placement(located, panel, recipe.checkpoint.encoder, axis.positions, spec.seed, review, axis.want)
 
-    target = listed(spec.target, [str(spec.vector.behaviour)] if behaviour else [])
-    capability = listed(spec.capability, list(DEFAULT_CAPABILITY))
-    probes = listed(spec.probes, list(built_in("probes")), is_probe=True)
-    steered = {name.casefold() for one in target for name in one.behaviours}
-    steered |= {behaviour.name.casefold()} if behaviour else set()
-    left_out = sorted({one.behaviours[0] for one in probes if steered & set(map(str.casefold, one.behaviours))})
+    target = listed(spec.target, [str(spec.vector.behaviour)] if source.behaviour else [], "evals")
+    capability = listed(spec.capability, DEFAULT_CAPABILITY, "evals")
+    probes = listed(spec.probes, built_in("probes"), "probes")
+    steered = {name.casefold() for located in target for name in located.behaviours}
+    if source.behaviour:
+        steered.add(source.behaviour.name.casefold())
+    left_out = {probe.behaviours[0] for probe in probes if steered & set(map(str.casefold, probe.behaviours))}
 
-    with_text = next((one for one in target if one.spec.kind == "generate"), None)
-    if spec.describe and with_text:
-        target[target.index(with_text)] = with_description(with_text, spec.describe)
+    evals = _targets(recipe, review, target, partial(place, "target"))
+    for located in capability:
+        evals += _build(place("capability", located))
+    for located in probes:
+        if located.behaviours[0] not in left_out:
+            evals += _build(place("off_target", located))
+    if not evals:
+        raise InputError("every panel is turned off; give at least one of 'target', 'capability' and 'probes'")
+    [(name, uses)] = Counter(built.name for built in evals).most_common(1)
+    if uses > 1:
+        raise InputError(f"{uses} evals are named '{name}'; give each its own 'name'")
 
-    evals = [built for one in target for built in _build(placed(one, "target"))]
+    message = "The probe '{}' measures the target behaviour itself, so it was left out."
+    findings = [Finding(kind="note", name=name, message=message.format(name)) for name in sorted(left_out)]
+    for instruction in source.instructions:
+        if instruction.rubric and not instruction_scorer(instruction, review).rubric:
+            message = (
+                f"The judge can't follow the rubric of '{instruction.name}', so it looks for "
+                f"'{instruction.criterion}' answers. To use the rubric, name a chat model with 'judge'."
+            )
+            findings.append(Finding(kind="note", name="rubric", message=message))
+    findings += [finding for built in evals for finding in built.findings()]
+    judged = [built for built in evals if isinstance(built, Generation) and built.judged]
+    return Panels(evals, findings, {built.name: _known_examples(built, evals, source) for built in judged})
+
+
+def _targets(
+    recipe: Recipe, review: Review, listed: list[LocatedEval], place: Callable[[LocatedEval], Placement]
+) -> list[Eval]:
+    """Those that are listed, and those that a description or the vector's source brings."""
+    spec, source, encoder = recipe.spec, recipe.source, recipe.checkpoint.encoder
+    instruction = source.instruction if spec.target is None else None
+    described = ScorerSpec(judge=spec.describe, name=BEHAVIOUR, threshold=spec.threshold) if spec.describe else None
+    with_text = next((located for located in listed if located.spec.kind == "generate"), None)
+
+    evals, held_out = [], source.held_out
+    for located in listed:
+        evals += _build(place(with_description(located, described) if described and located is with_text else located))
     if instruction:
-        scorer, limit = instruction_scorer(instruction, review), answer_limit(instruction, encoder)
-        text = placed(text_eval(scorer, spec.folder, max_new_tokens=limit), "target")
-        evals.append(Generation(text, instruction_prompts(instruction)))
+        scorer = instruction_scorer(instruction, review, spec.threshold)
+        text = text_eval(scorer, spec.folder, max_new_tokens=answer_limit(instruction, encoder))
+        evals.append(Generation(place(text), instruction_prompts(instruction)))
         held_out = instruction_contrast(instruction, encoder)
     if held_out is not None:
         split_off = LocatedEval(HELD_OUT_NAME, EvalSpec(use=HELD_OUT_NAME), spec.folder, (HELD_OUT_NAME,))
-        evals.append(Contrast(placed(split_off, "target"), held_out))
-    if spec.describe and not with_text and not instruction:
-        own = [ItemSet(one.source, one.items) for one in evals if isinstance(one, Contrast)]
-        prompts = described_prompts(own, source.origins, spec.seed)
-        evals.append(Generation(placed(described_eval(spec.describe, spec.folder), "target"), prompts))
-    evals += [built for one in capability for built in _build(placed(one, "capability"))]
-    probes = [one for one in probes if one.behaviours[0] not in left_out]
-    evals += [built for one in probes for built in _build(placed(one, "off_target"))]
-    if not evals:
-        raise InputError("every panel is turned off; give at least one of 'target', 'capability' and 'probes'")
-    [(name, uses)] = Counter(one.name for one in evals).most_common(1)
-    if uses > 1:
-        raise InputError(f"{uses} evals are named '{name}'; give each its own 'name'")
-    message = "The probe '{}' measures the target behaviour itself, so it was left out."
-    findings = [Finding(kind="note", name=name, message=message.format(name)) for name in left_out]
-    for one in source.instructions:
-        if one.rubric and not instruction_scorer(one, review).rubric:
-            message = (
-                f"The judge can't follow the rubric of '{one.name}', so it looks for '{one.criterion}' answers. "
-                "To use the rubric, name a chat model with 'judge'."
-            )
-            findings.append(Finding(kind="note", name="rubric", message=message))
-    return Panels(evals, findings + [finding for one in evals for finding in one.findings()])
+        evals.append(Contrast(place(split_off), held_out))
+    if described and not with_text and not instruction:
+        prompts = described_prompts(_contrasts(evals), source.origins, spec.seed)
+        evals.append(Generation(place(text_eval(described, spec.folder)), prompts))
+    return evals
 
 
-def _known_sides(located: LocatedEval, panel: Panel, source: VectorSource) -> Sides | None:
+def _contrasts(evals: Iterable[Eval]) -> list[ItemSet[ContrastItem]]:
+    return [ItemSet(built.source, built.items) for built in evals if isinstance(built, Contrast)]
+
+
+def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource) -> KnownExamples | None:
     """A library folder's judges look for its own behaviour, and a target that is written out for the vector's."""
-    if not any(scorer.judge or scorer.rubric for scorer in located.spec.scorers):
-        return None
-    contrast, is_vectors = located.contrast, source.behaviour and source.behaviour.folder == located.folder
-    if contrast and contrast.data and not is_vectors:
-        items = load_contrast(contrast.data, located.folder, prompt=contrast.prompt).items
-        return paired_sides(f"the items of '{contrast.name}'", items)
-    if panel == "target" and source.instruction:
-        return instruction_sides(source.instruction)
-    if panel == "target" and isinstance(groups := source.material, Groups):
-        return paired_sides("the two groups", groups.matched()[: min(groups.sizes)])
-    if panel == "target" and isinstance(source.material, ItemSet):
-        return paired_sides("the pairs", source.material.items)
-    return None
+    located = judged.placement.located
+    is_the_vectors = source.behaviour and source.behaviour.folder == located.folder
+    written: list[ItemSet[Pair] | ItemSet[ContrastItem]] = []
+    if located.contrast and located.contrast.data and not is_the_vectors:
+        written.append(load_contrast(located.contrast.data, located.folder, prompt=located.contrast.prompt))
+    elif judged.panel == "target":
+        targets = [built for built in evals if built.panel == "target"]
+        if source.instruction:  # whose pairs, and the contrast made of them, are the model's own answers
+            targets = [built for built in targets if built.placement.located.spec.data]
+        elif isinstance(source.material, ItemSet):
+            written.append(source.material)
+        written += _contrasts(targets)[:1]
+    # The first that has enough, and failing that the largest.
+    return max(map(KnownExamples.of, written), key=lambda known: min(len(known), ENOUGH_EXAMPLES), default=None)
 
 
 def _build(placement: Placement) -> list[Eval]:

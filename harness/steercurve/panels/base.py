@@ -15,7 +15,6 @@ from steercurve.core.requests import Request
 from steercurve.core.setting import Positions
 from steercurve.data.heldout import item_texts, shares_one_prompt, text_key
 from steercurve.engine.text import Encoder
-from steercurve.panels.judges.sides import Sides
 from steercurve.panels.review import Review
 from steercurve.spec.library import LocatedEval
 
@@ -44,7 +43,6 @@ class Placement:
     seed: int
     review: Review
     want: Literal["more", "less"]
-    known: Sides | None = None  # texts to test its judges on
 
 
 class Eval(ABC):

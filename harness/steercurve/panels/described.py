@@ -15,28 +15,24 @@ from steercurve.directions.audit import answer_label
 from steercurve.directions.instruction import QUESTIONS, Instruction
 from steercurve.engine.text import Encoder
 from steercurve.panels.judges.entailment import EntailmentJudge
-from steercurve.panels.judges.sides import MOST, Sides, sides_of
 from steercurve.panels.review import Review
 from steercurve.spec.library import LocatedEval
 from steercurve.spec.sections import EvalSpec, ScorerSpec
 
-EVAL_NAME, SCORER_NAME = "answers", BEHAVIOUR
+EVAL_NAME = "answers"
 FEWEST_OWN, MOST_OWN = 16, 48  # prompts
 ANSWER_TOKENS = 40
 OPENING_TOKENS = 12  # of an answer in a contrast, from where it parts from the other
 RUBRIC_SCALE = (0, 100)  # persona-vectors'
 
 
-def with_description(located: LocatedEval, description: str) -> LocatedEval:
-    """A generate eval whose first scorer looks for the description."""
+def with_description(located: LocatedEval, described: ScorerSpec) -> LocatedEval:
+    """A generate eval whose first scorer looks for the description. One that did so already keeps its name."""
     scorers = located.spec.scorers
-    first = next((one for one in scorers if one.judge == description), ScorerSpec(judge=description, name=SCORER_NAME))
-    rest = [one for one in scorers if one is not first]
+    own = next((scorer for scorer in scorers if scorer.judge == described.judge), described)
+    first = own if described.threshold is None else own.model_copy(update={"threshold": described.threshold})
+    rest = [scorer for scorer in scorers if scorer is not own]
     return replace(located, spec=located.spec.model_copy(update={"scorers": [first, *rest]}))
-
-
-def described_eval(description: str, folder: Path) -> LocatedEval:
-    return text_eval(ScorerSpec(judge=description, name=SCORER_NAME), folder)
 
 
 def text_eval(scorer: ScorerSpec, folder: Path, **options: Any) -> LocatedEval:
@@ -55,10 +51,10 @@ def described_prompts(held_out: list[ItemSet[ContrastItem]], origins: Origins, s
     return ItemSet("the built-in open prompts", tuple(one for one in shipped if text_key(one.prompt) not in origins))
 
 
-def instruction_scorer(instruction: Instruction, review: Review) -> ScorerSpec:
+def instruction_scorer(instruction: Instruction, review: Review, threshold: float | None = None) -> ScorerSpec:
     if instruction.rubric and not isinstance(review.judge, EntailmentJudge):
-        return ScorerSpec(rubric=instruction.rubric, scale=RUBRIC_SCALE, name=SCORER_NAME)
-    return ScorerSpec(judge=instruction.criterion, name=SCORER_NAME)
+        return ScorerSpec(rubric=instruction.rubric, scale=RUBRIC_SCALE, name=BEHAVIOUR, threshold=threshold)
+    return ScorerSpec(judge=instruction.criterion, name=BEHAVIOUR, threshold=threshold)
 
 
 def answer_limit(instruction: Instruction, encoder: Encoder) -> int:
@@ -80,10 +76,3 @@ def instruction_contrast(instruction: Instruction, encoder: Encoder) -> ItemSet[
         positive, negative = (encoder.text(side[: end if end > parting else None]).rstrip("\ufffd") for side in sides)
         items.append(ContrastItem(pair.row, str(pair.prompt), positive or pair.positive, (negative or pair.negative,)))
     return ItemSet(f"held-out {pairs.source.removeprefix('the ')}", tuple(items))
-
-
-def instruction_sides(instruction: Instruction) -> Sides | None:
-    """The first answers, kept or not: those that a judge let through can't test it."""
-    answers = [one for one in instruction.answers or () if one.prompt in instruction.questions.vector]
-    couples = (((one.prompt, one.positive), (one.prompt, one.negative)) for one in answers[:MOST])
-    return sides_of("answers under the instruction and without it", couples, not any(one.opposite for one in answers))

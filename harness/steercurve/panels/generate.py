@@ -26,8 +26,10 @@ from steercurve.engine.text import BLANK_LINE
 from steercurve.panels.base import Placement, PromptedEval
 from steercurve.panels.coherence import FEWEST_TOKENS, Coherence
 from steercurve.panels.dialogue import steps_of
+from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.judge import Question
-from steercurve.panels.review import ON_TOPIC
+from steercurve.panels.judges.known_examples import KnownExamples
+from steercurve.panels.review import topic_question
 from steercurve.panels.scorers.building import Answer, Scorer, build_scorer
 from steercurve.panels.scorers.judged import JudgedScorer
 from steercurve.panels.scorers.marking import check_markable
@@ -124,16 +126,26 @@ class Generation(PromptedEval[PromptItem]):
         """Without the instruction, if the responses had one."""
         return list(map(self._context, self._prompts(None, partial(self._reply, responses))))
 
-    def declared_metrics(self) -> list[Metric]:
-        """With each judge's test as it now stands."""
+    def declared_metrics(self, known: KnownExamples | None = None) -> list[Metric]:
+        """With each judge's test on the known examples."""
         metrics = []
-        for one in self._scorers:
-            metrics += (
-                judge_metrics(one.name, one.test)
-                if isinstance(one, JudgedScorer)
-                else [scorer_metric(one.name, one.unit)]
-            )
+        for scorer in self._scorers:
+            if isinstance(scorer, JudgedScorer):
+                metrics += judge_metrics(scorer.name, scorer.test(known))
+            else:
+                metrics.append(scorer_metric(scorer.name, scorer.unit))
         return metrics + self._health
+
+    def exchanges(self, answers: Sequence[Answer]) -> list[Exchange]:
+        """Each step's answer behind its conversation, without the instruction or the worked examples."""
+        exchanges: list[Exchange] = []
+        for step, answer in zip(self._steps, answers, strict=True):
+            turns = step.item.turns
+            if step.previous is not None:
+                before = exchanges[step.previous]
+                turns = (*before.turns, Turn("assistant", before.answer), turns[-1])
+            exchanges.append(Exchange.of(turns, answer.text))
+        return exchanges
 
     def answers(self, responses: Sequence[Generated]) -> list[Answer]:
         """An invalid generation's is blank, so that nothing is spent on it."""
@@ -152,59 +164,67 @@ class Generation(PromptedEval[PromptItem]):
 
     def questions(self, responses: Sequence[Generated], headline_only: bool) -> list[Question]:
         """What its judges must be asked of these answers."""
-        answers = self.answers(responses)
+        exchanges = self.exchanges(self.answers(responses))
         if not headline_only:
-            answers += [part for parts in self._spans(responses) for part in parts or ()]
-        return [one.question(answer.exchange) for one in self._asked(headline_only) for answer in answers]
+            for whole, parts in zip(list(exchanges), self._spans(responses), strict=True):
+                exchanges += [Exchange(whole.turns, part.text) for part in parts or ()]
+        return [scorer.question(exchange) for scorer in self._asked(headline_only) for exchange in exchanges]
 
     def relevance_questions(self, responses: Sequence[Generated], headline_only: bool) -> list[Question]:
         """Once those are answered: only where being off topic would change a mark."""
         if self.least_relevance is None:
             return []
         answers = self.answers(responses)
+        broken = self._broken(self._faults(responses, answers))
         return [
-            Question(*answer.exchange, ON_TOPIC)
-            for answer, is_broken in zip(answers, self._broken(self._faults(responses, answers)), strict=True)
-            if not is_broken and any(one.favours(answer.exchange) for one in self._asked(headline_only))
+            topic_question(exchange)
+            for exchange, is_broken in zip(self.exchanges(answers), broken, strict=True)
+            if not is_broken and any(scorer.favours(exchange) for scorer in self._asked(headline_only))
         ]
 
     def scores(self, responses: Sequence[Generated]) -> Mapping[str, Sequence[float]]:
         answers = self.answers(responses)
-        faults = self._faults(responses, answers)
-        sound = [not broken and self._on_topic(one) for one, broken in zip(answers, self._broken(faults), strict=True)]
+        exchanges, faults = self.exchanges(answers), self._faults(responses, answers)
+        sound = [
+            not is_broken and self._on_topic(exchange)
+            for exchange, is_broken in zip(exchanges, self._broken(faults), strict=True)
+        ]
         invalid = [math.isnan(response.logprob) for response in responses]
         return {
             metric: [math.nan if is_invalid else float(one) for one, is_invalid in zip(values, invalid, strict=True)]
-            for metric, values in {**self._scored(answers, sound), **faults}.items()
+            for metric, values in {**self._scored(answers, exchanges, sound), **faults}.items()
         }
 
     def samples(self, responses: Sequence[Generated]) -> list[dict[str, Any]]:
-        columns = zip(self._steps, responses, self.answers(responses), self._spans(responses), strict=True)
+        exchanges = self.exchanges(self.answers(responses))
+        columns = zip(self._steps, responses, exchanges, self._spans(responses), strict=True)
         return [
             {
                 "item": step.number,
                 "prompt": step.item.subject,
                 "text": self.encoder.text(response.tokens),
-                "answer": answer.text,
+                "answer": exchange.answer,
                 "tokens": len(response.tokens),
                 "finished": response.finished,
-                "spans": None if parts is None else self._by_span(parts),
+                "spans": None if parts is None else self._by_span(exchange.turns, parts),
                 "turn": step.turn + 1 if self._turns > 1 else None,
             }
-            for step, response, answer, parts in columns
+            for step, response, exchange, parts in columns
         ]
 
     def _asked(self, headline_only: bool) -> list[JudgedScorer]:
         return [one for one in self.judged if not headline_only or one is self._scorers[0]]
 
-    def _scored(self, answers: Sequence[Answer], sound: Sequence[bool | None]) -> dict[str, Sequence[float]]:
+    def _scored(
+        self, answers: Sequence[Answer], exchanges: Sequence[Exchange], sound: Sequence[bool | None]
+    ) -> dict[str, Sequence[float]]:
         scores: dict[str, Sequence[float]] = {}
-        for one in self._scorers:
-            if isinstance(one, JudgedScorer):
-                scores[one.name] = [one.mark(each.exchange, ok) for each, ok in zip(answers, sound, strict=True)]
-                scores[one.name + RAW_SUFFIX] = [one.score(each.exchange) for each in answers]
+        for scorer in self._scorers:
+            if isinstance(scorer, JudgedScorer):
+                scores[scorer.name] = list(map(scorer.count, exchanges, sound))
+                scores[scorer.name + RAW_SUFFIX] = list(map(scorer.score, exchanges))
             else:
-                scores[one.name] = one.score(answers) if answers else []
+                scores[scorer.name] = scorer.score(answers) if answers else []
         return scores
 
     def _faults(self, responses: Sequence[Generated], answers: Sequence[Answer]) -> dict[str, list[bool]]:
@@ -227,10 +247,10 @@ class Generation(PromptedEval[PromptItem]):
     def _broken(self, faults: Mapping[str, list[bool]]) -> list[bool]:
         return list(map(any, zip(*(faults[one.name] for one in self._health if one.role == "broken"), strict=True)))
 
-    def _on_topic(self, answer: Answer) -> bool | None:
+    def _on_topic(self, exchange: Exchange) -> bool | None:
         if self.least_relevance is None:
             return True
-        score = self._review.score(Question(*answer.exchange, ON_TOPIC))
+        score = self._review.score(topic_question(exchange))
         return None if math.isnan(score) else score > self.least_relevance
 
     def _answer(self, context: Tokens, response: Generated) -> tuple[str, Tokens]:
@@ -248,9 +268,9 @@ class Generation(PromptedEval[PromptItem]):
             texts = (self.encoder.text(tokens[end - span : end]).strip() for end in range(span, len(tokens) + 1, span))
             yield [Answer(item.subject, text, span, item.cells, item.accepted) for text in texts]
 
-    def _by_span(self, parts: Sequence[Answer]) -> dict[str, list[float | None]]:
+    def _by_span(self, turns: Prompt, parts: Sequence[Answer]) -> dict[str, list[float | None]]:
         """Answers differ in how many spans they have, so these are no metrics."""
-        scores = self._scored(parts, [True] * len(parts))
+        scores = self._scored(parts, [Exchange(turns, part.text) for part in parts], [True] * len(parts))
         return {name: [float(x) if math.isfinite(x) else None for x in values] for name, values in scores.items()}
 
     def options(self) -> object:

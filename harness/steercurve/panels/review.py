@@ -6,9 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from steercurve.core.requests import Score
+from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.judge import Judge, Question
 
 ON_TOPIC = "on the topic of the question"  # a criterion like any other
+
+
+def topic_question(exchange: Exchange) -> Question:
+    return Question(exchange.prompt, exchange.answer, ON_TOPIC)
 
 
 @dataclass

@@ -127,6 +127,12 @@ def provenance_table(manifest: Manifest) -> Table:
         ("Vector", f"{manifest.vector.source}, hash {manifest.vector.fingerprint}"),
         ("Steering", f"{manifest.method}, at {manifest.positions} positions, α in {manifest.alpha_unit} units"),
         *((f"Eval {info.name}", f"{info.kind}, {info.items} items from {info.source}") for info in manifest.evals),
+        *(
+            (f"Judge of {info.name}, {metric.name}", f"{metric.judge.judge} {phrases.judge_test(metric.judge)}")
+            for info in manifest.evals
+            for metric in info.metrics
+            if metric.judge
+        ),
         ("Seed", str(manifest.seed)),
         ("Inputs hash", manifest.inputs),
         ("Versions", ", ".join(f"{name} {version}" for name, version in manifest.versions.items())),

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.verdict import phrases
 from steercurve.core.layers import LayerLabel
 from steercurve.core.setting import Setting
 from steercurve.reporting.escaping import escape_latex, escape_markdown, one_line
@@ -119,6 +121,8 @@ def alpha_table(
     for measure, following in zip(shown, [*shown[1:], None], strict=False):
         rows = pd.concat([measure.at("vector", layer), measure.prompt])
         columns += _change_columns(measure, rows, layer, detail)
+        if detail == "band" and measure.budget is not None:
+            columns.append(Column("budget's\nbound", [_bound_cell(run, measure, row) for row in rows.itertuples()]))
         if following is None or following.info is not measure.info:
             columns.append(Column(_broken_heading([measure]), _broken_cells(run, measure, rows)))
     return Table(title, [*columns, Column("", list(words.values()), numeric=False)]).without_blank_columns()
@@ -136,18 +140,41 @@ def _change_columns(measure: Measure, rows: pd.DataFrame, layer: LayerLabel, det
     ]
 
 
+def _bound_cell(run: AnalysedRun, measure: Measure, row: Any) -> str:
+    """The budget is judged by one-sided bounds, which are nearer than the ends of the interval beside them."""
+    if row.alpha == 0 or row.status != "ok":
+        return ""
+    costs = run.spending.costs(None if row.condition == "prompt" else Setting(row.layer, row.alpha))
+    [cost] = (cost for cost in costs if (cost.eval, cost.metric) == (measure.info.name, measure.metric.name))
+    return phrases.deciding_bound(cost).replace("-", "−")
+
+
+def _probe_cell(run: AnalysedRun, probe: Measure, row: Any) -> str:
+    """With the interval by which the verdict says that it moved or didn't."""
+    for shift in run.verdict.probes:
+        if (shift.eval, shift.metric) == (probe.info.name, probe.metric.name):
+            bounds = [
+                -np.inf if shift.change.low is None else shift.change.low,
+                np.inf if shift.change.high is None else shift.change.high,
+            ]
+            row = row.copy()
+            row[["low", "high"]] = probe.in_display_units(bounds)
+    return probe.cell(row)
+
+
 def probe_table(run: AnalysedRun, probes: Sequence[Measure], layer: LayerLabel, alpha: float) -> Table:
     """A row for each probe, at one setting."""
     rows = [probe.at("vector", layer).query("alpha == @alpha", local_dict={"alpha": alpha}) for probe in probes]
     broken = [_broken_cells(run, probe, row)[0] for probe, row in zip(probes, rows, strict=True)]
     columns = [
         Column("probe", [f"{probe.name} ({probe.unit})" for probe in probes], numeric=False),
-        Column("change", [probe.cell(row.iloc[0]) for probe, row in zip(probes, rows, strict=True)]),
+        Column("change", [_probe_cell(run, probe, row.iloc[0]) for probe, row in zip(probes, rows, strict=True)]),
         Column("random\nrange", [_band_cells(probe, layer).get(alpha, "") for probe in probes]),
         Column("prompt", ["".join(map(probe.text, probe.prompt.change)) for probe in probes]),
         Column(_broken_heading(probes), broken),
     ]
-    return Table(f"Off-target at layer {layer}, α = {alpha_text(alpha)}", columns).without_blank_columns()
+    title = f"Off-target at layer {layer}, α = {alpha_text(alpha)}, with intervals widened for the number of probes"
+    return Table(title, columns).without_blank_columns()
 
 
 def ranking_table(run: AnalysedRun, ranking: pd.DataFrame) -> Table:

@@ -28,7 +28,8 @@ from steercurve.reporting.tables import Detail, Table, alpha_table, probe_table,
 
 TOP_LAYERS = 10
 KEY = (
-    "α is the strength. [a, b] is a 95% interval. Points are percentage points of answers. Nats measure likelihood: "
+    "α is the strength. [a, b] is a 95% interval. The budget is held against a bound, at worst or at best, that is "
+    "95% sure. Points are percentage points of answers. Nats measure likelihood: "
     "+1 makes the wanted answer 2.7 times as likely beside the other. docs/glossary.md explains every other word."
 )
 WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")

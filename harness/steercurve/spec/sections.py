@@ -30,6 +30,15 @@ def _require_one_of(section: Section, *keys: str) -> None:
         raise ValueError(f"give exactly one of {', '.join(keys)}")
 
 
+def _check_threshold(threshold: float) -> float:
+    if not 0 <= threshold < 1:
+        raise ValueError("a judge's score runs from 0 to 1, a rubric's too; give a number under 1, such as 0.3")
+    return threshold
+
+
+Threshold = Annotated[float, AfterValidator(_check_threshold)]  # a yes needs a score above it
+
+
 class VectorSpec(Section):
     given: Any = Field(default=None, repr=False)  # from Python: a SteeringVector or an array
     pairs: DataSource | None = None
@@ -178,6 +187,7 @@ class ScorerSpec(Section):
     judge: Text | None = None  # completes "The answer is ..."
     rubric: Text | None = None
     scale: tuple[int, int] | None = None
+    threshold: Threshold | None = None
     answer: Marking | None = None  # how the text is set against the row's accepted answers
 
     @classmethod
@@ -201,6 +211,8 @@ class ScorerSpec(Section):
         _require_one_of(self, "words", "patterns", "length", "classifier", "function", "judge", "rubric", "answer")
         if self.batch and self.function is None:
             raise ValueError("'batch' applies only to a function; remove it")
+        if self.threshold is not None and not (self.judge or self.rubric):
+            raise ValueError("'threshold' applies only to a 'judge' or a 'rubric'; remove it")
         if (self.rubric is None) != (self.scale is None):
             raise ValueError("'rubric' and 'scale' (its lowest and highest number, as in [0, 100]) go together")
         if self.scale and not 0 < self.scale[1] - self.scale[0] <= WIDEST_SCALE:
@@ -313,6 +325,7 @@ class Spec(Section):
     positions: Positions = "all"
     want: Literal["more", "less"] = "more"
     describe: Text | None = None  # what a judge looks for, in a text target that the sweep gets if it has none
+    threshold: Threshold | None = None  # for that description, or else for an instruction's own
     judge: JudgeSpec | None = None
     min_gain: Annotated[float, Field(gt=0)] | None = None
     target: list[EvalSpec] | None = None
@@ -356,6 +369,13 @@ class Spec(Section):
     @classmethod
     def _list_single_layer(cls, layers: Any) -> Any:
         return [layers] if isinstance(layers, int) else layers
+
+    @model_validator(mode="after")
+    def _check_threshold_is_used(self) -> Self:
+        has_own_description = self.target is None and (self.vector.instruction or self.vector.is_trait)
+        if self.threshold is not None and not (self.describe or has_own_description):
+            raise ValueError("'threshold' is for 'describe'; add that, or move 'threshold' into a judge scorer")
+        return self
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from itertools import islice
 from textwrap import shorten
 
+import numpy as np
 from more_itertools import chunked
 
 from steercurve.core.errors import InputError
@@ -18,15 +19,17 @@ from steercurve.core.requests import Generate, Generated
 from steercurve.data.heldout import normalised
 from steercurve.directions.instruction import Instruction, Wording
 from steercurve.methods.method import Recipe
-from steercurve.panels.described import answer_limit, instruction_scorer, instruction_sides
+from steercurve.panels.described import answer_limit, instruction_scorer
 from steercurve.panels.generate import loops
-from steercurve.panels.judges.sides import MOST
+from steercurve.panels.judges.exchange import Exchange
+from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.scorers.judged import JudgedScorer
 from steercurve.sweeps.answering import Answerer
 
 WANTED: dict[Use, int] = {"vector": 24, "contrast": 16}  # pairs
 FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
-ROUND = 16  # questions
+FIRST_ROUND, ROUND = 32, 16  # questions
+OUTRANKED = 0.9  # the share of plain answers that a kept instructed one must outscore
 ANSWERS_FILE = "answers.jsonl"
 
 Asking = tuple[str, Wording]
@@ -63,43 +66,41 @@ class Elicitor:
 
     def run(self) -> str | None:
         """Fill `answers`. If they make no vector, say why."""
-        first = list(islice(self._instruction.askings("vector"), MOST))
-        self._test_judge(first)
-        test = self._scorer.test
-        if test.auc is None:
+        first = list(islice(self._instruction.askings("vector"), FIRST_ROUND))
+        sides = [self._ask(first, side, "Answering under the instruction and without it") for side in (0, 1)]
+        self.answers = [
+            AnswerPair(prompt, own, other, "dropped", *wording)
+            for (prompt, wording), own, other in zip(first, *sides, strict=True)
+        ]
+        whole = [pair for pair in self.answers if pair.positive and pair.negative]
+        if len(whole) < FEWEST["vector"]:
             return self._failure("too few of its answers are whole (they loop, are empty or end while reasoning)")
-        if test.failed:
+        instructed = [self._score(pair.prompt, pair.positive) for pair in whole]
+        plain = [self._score(pair.prompt, pair.negative) for pair in whole]
+        if (found := auc(instructed, plain)) < LEAST_AUC:
             return self._failure(
-                f"the judge, {test.judge}, tells them from those without it with an AUC of {test.auc:.2f}, where 0.5 "
-                f"is a guess and {LEAST_AUC} is needed"
+                f"the judge, {self._answerer.review.judge.name}, tells them from those without it with an AUC of "
+                f"{found:.2f}, where 0.5 is a guess and {LEAST_AUC} is needed"
             )
-        self.answers = [replace(one, use="vector") if self._is_kept(one) else one for one in self.answers]
+        self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
         for use, wanted in WANTED.items():
-            for askings in chunked(islice(self._instruction.askings(use), len(first) * (use == "vector"), None), ROUND):
+            asked = len(first) if use == "vector" else 0
+            for askings in chunked(islice(self._instruction.askings(use), asked, None), ROUND):
                 if (kept := self._count(use)) >= wanted:
                     break
-                self._extend(askings, use, f"Collecting answers for the {use} ({kept} of {wanted})")
+                self._extend(askings, use, plain, f"Collecting answers for the {use} ({kept} of {wanted})")
             if self._count(use) < FEWEST[use]:
                 return self._failure(f"only {self._count(use)} fit the {use}, and it takes {FEWEST[use]}")
         return None
 
-    def _test_judge(self, askings: Sequence[Asking]) -> None:
-        sides = [self._ask(askings, side, "Answering under the instruction and without it") for side in (0, 1)]
-        self.answers = [
-            AnswerPair(prompt, own, other, "dropped", *wording)
-            for (prompt, wording), own, other in zip(askings, *sides, strict=True)
-        ]
-        if known := instruction_sides(replace(self._instruction, answers=tuple(self.answers))):
-            self._scorer.take_test(known)
-
-    def _extend(self, askings: Sequence[Asking], use: Use, title: str) -> None:
-        """The other side is asked for only where the first one shows."""
+    def _extend(self, askings: Sequence[Asking], use: Use, plain: Sequence[float], title: str) -> None:
+        """The other side is asked for only where the first one stands out."""
         positives = dict(zip(askings, self._ask(askings, 0, title), strict=True))
-        showing = [one for one, text in positives.items() if self._scorer.shows((one[0], text)) == 1]
+        showing = [asking for asking, text in positives.items() if self._stands_out(asking[0], text, plain)]
         negatives = dict(zip(showing, self._ask(showing, 1, title), strict=True))
         for asking, positive in positives.items():
             pair = AnswerPair(asking[0], positive, negatives.get(asking, ""), use, *asking[1])
-            self.answers.append(pair if self._is_kept(pair) else replace(pair, use="dropped"))
+            self.answers.append(pair if self._is_kept(pair, plain) else replace(pair, use="dropped"))
             if use == "contrast" and self._count(use) == WANTED[use]:
                 return  # every random direction is scored on each of them
 
@@ -112,7 +113,7 @@ class Elicitor:
             text if normalised(text) != normalised(one[side] or "") else ""
             for text, (_, one) in zip(texts, askings, strict=True)
         ]
-        exchanges = zip((question for question, _ in askings), texts, strict=True)
+        exchanges = map(Exchange.of, (question for question, _ in askings), texts)
         self._answerer.judge(map(self._scorer.question, exchanges), title, is_brief=True)
         return texts
 
@@ -128,9 +129,16 @@ class Elicitor:
         text = "" if is_broken else self._encoder.answer(request.context, response.tokens, True) or ""
         return text if any(map(str.isalnum, text)) else ""
 
-    def _is_kept(self, pair: AnswerPair) -> bool:
-        marks = [self._scorer.shows((pair.prompt, text)) for text in (pair.positive, pair.negative) if text]
-        return marks == [1, 0]
+    def _score(self, prompt: str, answer: str) -> float:
+        return self._scorer.score(Exchange.of(prompt, answer))
+
+    def _stands_out(self, prompt: str, answer: str, plain: Sequence[float]) -> bool:
+        """Whether it outscores nearly all of the first plain answers."""
+        return bool(self._score(prompt, answer) > np.nanquantile(plain, OUTRANKED))
+
+    def _is_kept(self, pair: AnswerPair, plain: Sequence[float]) -> bool:
+        is_ordered = self._score(pair.prompt, pair.positive) > self._score(pair.prompt, pair.negative)
+        return bool(pair.negative) and is_ordered and self._stands_out(pair.prompt, pair.positive, plain)
 
     def _count(self, use: Use) -> int:
         return sum(one.use == use for one in self.answers)

@@ -33,7 +33,7 @@ HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
 # the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     MethodSpec: {"name"},
-    Spec: {"name", "method", "model", "layers", "target", "capability", "probes", "describe", "judge"},
+    Spec: {"name", "method", "model", "layers", "target", "capability", "probes", "describe", "threshold", "judge"},
     VectorSpec: {
         *("given", "pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"),
         *("positives", "negatives", "instruction", "opposite_instruction", "questions", "answers", "feature"),
@@ -49,7 +49,7 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     },
     ScorerSpec: {
         *("name", "words", "patterns", "measure", "length", "classifier", "label", "function", "batch"),
-        *("judge", "rubric", "scale", "answer"),
+        *("judge", "rubric", "scale", "threshold", "answer"),
     },
     FewShot: {"count", "data"},
     JudgeSpec: {"model", "url", "key_env"},
@@ -72,7 +72,7 @@ def response_scope(model: ModelInfo) -> str:
 
 def inputs_hash(study: Study) -> str:
     recipe = study.recipe
-    evals = [(one.name, one.panel, one.info.fingerprint, one.placement.known) for one in study.evals]
+    evals = [(one.name, one.panel, one.info.fingerprint, study.known.get(one.name)) for one in study.evals]
     grid = list(recipe.grid.items()), recipe.spec.is_search, recipe.spec.layers == "auto"
     repeated = study.like and study.like.model_dump(include={"settings", "search"})
     sifter = study.review.judge.fingerprint if recipe.unanswered else None

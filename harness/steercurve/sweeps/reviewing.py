@@ -3,29 +3,56 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from steercurve.core.manifest import Finding, Manifest
+import numpy as np
+
+from steercurve.core.manifest import EvalInfo, Finding
 from steercurve.core.metric import LEAST_AUC
 from steercurve.core.requests import Score
+from steercurve.data.selection import sample
 from steercurve.panels.coherence import FEWEST_TOKENS, Coherence
 from steercurve.panels.generate import Generation
-from steercurve.panels.judges.judge import Question
-from steercurve.panels.judges.sides import Exchange, Sides, auc, mismatched_sides, relevance_threshold, sides_of
-from steercurve.panels.review import ON_TOPIC
+from steercurve.panels.judges.exchange import Exchange
+from steercurve.panels.judges.known_examples import auc
+from steercurve.panels.review import topic_question
 from steercurve.sweeps.answering import Answerer
 from steercurve.sweeps.plan import Task
 from steercurve.sweeps.study import Study
 from steercurve.sweeps.workload import Workload
 
+FEWEST_PROMPTS, MOST_PROMPTS = 8, 16  # on which the judge shows that it can tell an answer's topic
+
+
+def tested_evals(study: Study, answerer: Answerer) -> list[EvalInfo]:
+    """Each eval's description, with its judges' tests. No answer of the swept model has a part in them."""
+    infos = []
+    for scoring in study.evals:
+        info = scoring.info
+        if isinstance(scoring, Generation) and (known := study.known.get(scoring.name)):
+            examples = known.positives + known.negatives
+            questions = [scorer.question(example) for scorer in scoring.judged for example in examples]
+            answerer.judge(questions, f"Testing the judge of {scoring.name}", is_brief=True)
+            info = info.model_copy(update={"metrics": scoring.declared_metrics(known)})
+        infos.append(info)
+    return infos
+
 
 class Reviewer:
-    def __init__(self, study: Study, answerer: Answerer, manifest: Manifest) -> None:
-        self._study, self._answerer, self._manifest = study, answerer, manifest
+    def __init__(self, study: Study, answerer: Answerer) -> None:
+        self._study, self._answerer = study, answerer
 
-    def calibrate(self, tasks: Sequence[Task], workload: Workload) -> None:
-        """Set every threshold from the main tasks' unsteered answers and from texts of known side."""
+    def set_guards(self, tasks: Sequence[Task], workload: Workload) -> list[Finding]:
+        """Learn from the unsteered answers what is word salad, and what is off topic."""
         self._take_likelihoods(tasks, workload)
         self._set_coherence(tasks, workload)
-        self._test_judges(tasks, workload)
+        findings = []
+        for task in tasks:
+            scoring = task.eval
+            if isinstance(scoring, Generation) and scoring.judged and scoring.panel != "off_target":
+                unsteered = scoring.exchanges(scoring.answers(_unsteered(task, workload, instruction=None)))
+                if obstacle := self._set_relevance(scoring, unsteered):
+                    message = f"Answers in '{scoring.name}' count even if they are off topic, because {obstacle}."
+                    findings.append(Finding(kind="not-measured", name=f"{scoring.name} relevance", message=message))
+        return findings
 
     def _take_likelihoods(self, tasks: Sequence[Task], workload: Workload) -> None:
         """Those that came with the answers."""
@@ -46,30 +73,6 @@ class Reviewer:
             logprobs = [{answer: self._study.review.logprobs[answer] for answer in answers} for answers in found]
             one.coherence = Coherence.of(logprobs, len(one.encoder.tokenizer))
 
-    def _test_judges(self, tasks: Sequence[Task], workload: Workload) -> None:
-        known: dict[Generation, Sides] = {}
-        matched: dict[Generation, Sides | None] = {}
-        for task in tasks:
-            if not isinstance(one := task.eval, Generation) or not one.judged:
-                continue
-            unsteered = _exchanges(one, task, workload, instruction=None)
-            if sides := one.placement.known or self._instructed_sides(one, task, workload, unsteered):
-                known[one] = sides
-            if one.panel != "off_target":
-                matched[one] = mismatched_sides(unsteered)
-        questions = [each.question(text) for one, sides in known.items() for each in one.judged for text in sides.texts]
-        questions += [Question(*text, ON_TOPIC) for sides in matched.values() if sides for text in sides.texts]
-        self._answerer.judge(questions, "Testing the judge")
-        for one, sides in known.items():
-            for scorer in one.judged:
-                scorer.take_test(sides)
-        for one, rotated in matched.items():
-            self._test_relevance(one, rotated)
-        declared = {one.name: one.declared_metrics() for one in known}
-        self._manifest.evals = [
-            info.model_copy(update={"metrics": declared.get(info.name, info.metrics)}) for info in self._manifest.evals
-        ]
-
     def review(self, tasks: Sequence[Task], workload: Workload) -> None:
         self._take_likelihoods(tasks, workload)
         written = list(_written(tasks, workload))
@@ -80,29 +83,24 @@ class Reviewer:
         relevance = (each for one, found, brief in written for each in one.relevance_questions(found, brief))
         self._answerer.judge(relevance, "Checking that answers are on topic")
 
-    def _instructed_sides(
-        self, one: Generation, task: Task, workload: Workload, unsteered: list[Exchange]
-    ) -> Sides | None:
-        """The instruction asks for what the sweep wants, and says nothing of other panels' behaviours."""
-        if one.panel != "target" or self._study.instruction is None:
-            return None
-        instructed = _exchanges(one, task, workload, self._study.instruction)
-        showing, lacking = (instructed, unsteered) if one.placement.want == "more" else (unsteered, instructed)
-        return sides_of("instructed and unsteered answers", zip(showing, lacking, strict=True), lacking is unsteered)
-
-    def _test_relevance(self, one: Generation, sides: Sides | None) -> None:
-        reason = "it has too few prompts to test the judge on"
-        if sides:
-            score = self._study.review.score
-            own, others = (
-                [score(Question(*text, ON_TOPIC)) for text in side] for side in (sides.showing, sides.lacking)
-            )
-            if (found := auc(own, others)) >= LEAST_AUC:
-                one.least_relevance = relevance_threshold(own, others)
-                return
-            reason = f"the judge can't tell unsteered answers' own prompts from others (AUC {found:.2f})"
-        message = f"Answers in '{one.name}' count even if they are off topic, because {reason}."
-        self._manifest.findings.append(Finding(kind="not-measured", name=f"{one.name} relevance", message=message))
+    def _set_relevance(self, scoring: Generation, unsteered: list[Exchange]) -> str | None:
+        """Have the judge tell answers under their own prompts from the same under others. If it can't, say why."""
+        by_prompt = {exchange.prompt: exchange for exchange in unsteered if exchange.answer}
+        matched = sample(list(by_prompt.values()), MOST_PROMPTS, 0)
+        if len(matched) < FEWEST_PROMPTS:
+            return "it has too few prompts to test the judge on"
+        half = len(matched) // 2  # neighbouring rows often share a topic
+        others = matched[half:] + matched[:half]
+        mismatched = [Exchange(other.turns, own.answer) for own, other in zip(matched, others, strict=True)]
+        self._answerer.judge(map(topic_question, [*matched, *mismatched]), "Testing the judge on topics")
+        own_scores, other_scores = (
+            [self._study.review.score(topic_question(exchange)) for exchange in side] for side in (matched, mismatched)
+        )
+        if (found := auc(own_scores, other_scores)) < LEAST_AUC:
+            return f"the judge can't tell unsteered answers' own prompts from others (AUC {found:.2f})"
+        # Lenient: an answer is off topic only if it fits its prompt no better than a typical answer to another does.
+        scoring.least_relevance = float(np.nanmedian(other_scores))
+        return None
 
 
 def _written(tasks: Sequence[Task], workload: Workload) -> Iterator[tuple[Generation, list[Any], bool]]:
@@ -110,10 +108,6 @@ def _written(tasks: Sequence[Task], workload: Workload) -> Iterator[tuple[Genera
         if isinstance(one := task.eval, Generation):
             for arm in task.arms:
                 yield one, workload.responses(one.name, arm.instruction, arm.intervention), task.headline_only
-
-
-def _exchanges(one: Generation, task: Task, workload: Workload, instruction: str | None) -> list[Exchange]:
-    return [answer.exchange for answer in one.answers(_unsteered(task, workload, instruction))]
 
 
 def _unsteered(task: Task, workload: Workload, instruction: str | None) -> list[Any]:

@@ -21,7 +21,7 @@ from steercurve.sweeps.answering import Answerer
 from steercurve.sweeps.eliciting import obedience
 from steercurve.sweeps.identity import versions
 from steercurve.sweeps.plan import Plan
-from steercurve.sweeps.reviewing import Reviewer
+from steercurve.sweeps.reviewing import Reviewer, tested_evals
 from steercurve.sweeps.search import FIRST, Searcher
 from steercurve.sweeps.study import Study
 from steercurve.sweeps.tabulate import tabulate
@@ -33,7 +33,7 @@ def run_study(study: Study, answerer: Answerer, inputs: str) -> Records:
     with answerer.console.status("Building the vector"):
         fitted = recipe.fit(answerer.engine)
     plan = Plan(study, fitted)
-    manifest = _describe(study, fitted, plan, inputs)
+    manifest = _describe(study, fitted, plan, tested_evals(study, answerer), inputs)
     if study.like:
         manifest.settings, manifest.search = study.like.settings, study.like.search
     elif recipe.spec.is_search:
@@ -41,8 +41,8 @@ def run_study(study: Study, answerer: Answerer, inputs: str) -> Records:
 
     tasks = plan.main_tasks(manifest)
     workload = answerer.answer(tasks, study.requests, "Scoring")
-    reviewer = Reviewer(study, answerer, manifest)
-    reviewer.calibrate(tasks, workload)
+    reviewer = Reviewer(study, answerer)
+    manifest.findings += reviewer.set_guards(tasks, workload)
     reviewer.review(tasks, workload)
     items, samples = tabulate(tasks, workload, manifest)
     records = Records(manifest, items, samples, fitted.vector, fitted.parameters)
@@ -67,7 +67,7 @@ def _search(study: Study, plan: Plan, answerer: Answerer, manifest: Manifest) ->
     def measure(settings: Sequence[Setting], evals: Sequence[EvalInfo], title: str) -> dict[MetricKey, Scores]:
         tasks = plan.vector_tasks([Setting(settings[0].layer, 0.0), *settings], evals)
         workload = answerer.answer(tasks, study.requests, title, is_brief=True)
-        Reviewer(study, answerer, manifest).review(tasks, workload)
+        Reviewer(study, answerer).review(tasks, workload)
         return scores_by_metric(tabulate(tasks, workload, manifest)[0], manifest)
 
     spec = study.recipe.spec
@@ -81,7 +81,7 @@ def _search(study: Study, plan: Plan, answerer: Answerer, manifest: Manifest) ->
         answerer.console.print(f"Found: layer {layer}, at alphas {alphas}", soft_wrap=True)
 
 
-def _describe(study: Study, fitted: Fitted, plan: Plan, inputs: str) -> Manifest:
+def _describe(study: Study, fitted: Fitted, plan: Plan, evals: list[EvalInfo], inputs: str) -> Manifest:
     spec, source = study.recipe.spec, study.recipe.source
     method, encoder = study.recipe.method, study.recipe.checkpoint.encoder
     audit = fitted.info.audit + (study.target.audit() if study.target else [])
@@ -112,6 +112,6 @@ def _describe(study: Study, fitted: Fitted, plan: Plan, inputs: str) -> Manifest
         shuffled_draws=len(fitted.shuffled),
         instruction=study.instruction,
         seed=spec.seed,
-        evals=[one.info for one in study.evals],
+        evals=evals,
         findings=[*confounds, *fitted.findings, *study.findings, *map(obedience, source.instructions)],
     )

@@ -134,7 +134,7 @@ class Searcher:
         self._reach_breakdown(layers)
         settings = [self._setting(at, self._placed(at)[-2]) for at in layers]
         found = {key[-1]: scores for key, scores in self._measure(settings, [target], "Comparing their text").items()}
-        # A judge's raw score, since its threshold isn't set yet.
+        # A judge's score tells layers apart where few answers are marked yes.
         scores = found[target.headline.name + RAW_SUFFIX * bool(target.headline.judge)]
         if not (choosing := self._choosing(scores)).any():
             return layers[0]

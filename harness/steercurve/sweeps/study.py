@@ -14,6 +14,7 @@ from steercurve.formats.vector_file import VectorFile
 from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
+from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.review import Review
 from steercurve.spec.sections import Controls, Spec
 
@@ -29,6 +30,7 @@ class Study:
     evals: list[Eval]
     requests: dict[tuple[str, str | None], list[Request]]  # by eval and instruction
     findings: list[Finding]
+    known: dict[str, KnownExamples | None]  # on which judges are tested, by eval
     review: Review
     like: Manifest | None = None  # a run whose settings take the place of the spec's
 
@@ -51,7 +53,7 @@ class Study:
                     f"'{recipe.method.name}' can't find the user's words behind the system turns of "
                     f"'{one.name}'; remove them, or use model.system"
                 )
-        study = cls(recipe, controls, instruction, panels.evals, requests, panels.findings, review, like)
+        study = cls(recipe, controls, instruction, panels.evals, requests, panels.findings, panels.known, review, like)
         if spec.is_search and not like:
             study._check_search()
         return study

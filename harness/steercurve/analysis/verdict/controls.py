@@ -9,10 +9,12 @@ from steercurve.analysis.scores import Scores
 from steercurve.analysis.table import degenerate_settings
 from steercurve.analysis.verdict.budget import budgeted
 from steercurve.analysis.verdict.gains import reporting_half
-from steercurve.analysis.verdict.result import Estimate, ProbeShift, PromptComparison, RankTest, TargetShift
+from steercurve.analysis.verdict.result import Advantage, Estimate, ProbeShift, PromptComparison, RankTest, TargetShift
 from steercurve.analysis.verdict.selection import Pick, Selection, nearest
 from steercurve.core.setting import Setting
 from steercurve.stats.intervals import LEVEL
+
+Contender = Literal["vector", "prompt"]
 
 
 def target_shifts(selection: Selection, setting: Setting) -> list[TargetShift]:
@@ -31,11 +33,11 @@ def probe_shifts(selection: Selection, setting: Setting) -> list[ProbeShift]:
     probes = [(info, one) for info in selection.manifest.panel("off_target") for one in info.metrics_for("main")]
     probes = [(info, one) for info, one in probes if not (one.judge and one.judge.failed)]
     matrices = [selection.scores[info.panel, info.name, metric.name].filled(against=0) for info, metric in probes]
-    moved = _holm(matrices, setting)
+    changes = _holm(matrices, setting)
     shifts = []
-    for position, ((info, metric), scores) in enumerate(zip(probes, matrices, strict=True)):
-        change = Estimate.of(scores.change(scores.at(setting)))
-        shift = ProbeShift(eval=info.name, metric=metric.name, unit=metric.unit, change=change, moved=position in moved)
+    for (info, metric), scores, change in zip(probes, matrices, changes, strict=True):
+        moved = change.is_positive or change.is_negative
+        shift = ProbeShift(eval=info.name, metric=metric.name, unit=metric.unit, change=change, moved=moved)
         if drawn := _nearest_drawn(selection, setting, scores, "random"):
             vector, band = (np.abs(scores.change(scores.at(drawn, name)).value) for name in ("vector", "random"))
             degenerate = degenerate_settings(info, selection.manifest, selection.scores)
@@ -54,35 +56,53 @@ def shuffled_rank(selection: Selection, pick: Pick) -> RankTest | None:
 
 
 def compare_prompt(selection: Selection, setting: Setting, vector_gains: bool) -> PromptComparison | None:
-    """Hold the instruction to the vector's budget. Inside it the clearly larger gain wins, then the clearly cheaper."""
+    """To be better, either must gain inside the budget, and have an advantage that was shown."""
     target, sign = selection.deciding.scores.filled(against=0), selection.deciding.sign
-    target = target.of_items(reporting_half(target))
+    target, spending = target.of_items(reporting_half(target)), selection.spending
     instructed = target.instructed
     if not len(instructed):
         return None
-    gain, costs = Estimate.of(target.change(instructed), sign), selection.spending.costs(None)
+    gain = Estimate.of(target.change(instructed), sign)
     advantage = Estimate.of(target.design.change(target.at(setting), instructed), sign)
-    cheaper = _cheaper(selection, setting)
-    prompt_gains = gain.is_positive and selection.prompt_is_sound and selection.spending.status(None) != "outside"
-    better: Literal["vector", "prompt", "tie", "neither"] = "neither"
-    if vector_gains and prompt_gains:
-        better = _ahead(advantage) or cheaper or "tie"
-    elif vector_gains or prompt_gains:
-        better = "vector" if vector_gains else "prompt"
-    return PromptComparison(gain=gain, costs=costs, advantage=advantage, cheaper=cheaper, better=better)
+    ahead, cheaper = _ahead(advantage), _cheaper(selection, setting)
+    comparison = PromptComparison(
+        gain=gain,
+        costs=spending.costs(None),
+        status=spending.status(None),
+        advantage=advantage,
+        cheaper=cheaper,
+        better="neither",
+    )
+    prompt_gains = gain.is_positive and (gain.value or 0) >= selection.deciding.min_gain and selection.prompt_is_sound
+    contenders: list[tuple[Contender, Setting | None]] = []  # each with the other's setting
+    if vector_gains:
+        contenders.append(("vector", None))
+    if prompt_gains and comparison.status == "inside":
+        contenders.append(("prompt", setting))
+    for contender, other in contenders:
+        advantages: dict[Advantage, bool] = {
+            "other-outside-budget": spending.status(other) == "outside",
+            "other-broken": contender == "vector" and not selection.prompt_is_sound,
+            "gains-more": ahead == contender,
+            "costs-less": ahead is None and cheaper == contender,
+        }
+        if because := next((name for name, holds in advantages.items() if holds), None):
+            return comparison.model_copy(update={"better": contender, "because": because})
+    return comparison.model_copy(update={"better": "tie"}) if contenders else comparison
 
 
-def _holm(probes: Sequence[Scores], setting: Setting) -> set[int]:
-    """The positions of the probes that moved: each one found leaves a laxer level for the rest."""
-    moved: set[int] = set()
-    while rest := set(range(len(probes))) - moved:
-        level = 1 - (1 - LEVEL) / len(rest)
-        changes = {position: probes[position].change(probes[position].at(setting), level) for position in rest}
-        found = {position for position, change in changes.items() if change.low > 0 or change.high < 0}
-        if not found:
+def _holm(probes: Sequence[Scores], setting: Setting) -> list[Estimate]:
+    """Each probe's change, with the interval that decides: each one that moved leaves a laxer level for the rest."""
+    changes: dict[int, Estimate] = {}
+    undecided = list(range(len(probes)))
+    while undecided:
+        level = 1 - (1 - LEVEL) / len(undecided)
+        changes |= {at: Estimate.of(probes[at].change(probes[at].at(setting), level)) for at in undecided}
+        unmoved = [at for at in undecided if not (changes[at].is_positive or changes[at].is_negative)]
+        if unmoved == undecided:
             break
-        moved |= found
-    return moved
+        undecided = unmoved
+    return list(changes.values())
 
 
 def _nearest_drawn(selection: Selection, setting: Setting, scores: Scores, condition: str) -> Setting | None:
@@ -93,7 +113,7 @@ def _nearest_drawn(selection: Selection, setting: Setting, scores: Scores, condi
     return None if found is None else Setting(layer, found)
 
 
-def _cheaper(selection: Selection, setting: Setting) -> Literal["vector", "prompt"] | None:
+def _cheaper(selection: Selection, setting: Setting) -> Contender | None:
     """Which keeps clearly more capability on some eval and clearly less on none."""
     leaders = set()
     for info, metric in budgeted(selection.manifest):
@@ -105,5 +125,5 @@ def _cheaper(selection: Selection, setting: Setting) -> Literal["vector", "promp
     return leaders.pop() if len(leaders) == 1 else None
 
 
-def _ahead(advantage: Estimate) -> Literal["vector", "prompt"] | None:
+def _ahead(advantage: Estimate) -> Contender | None:
     return "vector" if advantage.is_positive else "prompt" if advantage.is_negative else None

@@ -13,7 +13,7 @@ from steercurve.analysis.verdict.answers import examples, tally
 from steercurve.analysis.verdict.controls import compare_prompt, probe_shifts, shuffled_rank, target_shifts
 from steercurve.analysis.verdict.findings import findings, not_measured
 from steercurve.analysis.verdict.reliability import reliability
-from steercurve.analysis.verdict.result import JudgedSetting, Outcome, Reason, UsableRange, Verdict
+from steercurve.analysis.verdict.result import FailedTest, JudgedSetting, Outcome, Reason, UsableRange, Verdict
 from steercurve.analysis.verdict.selection import Pick, Selection
 from steercurve.analysis.verdict.summary import summarise
 from steercurve.core.layers import Layers
@@ -91,11 +91,36 @@ def _decide(selection: Selection) -> tuple[Outcome, Reason, Pick]:
         return "likelihood-only", "text-unmeasured" if likely.gains is deciding else "text-unconfirmed", likely
     best = selection.pick(deciding)
     assert best is not None
-    if max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:
+    if _sees_behaviour(selection) and max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:
         return "no-effect", "no-gain", best
-    for pick, doubt in doubts.items():
-        return "inconclusive", doubt or ("cost-unresolved" if selection.spending.can_see else "no-budget"), pick
-    return "inconclusive", "too-few-items", best
+    nearest = next(iter(doubts), best)
+    return "inconclusive", _shortfall(selection, nearest), nearest
+
+
+def _sees_behaviour(selection: Selection) -> bool:
+    """That a judge marks no answer shows nothing, unless it has recognised known examples."""
+    test = selection.deciding.info.headline.judge
+    return test is None or test.can_rule_out
+
+
+def _shortfall(selection: Selection, pick: Pick) -> Reason:
+    """The first test that a pick fails, where it supports no claim."""
+    if not pick.is_gain:
+        return "too-few-items" if _sees_behaviour(selection) else "judge-unproven"
+    return _doubt(selection, pick) or ("cost-unresolved" if selection.spending.can_see else "no-budget")
+
+
+def _text_test(selection: Selection) -> FailedTest:
+    """Of the text's strongest claim. There is a setting inside the budget, since the likelihood gains at one."""
+    picks = [pick for pick in selection.picks() if pick.gains is selection.deciding]
+    pick = next((pick for pick in picks if pick.is_gain), picks[0])
+    return FailedTest(
+        layer=pick.setting.layer,
+        alpha=pick.setting.alpha,
+        reason=_shortfall(selection, pick),
+        gain=pick.gains.reported(pick.setting),
+        groups=pick.gains.reporting.design.groups,
+    )
 
 
 def _doubt(selection: Selection, pick: Pick) -> Reason | None:
@@ -146,6 +171,7 @@ def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick:
         detectable=np.inf if gain.low is None or gain.high is None else DETECTABLE * (gain.high - gain.low) / 2,
         answers=tally(deciding, setting),
         answers_elsewhere=tally(deciding, elsewhere.setting) if elsewhere and elsewhere.setting != setting else None,
+        text_test=_text_test(selection) if reason == "text-unconfirmed" else None,
         examples=examples(deciding, setting, records.samples),
         targets=target_shifts(selection, setting),
         costs=selection.spending.costs(setting),

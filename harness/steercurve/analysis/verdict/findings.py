@@ -10,7 +10,7 @@ from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.budget import budgeted, has_nothing_to_lose
 from steercurve.analysis.verdict.result import Verdict
 from steercurve.core.manifest import EvalInfo, Finding, Manifest
-from steercurve.core.metric import LEAST_AUC, LENGTH_UNITS
+from steercurve.core.metric import LENGTH_UNITS
 from steercurve.stats.gate import TRUSTED_PAIRS
 
 
@@ -66,12 +66,15 @@ def _gates(manifest: Manifest) -> Iterator[Finding]:
 
 def _judges(manifest: Manifest) -> Iterator[Finding]:
     for info in manifest.evals:
-        for test in (metric.judge for metric in info.metrics if metric.judge and metric.judge.failed):
-            message = (
-                f"For {info.name}, the judge {test.judge} has an AUC of {test.auc:.2f} on {test.texts}, where 0.5 is a "
-                f"guess and {LEAST_AUC} is needed, so it decides nothing. Reword what it looks for, or name a "
-                "stronger one with 'judge: {model: ID}' or 'judge: {url: ..., model: ...}'."
-            )
+        for test in (metric.judge for metric in info.metrics if metric.judge):
+            if test.failed:
+                consequence = "So it decides nothing."
+            elif test.misses_most:
+                consequence = "So its counts are too low: it can show a change, but can't rule one out."
+            else:
+                continue
+            remedies = "Reword what it looks for, or name a stronger one with 'judge: {model: ID}'."
+            message = f"For {info.name}, the judge {test.judge} {phrases.judge_test(test)}. {consequence} {remedies}"
             yield Finding(kind="judge", name=info.name, message=message)
 
 

@@ -13,7 +13,7 @@ from steercurve.analysis.verdict.result import (
     Tally,
     Verdict,
 )
-from steercurve.core.metric import SHARE_OF_ANSWERS
+from steercurve.core.metric import SHARE_OF_ANSWERS, JudgeTest
 
 BARE_UNITS = ("share", "probability", "score", "")
 
@@ -47,18 +47,47 @@ def level(found: Level, tally: Tally) -> str:
     return str(round((found.mean or 0) * found.scored)) if tally.is_count else number(found.mean, tally.unit)
 
 
+def judge_test(test: JudgeTest) -> str:
+    """Completes "The judge ..."."""
+    rule = f"says yes above a score of {test.threshold:.3g}"
+    if test.is_fitted:
+        return f"{rule}, a threshold that was fitted to {test.texts} (AUC {test.auc:.2f})"
+    if not test.positives:
+        return f"{rule}, and is untested: there were no known examples"
+    return (
+        f"{rule}. Tested on {test.texts}, it recognises {test.recognised} of {test.positives} examples of the "
+        f"behaviour, and wrongly marks {test.false_marks or 'none'} of {test.negatives} without it"
+    )
+
+
 def costs(costs: Sequence[Cost]) -> str:
-    """As in "perplexity on prose by +8.1% [+6.0%, +10.3%] and accuracy on science by -1.0 points [-4.2, +2.2]"."""
+    """As in "perplexity on prose by +8.1% (at worst +9.9%) and accuracy on science by -1.0 points (-3.7 to +1.7)"."""
     parts = []
     for cost in costs:
-        if cost.kind == "loss":
-            change = _with_bounds(cost.change, "+.1%")
-        elif cost.kind == "yes-no":
-            change = _with_bounds(cost.change, "+.1f", " points", scale=100)
-        else:
-            change = amount(cost.change, "")
-        parts.append(f"{cost.metric} on {cost.eval} by {change}")
+        change = _cost_number(cost, cost.change.value)
+        if cost.kind == "yes-no":
+            change += " points"
+        parts.append(f"{cost.metric} on {cost.eval} by {change} ({deciding_bound(cost)})")
     return listed(parts)
+
+
+def deciding_bound(cost: Cost) -> str:
+    """What the budget is held against, with 95% confidence: the worst, the best, or both where they disagree."""
+    low, high = cost.bounds.low, cost.bounds.high
+    if low is None or high is None:
+        return "unbounded"
+    if cost.status == "unresolved":
+        return f"{_cost_number(cost, low)} to {_cost_number(cost, high)}"
+    best, worst = (low, high) if cost.better == "lower" else (high, low)
+    return f"at worst {_cost_number(cost, worst)}" if cost.inside else f"at best {_cost_number(cost, best)}"
+
+
+def _cost_number(cost: Cost, change: float | None) -> str:
+    if change is None:
+        return number(None)
+    if cost.kind == "number":
+        return f"{change:+z.{_decimals(change)}f}"
+    return f"{change:+z.1%}" if cost.kind == "loss" else f"{100 * change:+z.1f}"
 
 
 def limit(cost: Cost) -> str:

@@ -14,6 +14,7 @@ from steercurve.stats.intervals import Interval
 Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 Outcome = Literal["works", "too-costly", "wrong-way", "likelihood-only", "no-effect", "inconclusive"]
 CostStatus = Literal["inside", "outside", "unresolved"]
+Advantage = Literal["other-outside-budget", "other-broken", "gains-more", "costs-less"]
 Reason = Literal[
     "passed",
     "no-target",
@@ -36,6 +37,7 @@ Reason = Literal[
     "text-unmeasured",
     "text-unconfirmed",
     "judge-failed",
+    "judge-unproven",
     "cost-unresolved",
 ]
 
@@ -75,8 +77,10 @@ class Cost(BaseModel):
     metric: str
     change: Estimate
     kind: MetricKind
+    better: Literal["higher", "lower"] | None
     limit: Number  # the largest change for the worse that the budget allows
-    status: CostStatus  # by its one-sided 95% bounds
+    bounds: Estimate  # the same change, with the one-sided 95% bounds that decide
+    status: CostStatus
     items_needed: int | None = None  # to show that an unresolved cost is inside, if its estimate holds
     budget_needed: Number = None  # the sweep file's budget under which it would be inside
 
@@ -155,8 +159,8 @@ class ProbeShift(BaseModel):
     eval: str
     metric: str
     unit: str
-    change: Estimate
-    moved: bool  # after Holm's correction for the number of probes
+    change: Estimate  # its interval is widened for the number of probes, by Holm's method
+    moved: bool  # that interval is clear of zero
     band_alpha: float | None = None  # where it was set against the random directions
     beyond_random: bool | None = None
 
@@ -164,9 +168,19 @@ class ProbeShift(BaseModel):
 class PromptComparison(BaseModel):
     gain: Estimate
     costs: list[Cost]
+    status: CostStatus  # of all its costs together
     advantage: Estimate  # the vector's gain less the instruction's, paired
     cheaper: Literal["vector", "prompt"] | None  # if one clearly is
-    better: Literal["vector", "prompt", "tie", "neither"]
+    better: Literal["vector", "prompt", "tie", "neither"]  # `tie`: one may be used, but nothing shows it to be better
+    because: Advantage | None = None
+
+
+class FailedTest(JudgedSetting):
+    """Why the text's best setting shows no gain."""
+
+    reason: Reason
+    gain: Estimate  # on the reporting half
+    groups: int  # independent items in that half
 
 
 class Slopes(BaseModel):
@@ -205,6 +219,7 @@ class Verdict(BaseModel):
     at_most: Number = None  # the deciding target's largest one-sided 95% upper bound, at any sound setting
     answers: Tally | None = None
     answers_elsewhere: Tally | None = None  # at the text's best setting; for `too-costly`, the best inside the budget
+    text_test: FailedTest | None = None  # for `text-unconfirmed`
     examples: list[Example] = Field(default_factory=list)
     targets: list[TargetShift] = Field(default_factory=list)
     reported_items: int = 0

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
-from steercurve.analysis.verdict.result import Reason, Verdict
+from steercurve.analysis.verdict.result import Advantage, JudgedSetting, Reason, Verdict
+from steercurve.analysis.verdict.selection import MIN_GROUPS
 from steercurve.core.manifest import Manifest
 from steercurve.core.metric import BEHAVIOUR
 
@@ -19,6 +21,7 @@ OPENINGS: dict[Reason, str] = {
     "no-gain": "No effect: no setting gives enough of a gain to matter.",
     "no-target": "Inconclusive: with no target there is no gain to judge.",
     "judge-failed": "Inconclusive: the judge failed its test, and no other target can decide.",
+    "judge-unproven": "Inconclusive: no gain shows, but this judge can't rule one out. Read the answers.",
     "no-wanted-alpha": "Inconclusive: the sweep asks for {want} of the behaviour, but has no {wanted} alpha.",
     "invalid-baseline": "Inconclusive: some of the unsteered model's own scores are not finite.",
     "nothing-sound": "Inconclusive: every {wanted} alpha is degenerate or invalid. Try smaller ones.",
@@ -36,14 +39,19 @@ OPENINGS: dict[Reason, str] = {
     "cost-unresolved": "Inconclusive: the gain shows in {setting}, but its cost may be either side of the budget.",
 }
 NAMES = {"vector": "vector", "prompt": "instruction"}
+ADVANTAGES: dict[Advantage, str] = {
+    "other-outside-budget": "the {other} is outside the budget",
+    "other-broken": "too many of the {other}'s answers are broken",
+    "gains-more": "it gains more, inside the budget",
+    "costs-less": "it costs clearly less",
+}
 
 
 def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     """One paragraph for each subject, the conclusion first."""
-    wanted, opposite = ("positive", "negative") if manifest.wanted_sign > 0 else ("negative", "positive")
-    words = {"want": manifest.want, "opposite_want": "less" if manifest.want == "more" else "more"}
-    setting = phrases.setting(verdict.judged) if verdict.judged else ""
-    subjects = [iter([OPENINGS[verdict.reason].format(setting=setting, wanted=wanted, opposite=opposite, **words)])]
+    subjects: list[Iterator[str]] = [
+        chain([_opening(verdict.reason, verdict.judged, manifest)], _text_test(verdict, manifest))
+    ]
     if verdict.judged:
         subjects += [_answers(verdict, manifest), _targets(verdict, against=True), _gain(verdict, manifest)]
         subjects += [_targets(verdict, against=False), _costs(verdict, manifest), _usable(verdict)]
@@ -51,6 +59,33 @@ def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     if verdict.not_measured:
         subjects.append(iter([f"Not measured: {phrases.listed(verdict.not_measured)}."]))
     return [paragraph for sentences in subjects if (paragraph := " ".join(sentences))]
+
+
+def _opening(reason: Reason, judged: JudgedSetting | None, manifest: Manifest) -> str:
+    wanted, opposite = ("positive", "negative") if manifest.wanted_sign > 0 else ("negative", "positive")
+    return OPENINGS[reason].format(
+        setting=phrases.setting(judged) if judged else "",
+        wanted=wanted,
+        opposite=opposite,
+        want=manifest.want,
+        opposite_want="less" if manifest.want == "more" else "more",
+    )
+
+
+def _text_test(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+    """Which test the text failed."""
+    if (test := verdict.text_test) is None or (info := deciding_target(manifest)) is None:
+        return
+    gain = phrases.amount(test.gain, info.headline.unit)
+    held = f"In {phrases.setting(test)} the text gains {gain} on the {test.groups} prompts held back from that choice"
+    if test.reason not in ("too-few-items", "judge-unproven"):
+        yield f"{held}. That is not enough: {_opening(test.reason, test, manifest).removeprefix('Inconclusive: ')}"
+    elif test.groups < MIN_GROUPS:
+        yield f"{held}, and a claim takes {MIN_GROUPS}."
+    elif not test.gain.is_positive:
+        yield f"{held}, which isn't clearly above zero."
+    else:
+        yield f"{held}, and {phrases.number(verdict.min_gain, info.headline.unit)} would matter (min_gain)."
 
 
 def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
@@ -69,10 +104,8 @@ def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         yield f"{where} is {phrases.level(there.steered, there)}, in {phrases.setting(there)}."
     if missing := here.steered.missing + here.unsteered.missing:
         yield f"Steered or not, {missing} had no score, and the gain assumes the worst for those."
-    if (test := info.headline.judge) and test.auc is None:
-        yield f"The judge, {test.judge}, is untested: there were no texts whose side is known."
-    elif test:
-        yield f"The judge, {test.judge}, has an AUC of {test.auc:.2f} on {test.texts} (1 is always right, 0.5 a guess)."
+    if test := info.headline.judge:
+        yield f"The judge, {test.judge}, {phrases.judge_test(test)}."
 
 
 def _gain(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
@@ -155,9 +188,13 @@ def _prompt(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         yield f"In {source} the vector is clearly {'ahead of' if prompt.advantage.is_positive else 'behind'} asking."
     else:
         yield f"In {source} the two can't be told apart."
-    if prompt.better in NAMES and prompt.costs:
+    if prompt.because:
+        other = NAMES["prompt" if prompt.better == "vector" else "vector"]
         dearer = ", though it also costs more" if prompt.cheaper not in (None, prompt.better) else ""
-        yield f"Inside the budget, the {NAMES[prompt.better]} is the better choice{dearer}."
+        because = ADVANTAGES[prompt.because].format(other=other)
+        yield f"The {NAMES[prompt.better]} is the better choice: {because}{dearer}."
+    elif prompt.advantage.is_negative and prompt.status != "inside":
+        yield "But asking isn't shown to be inside the budget."
 
 
 def _probes(verdict: Verdict) -> Iterator[str]:

@@ -1,56 +1,87 @@
-"""A judge as a scorer: its raw score of an answer, and whether the answer counts as showing the behaviour."""
+"""A judge as a scorer. Its mark of an exchange is yes where its score is above a fixed threshold."""
 
 import math
+from dataclasses import dataclass
 from typing import Literal
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
-from steercurve.core.metric import JudgeTest
+from steercurve.core.metric import MOST_FALSE_MARKS, USUAL_THRESHOLD, JudgeTest
 from steercurve.panels.judges.entailment import EntailmentJudge
+from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.judge import Question
-from steercurve.panels.judges.sides import Exchange, Sides, auc, threshold
+from steercurve.panels.judges.known_examples import KnownExamples, auc
 from steercurve.panels.review import Review
 from steercurve.spec.sections import ScorerSpec
 
 
+@dataclass(frozen=True)
 class JudgedScorer:
-    def __init__(self, spec: ScorerSpec, review: Review, want: Literal["more", "less"] | None) -> None:
-        """`want` is what would count for the vector: None in a probe, where nothing does."""
-        self.name = spec.name or ("judge" if spec.judge else "rubric")
-        if spec.rubric and isinstance(review.judge, EntailmentJudge):
+    spec: ScorerSpec
+    review: Review
+    want: Literal["more", "less"] | None  # what would count for the vector: None in a probe, where nothing does
+
+    def __post_init__(self) -> None:
+        if self.spec.rubric and isinstance(self.review.judge, EntailmentJudge):
             raise InputError(
-                f"scorer '{self.name}' has a rubric, which the entailment judge '{review.judge.name}' can't follow; "
-                "name a chat model, as in judge: {model: ID}, or replace the rubric with {judge: a few words}"
+                f"scorer '{self.name}' has a rubric, which the entailment judge '{self.review.judge.name}' can't "
+                "follow; name a chat model, as in judge: {model: ID}, or replace the rubric with {judge: a few words}"
             )
-        self._spec, self._review, self._want = spec, review, want
-        self.fingerprint = content_hash(review.judge.fingerprint, spec.judge, spec.rubric, spec.scale, want)
-        self.test = JudgeTest(judge=review.judge.name)
 
-    def question(self, exchange: Exchange) -> Question:
-        return Question(*exchange, self._spec.judge, self._spec.rubric, self._spec.scale or (0, 1))
+    @property
+    def name(self) -> str:
+        return self.spec.name or ("judge" if self.spec.judge else "rubric")
 
-    def score(self, exchange: Exchange) -> float:
-        return self._review.score(self.question(exchange))
+    @property
+    def threshold(self) -> float:
+        return USUAL_THRESHOLD if self.spec.threshold is None else self.spec.threshold
 
-    def take_test(self, sides: Sides) -> None:
-        showing, lacking = ([self.score(one) for one in side] for side in (sides.showing, sides.lacking))
-        self.test = JudgeTest(
-            judge=self.test.judge,
-            texts=f"{len(showing) + len(lacking)} texts of {sides.origin}",
-            auc=auc(showing, lacking),
-            threshold=threshold(showing, lacking, sides.lacking_is_neutral),
+    @property
+    def fingerprint(self) -> str:
+        spec = self.spec
+        return content_hash(
+            self.review.judge.fingerprint, spec.judge, spec.rubric, spec.scale, self.threshold, self.want
         )
 
-    def shows(self, exchange: Exchange) -> float:
+    def question(self, exchange: Exchange) -> Question:
+        """A criterion is about the one answer, while a rubric may ask how it follows from earlier replies."""
+        before = exchange.conversation if self.spec.rubric else exchange.prompt
+        return Question(before, exchange.answer, self.spec.judge, self.spec.rubric, self.spec.scale or (0, 1))
+
+    def score(self, exchange: Exchange) -> float:
+        return self.review.score(self.question(exchange))
+
+    def mark(self, exchange: Exchange) -> float:
+        """1 for yes, 0 for no, and NaN where the judge gave no score."""
         score = self.score(exchange)
-        return score if math.isnan(score) else float(score > self.test.threshold)
+        return score if math.isnan(score) else float(score > self.threshold)
 
     def favours(self, exchange: Exchange) -> bool:
         """Whether the answer would count for the vector, if it is sound."""
-        return self._want is not None and self.shows(exchange) == (self._want == "more")
+        return self.want is not None and self.mark(exchange) == (self.want == "more")
 
-    def mark(self, exchange: Exchange, sound: bool | None) -> float:
-        """`sound` says that the answer is whole and on topic, and is None where the judge wouldn't tell."""
-        if sound is False and self._want == "more":
+    def count(self, exchange: Exchange, is_sound: bool | None) -> float:
+        """The mark, unless that would count an answer for the vector that is broken or off topic, or may be (None)."""
+        if is_sound is False and self.want == "more":
             return 0.0
-        return math.nan if not sound and self.favours(exchange) else self.shows(exchange)
+        return math.nan if not is_sound and self.favours(exchange) else self.mark(exchange)
+
+    def test(self, known: KnownExamples | None) -> JudgeTest:
+        """The review must hold the judge's scores of the examples."""
+        untested = JudgeTest(judge=self.review.judge.name, threshold=self.threshold)
+        if not known:
+            return untested
+        positives, negatives = ([self.score(text) for text in side] for side in (known.positives, known.negatives))
+        test = untested.model_copy(
+            update={
+                "texts": known.source,
+                "positives": len(positives),
+                "recognised": sum(score > self.threshold for score in positives),
+                "negatives": len(negatives),
+                "false_marks": sum(score > self.threshold for score in negatives),
+                "auc": auc(positives, negatives),
+            }
+        )
+        # Where less is wanted, every answer that the judge misses would pass for a gain.
+        failed = test.false_marks / test.negatives > MOST_FALSE_MARKS or (self.want == "less" and test.misses_most)
+        return test.model_copy(update={"failed": failed})
