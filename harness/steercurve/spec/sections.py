@@ -44,6 +44,7 @@ class VectorSpec(Section):
     opposite_instruction: Wordings | None = None
     questions: DataSource | None = None
     answers: DataSource | None = None  # that a model gave under the instruction, in place of new ones
+    keep_answers: bool | None = None  # though they were written by another model, or for other questions
     max_new_tokens: Count | None = None
     sum: "Annotated[list[PartSpec], Field(min_length=2)] | None" = None
     feature: int | None = None  # of the sparse autoencoder in `file`
@@ -93,14 +94,12 @@ class VectorSpec(Section):
             "pairs": (is_read, ("prompt", "limit", "read", "project_out")),
             "texts of your own": (not is_asked, ("prompt", "limit")),
             "an 'instruction'": (bool(self.instruction), ("opposite_instruction", "questions")),
-            "an 'instruction' or a trait file": (is_asked, ("answers", "max_new_tokens")),
+            "an 'instruction' or a trait file": (is_asked, ("answers", "keep_answers", "max_new_tokens")),
         }
         for owner, (applies, keys) in owners.items():
             for key in keys:
                 if not applies and getattr(self, key) not in (None, []):
                     raise ValueError(f"'{key}' applies only to {owner}")
-        if self.format and self.feature is not None:
-            raise ValueError("'format' doesn't apply to a 'feature'; remove it")
         if len(self.opposite_instruction or [""]) not in (1, len(self.instruction or ())):
             raise ValueError("give one 'opposite_instruction', or one for each wording of 'instruction'")
         if (not is_read or self.sentence) and self.direction not in (

@@ -37,6 +37,7 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     VectorSpec: {
         *("given", "pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"),
         *("positives", "negatives", "instruction", "opposite_instruction", "questions", "answers", "feature"),
+        "keep_answers",
     },
     ModelSpec: {
         *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
