@@ -1,6 +1,5 @@
-"""A sparse autoencoder's feature: the right numbers, on the right block, from a small part of the file."""
+"""A sparse autoencoder's feature: the right numbers, on the right block."""
 
-import io
 import json
 import shutil
 from pathlib import Path
@@ -10,44 +9,15 @@ import numpy as np
 import pytest
 import torch
 from fsspec.implementations.memory import MemoryFileSystem
-from fsspec.spec import AbstractBufferedFile
 from huggingface_hub.errors import GatedRepoError
-from safetensors.torch import save_file
+from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
 
+from autoencoder_files import COLUMNS, DECODER, GEMMA, ROWS, assert_is, write
 from steercurve.core.errors import InputError
-from steercurve.core.vector import BareVector
 from steercurve.formats import autoencoder
 from steercurve.formats.autoencoder import read_feature
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "autoencoders"
-DECODER = torch.randn(48, 32, generator=torch.Generator().manual_seed(0))  # [features, width]
-ROWS = {"W_enc": torch.ones(32, 48), "W_dec": DECODER, "b_dec": torch.zeros(32)}
-COLUMNS = DECODER.T.contiguous()
-GEMMA = "layer_20/width_16k/average_l0_71/params.npz"
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".json":
-        path.write_text(json.dumps(content))
-    elif path.suffix == ".npz":
-        np.savez(path, **{name: tensor.numpy() for name, tensor in content.items()})
-    elif path.suffix == ".safetensors":
-        save_file(content, path, metadata={"format": "pt"})
-    else:
-        torch.save(content, path)
-    return path
-
-
-def assert_is(file, block, values):
-    if block is None:
-        assert isinstance(file.vector, BareVector)
-        assert "the given layers decide" in file.note
-        assert file.vector.values.tolist() == values.tolist()
-    else:
-        assert file.vector.layers == [block]
-        assert f"block {block} " in file.note
-        np.testing.assert_allclose(file.vector.directions[block] * file.vector.raw_norms[block], values, atol=1e-6)
 
 
 def refusal(name, folder, feature=7):
@@ -127,7 +97,7 @@ LAYOUTS = {
     "sparsify-seeds": ({"language_model.layers.10/seed1/sae.safetensors": ROWS}, 10, None),
     "npz-by-column": ({"mine.npz": {"W_dec": COLUMNS.T}}, None, None),
     "part-of-a-storage": ({"mine.pt": {"W_dec": torch.cat([-DECODER, DECODER])[48:]}}, None, None),
-    "unrelated-folder-names": ({"layer_3/mlp [old]/sae.safetensors": ROWS}, None, None),
+    "unrelated-folder-names": ({"player_3/mine [old]/sae.safetensors": ROWS}, None, None),
 }
 
 
@@ -150,7 +120,7 @@ def test_every_precision_is_read_exactly(name, dtype, tmp_path):
 
 def test_a_compressed_npz_in_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    np.savez_compressed(tmp_path / "sae.npz", **{name: tensor.numpy() for name, tensor in ROWS.items()})
+    np.savez_compressed(tmp_path / "sae.npz", about="mine", **{name: tensor.numpy() for name, tensor in ROWS.items()})
     assert_is(read_feature("~/sae.npz", 7, Path("elsewhere")), None, DECODER[7])
 
 
@@ -236,29 +206,29 @@ def test_a_folder_must_hold_one_sae(tmp_path):
     assert "holds 2 SAEs; name one, such as layers.1/sae.safetensors" in refusal("saes", tmp_path)
 
 
-class RangeFile(AbstractBufferedFile):
-    def _fetch_range(self, start, end):
-        self.fs.fetched.append(len(data := self.fs.cat_file(self.path, start, end)))
-        return data
-
-
 class StandInHub(MemoryFileSystem):
-    """Serves files by ranges through the Hub's own base class, and counts their bytes."""
+    """One repository, owner/repo@v1, whose downloads go to a folder."""
 
     cachable = False
 
-    def __init__(self):
+    def __init__(self, cache):
         super().__init__()
-        self.store, self.pseudo_dirs, self.fetched = {}, [""], []
+        self.store, self.pseudo_dirs, self.cache, self.downloads = {}, [""], cache, []
 
-    def open(self, path, mode="rb", **options):
-        return RangeFile(self, path, **options) if mode == "rb" else super().open(path, mode, **options)
+    def resolve_path(self, path):
+        return HfFileSystemResolvedRepositoryPath("model", "owner/repo", "v1", path.partition("@v1/")[2])
+
+    def download(self, repo_id, filename, *, repo_type, revision):
+        self.downloads.append(filename)
+        self.get_file(f"{repo_id}@{revision}/{filename}", local := str(self.cache / Path(filename).name))
+        return local
 
 
 @pytest.fixture
-def hub(monkeypatch):
-    files = StandInHub()
+def hub(monkeypatch, tmp_path_factory):
+    files = StandInHub(tmp_path_factory.mktemp("cache"))
     monkeypatch.setattr(autoencoder, "HfFileSystem", lambda: files)
+    monkeypatch.setattr(autoencoder, "hf_hub_download", files.download)
     return files
 
 
@@ -269,27 +239,16 @@ def test_a_folder_on_the_hub(hub, tmp_path):
     file = read_feature("hf://owner/repo@v1/sae", 41, Path("elsewhere"))
     assert_is(file, 1, json.loads((FIXTURES / "expected.json").read_text())["decoded"]["sae-lens-pre"])
     assert "no such file, folder or repository" in refusal("hf://owner/typo/sae", tmp_path)
-    hub.open = Mock(side_effect=GatedRepoError("403", response=Mock(headers={})))
+    hub.get_file = Mock(side_effect=GatedRepoError("403", response=Mock(headers={})))
     assert "accept its terms" in refusal("hf://owner/repo@v1/sae", tmp_path)
     hub.info = Mock(side_effect=RuntimeError("no route"))
     assert "can't be reached (no route)" in refusal("hf://owner/repo@v1/sae", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["sae.safetensors", "sae.npz", "sae.pt"])
-def test_only_a_small_part_of_a_large_file_is_read(name, hub, tmp_path, monkeypatch):
-    decoder = torch.zeros(100_000, 32)
-    decoder[90_000] = DECODER[7]
-    path = write(tmp_path / name, {"W_dec": decoder})
-    hub.pipe_file(f"owner/repo/{name}", path.read_bytes())
-    monkeypatch.setattr(RangeFile, "DEFAULT_BLOCK_SIZE", 2**14)  # scaled down with the file
-
-    class CountedFile(io.FileIO):
-        def readinto(self, buffer):
-            hub.fetched.append(count := super().readinto(buffer))
-            return count
-
-    monkeypatch.setattr(autoencoder.LocalFileSystem, "open", lambda _, path, mode: io.BufferedReader(CountedFile(path)))
-    for typed in (name, f"hf://owner/repo/{name}"):
-        hub.fetched.clear()
-        assert_is(read_feature(typed, 90_000, tmp_path), None, DECODER[7])
-        assert 0 < sum(hub.fetched) < path.stat().st_size / 50
+def test_only_the_weights_of_an_sae_that_can_be_used_are_downloaded(hub, tmp_path):
+    for name in ("layers.1/sae.safetensors", "layers.1/optimizer.pt", "layers.1.mlp/sae.safetensors"):
+        hub.pipe_file(f"owner/repo@v1/{name}", write(tmp_path / name, ROWS).read_bytes())
+    assert "holds 2 SAEs" in refusal("hf://owner/repo@v1", tmp_path)
+    assert "no block's output" in refusal("hf://owner/repo@v1/layers.1.mlp", tmp_path)
+    assert_is(read_feature("hf://owner/repo@v1/layers.1", 7, tmp_path), 1, DECODER[7])
+    assert hub.downloads == ["layers.1/sae.safetensors"]

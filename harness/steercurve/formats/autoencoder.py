@@ -1,78 +1,48 @@
-"""One feature of a sparse autoencoder (SAE) as a vector. The files are gigabytes, so only its numbers are read."""
+"""One feature of a sparse autoencoder (SAE) as a vector."""
 
 import json
 import os
 import pickle
 import re
-import struct
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
-from huggingface_hub import HfFileSystem
+from huggingface_hub import HfFileSystem, hf_hub_download
 from huggingface_hub.errors import GatedRepoError
 
 from steercurve.core.errors import InputError, first_line
 from steercurve.core.files import typed_path
 from steercurve.core.vector import BareVector, Floats, SteeringVector
-from steercurve.formats.containers import SAVE_PLAIN_TENSORS
+from steercurve.formats.autoencoder_block import IS_TRANSCODER, RESIDUAL_FORMAT, trained_block
+from steercurve.formats.containers import DECODERS, SAVE_PLAIN_TENSORS, first_bytes
 from steercurve.formats.tensors import as_row
 from steercurve.formats.vector_file import VectorFile
 
-DECODERS = ("W_dec", "w_dec", "decoder.weight", "decoder_linear.weight")
-FLOATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+HUB = "hf://"
 # The usual names come first, since statistics and optimisers' states lie beside them.
 WEIGHTS = (r"/(sae_weights|sae|params|ae|final)\.(safetensors|npz|pt)$", r"\.(safetensors|npz|pth?)$")
-HOOK_KEYS = ("hook_name", "hook_point", "hook_point_in", "hf_hook_point_in", "submodule_name")
-TARGET_KEYS = ("hook_name_out", "hook_point_out", "hf_hook_point_out")
-HOOKS_IN_PATHS = (
-    r"(gemma-scope-\w+-\w+-(?:mlp|att|transcoders))\b.*/params\.npz$",
-    r"/(layer_\d+|embedding)/(?:width_[^/]+/(?:[^/]+/)?)?params\.npz$",  # Gemma Scope
-    r"/(\w+/layer_\d+)_width_[^/]+/params[^/]+$",  # Gemma Scope 2
-    r"/((?:\w+\.)*(?:(?:layers|h|blocks)\.\d+[\w.]*|embed_tokens|embed_in|wte))(?:/seed\d+)?/[^/]+$",  # sparsify
-    r"/(layer\d+)\.sae\.pt$",  # Qwen Scope
-    r"-SAE-(l\d+)\.pth?$",  # Goodfire
-)
-BLOCK_HOOK = re.compile(
-    r"(?:(?:\w+\.)*(?:layers|h|blocks)\.|(?:resid_post(?:_all)?[_/])?layer_?|l)(?P<layer>\d+)"
-    r"(?:\.hook_resid_post|\.hook_out|\.output|(?P<input>\.hook_resid_pre|\.hook_in))?"
-)
-USE_RESIDUAL = "steercurve steers blocks' outputs, so take an SAE of the residual stream after a block"
 
 
-class Stored(NamedTuple):
-    """Where a tensor's numbers lie."""
-
-    file: IO[bytes]
-    start: int  # bytes
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # numbers
-
-
-def read_feature(name: str, feature: int, folder: Path) -> VectorFile:
+def read_feature(name: str, feature: int, folder: Path, format: str | None = None) -> VectorFile:
     """`name` is a weights file or an SAE's folder: a path from `folder`, or `hf://OWNER/REPO[@REVISION]/PATH`."""
-    on_hub = name.startswith("hf://")
+    if format not in (None, RESIDUAL_FORMAT):
+        raise InputError(f"{name}: the format '{format}' doesn't apply to a 'feature'; remove it")
+    on_hub = name.startswith(HUB)
     files = HfFileSystem() if on_hub else LocalFileSystem()
     # Links are not followed: their targets in the Hub's cache have lost the names that give the layer.
-    place = name.removeprefix("hf://") if on_hub else os.path.abspath(folder / typed_path(name))  # noqa: PTH100
-    try:
+    place = name.removeprefix(HUB) if on_hub else os.path.abspath(folder / typed_path(name))  # noqa: PTH100
+    with _explaining(name, "can't be reached ({}); check your access to it"):
         path = _weights(files, place)
-        config = _configuration(files, path)
-        block, reason = _block(config, path)
-        with files.open(path, "rb") as file:
-            row = _decoder_vector(dict(_tensors(file)), feature)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
-    except GatedRepoError as error:
-        raise InputError(f"{name} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{name}: damaged, or opening it would run code; {SAVE_PLAIN_TENSORS}") from error
-    except Exception as error:  # on damaged bytes these parsers raise almost any type
-        raise InputError(f"{name}: cut off or damaged ({first_line(error)[:100]}); download it again") from error
+        config = _configuration(files, PurePosixPath(path))
+        block, reason = trained_block(config, path, is_residual=format == RESIDUAL_FORMAT)
+        local = Path(_download(files, path) if on_hub else path)
+    first_bytes(local, name)  # which refuses a Git LFS pointer
+    with _explaining(name, "cut off or damaged ({}); download it again"):
+        row = _read_row(local, feature)
     where = "no block is named, so the given layers decide" if block is None else f"block {block} ({reason})"
     note = f"feature {feature}, {where}; raw alpha 1 adds its decoder vector, of length {np.linalg.norm(row):.4g}"
     vector = BareVector(row) if block is None else SteeringVector.from_raw({block: row})
@@ -81,113 +51,99 @@ def read_feature(name: str, feature: int, folder: Path) -> VectorFile:
     return VectorFile(vector, "sae", note, hint)
 
 
+@contextmanager
+def _explaining(name: str, otherwise: str) -> Iterator[None]:
+    """`otherwise` has a {} for the error's own words."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    except GatedRepoError as error:
+        raise InputError(f"{name} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
+    except pickle.UnpicklingError as error:
+        raise InputError(f"{name}: damaged, or opening it would run code; {SAVE_PLAIN_TENSORS}") from error
+    except Exception as error:  # the Hub's client, and parsers of damaged bytes, raise almost any type
+        raise InputError(f"{name}: {otherwise.format(first_line(error)[:100])}") from error
+
+
 def _weights(files: Any, place: str) -> str:
     try:
         if files.info(place)["type"] == "file":
             return place
-        inside: list[str] = files.find(place)
     except FileNotFoundError as error:
-        login = "; for a private repository run 'hf auth login'" * (not isinstance(files, LocalFileSystem))
+        login = "" if isinstance(files, LocalFileSystem) else "; for a private repository run 'hf auth login'"
         raise InputError(f"no such file, folder or repository; check the name (looked for {place}){login}") from error
-    except Exception as error:  # the Hub's client raises its HTTP library's errors
-        raise InputError(f"can't be reached ({first_line(error)[:100]}); check your access to it") from error
+    inside: list[str] = files.find(place)
     for pattern in WEIGHTS:
-        if len(found := [path for path in inside if re.search(pattern, path)]) > 1:
+        found = [path for path in inside if re.search(pattern, path)]
+        if len(found) > 1:
             raise InputError(f"holds {len(found)} SAEs; name one, such as {os.path.relpath(found[0], place)}")
         if found:
             return found[0]
     raise InputError("holds no .safetensors, .npz, .pt or .pth file; give an SAE's weights or their folder")
 
 
-def _configuration(files: Any, path: str) -> dict[str, Any]:
+def _configuration(files: Any, weights: PurePosixPath) -> dict[str, Any]:
+    """The settings that lie beside the weights, with their sections flattened."""
+
     def load(file: PurePosixPath) -> dict[str, Any]:
         try:
             return {**json.loads(files.cat_file(str(file)))} if files.isfile(str(file)) else {}
         except (ValueError, TypeError) as error:
             raise InputError(f"{file} is not a JSON object ({first_line(error)}); download it again") from error
 
-    folder = PurePosixPath(path).parent
-    config = load(folder / "cfg.json") or load(folder / "config.json")
-    if folder.name == "checkpoints":  # Llama Scope
-        config |= load(folder.parent / "hyperparams.json")
+    folder = weights.parent
+    config = load(folder / f"{weights.stem}_cfg.json") or load(folder / "cfg.json") or load(folder / "config.json")
+    if folder.name == "checkpoints":  # Llama Scope, or dictionary_learning
+        config |= load(folder.parent / "hyperparams.json") or load(folder.parent / "config.json")
     if "num_latents" in config:  # sparsify names the model once for the whole run
         config["model_name"] = load(folder.parent / "config.json").get("model")
-    return config | (config.get("metadata") or {}) | (config.get("trainer") or {})
+    for section in ("metadata", "buffer", "trainer"):
+        if isinstance(config.get(section), dict):
+            config |= config[section]
+    return config
 
 
-def _block(config: dict[str, Any], path: str) -> tuple[int | None, str]:
-    """The block whose output the SAE reconstructs, and what says so."""
-    named = [str(config[key]) for key in HOOK_KEYS if config.get(key)]
-    hooks = named or [match[1] for pattern in HOOKS_IN_PATHS if (match := re.search(pattern, path))]
-    kind = f"{config.get('architecture')} {config.get('type')} {hooks}"
-    if config.get("transcode") or "transcoder" in kind or {config.get(key) for key in TARGET_KEYS} - {None, *hooks}:
-        raise InputError(f"this is a transcoder, which predicts one place from another; {USE_RESIDUAL}")
-    if config.get("normalize_activations") == "covariance_whitening":  # sae-lens's other scalings change only lengths
-        raise InputError("its decoder is in whitened coordinates; take the SAE that sae-lens saves when training ends")
-    if not hooks:
-        return None, ""
-    match = BLOCK_HOOK.fullmatch(hook := hooks[0])
-    if match and (block := int(match["layer"]) - bool(match["input"])) >= 0:
-        return block, f"its {'configuration' if named else 'path'} says {hook}"
-    what = "the embeddings" if match or re.search("embed|wte", hook) else "no block's output"
-    raise InputError(f"it was trained on {hook}, which is {what}; {USE_RESIDUAL}")
+def _download(hub: Any, path: str) -> str:
+    """Into the Hub's cache, where the next feature finds it."""
+    file = hub.resolve_path(path)
+    return hf_hub_download(file.repo_id, file.path_in_repo, repo_type=file.repo_type, revision=file.revision)
 
 
-def _tensors(file: IO[bytes]) -> Iterator[tuple[str, Stored]]:
-    """From the headers alone: the libraries' own partial reads need a local file."""
-    head = file.read(9)
-    if head.startswith(b"version h"):
-        raise InputError("this is a Git LFS pointer, not the file itself; run 'git lfs pull'")
-    if head[4:] == b"\0\0\0\0{":
-        start = 8 + int.from_bytes(head[:8], "little")
-        header = json.loads(b"{" + file.read(start - 9))
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            (first, end), shape = entry["data_offsets"], tuple(entry["shape"])
-            if start + end > file.seek(0, os.SEEK_END):
-                raise EOFError("the file ends early")
-            yield name, Stored(file, start + first, FLOATS.get(entry["dtype"], entry["dtype"]), shape, (*shape[1:], 1))
-    elif not head.startswith(b"PK"):
-        raise InputError("empty, damaged or not an SAE's weights; give a .safetensors, .npz, .pt or .pth file")
-    elif all(name.endswith(".npy") for name in zipfile.ZipFile(file).namelist()):
-        archive = zipfile.ZipFile(file)
-        for member in archive.infolist():
-            if member.compress_type == zipfile.ZIP_STORED:  # zipfile seeks by reading all that comes before
-                file.seek(member.header_offset + 26)
-                file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)  # past its name and extra field
-            source = file if member.compress_type == zipfile.ZIP_STORED else archive.open(member)
-            np.lib.format.read_magic(source)
-            shape, by_column, dtype = np.lib.format.read_array_header_1_0(source)
-            strides = (1, *shape[:1]) if by_column else (*shape[1:], 1)
-            yield member.filename.removesuffix(".npy"), Stored(source, source.tell(), str(dtype), shape, strides)
-    else:
-        import torch
+def _read_row(path: Path, feature: int) -> Floats:
+    """The files are gigabytes, so they are mapped. NumPy can't map an archive, but reads only the arrays asked for."""
+    import torch
+    from safetensors.torch import load_file
 
-        file.seek(0)
-        content = torch.load(file, map_location="meta", weights_only=True)  # reads no numbers, and notes their places
-        for name, tensor in content.items() if isinstance(content, dict) else ():
-            if torch.is_tensor(tensor):
-                start = vars(tensor.untyped_storage())["_checkpoint_offset"] + tensor.storage_offset() * tensor.itemsize
-                yield name, Stored(file, start, str(tensor.dtype).removeprefix("torch."), tensor.shape, tensor.stride())
+    if path.suffix == ".safetensors":
+        return _decoder_vector(load_file(path), feature)
+    if path.suffix == ".npz":
+        with path.open("rb") as file, np.load(file) as archive:
+            return _decoder_vector(archive, feature)
+    content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    return _decoder_vector(content if isinstance(content, dict) else {}, feature)
 
 
-def _decoder_vector(tensors: dict[str, Stored], feature: int) -> Floats:
-    if not (name := next((name for name in DECODERS if name in tensors), None)):
+def _decoder_vector(tensors: Mapping[str, Any], feature: int) -> Floats:
+    import torch
+
+    if "W_skip" in tensors:
+        raise InputError(IS_TRANSCODER)
+    name = next((name for name in DECODERS if name in tensors), None)
+    if name is None:
         raise InputError(f"holds no decoder ({', '.join(DECODERS)}), only {list(tensors)[:4]}; give an SAE's weights")
-    file, start, dtype, shape, strides = tensors[name]
-    if len(shape) != 2 or dtype not in FLOATS.values():
-        raise InputError(f"{name} is {dtype} {list(shape)}, not a matrix of floats; take an unquantised one-layer SAE")
+    decoder = torch.as_tensor(tensors[name])
+    if decoder.ndim != 2 or not decoder.is_floating_point() or decoder.itemsize < 2:
+        raise InputError(
+            f"{name} is {decoder.dtype} {list(decoder.shape)}, not a matrix of floats; "
+            "take an unquantised one-layer SAE"
+        )
     # Qwen Scope's W_dec is the others' transposed, which shows in the bias: that has the model's width.
-    by_column = name.endswith(".weight") or ("b_dec" in tensors and tensors["b_dec"].shape[-1] != shape[1])
-    (count, width), (between, within) = (pair[::-1] if by_column else pair for pair in (shape, strides))
-    if not 0 <= feature < count:
-        raise InputError(f"there is no feature {feature}; choose from 0 to {count - 1}")
-    size, padding = (2, b"\0\0") if dtype == "bfloat16" else (np.dtype(dtype).itemsize, b"")  # a float32's upper half
-    numbers = []
-    for index in range(width):
-        file.seek(start + (feature * between + index * within) * size)
-        numbers.append(padding + file.read(size))
-    row = as_row(np.frombuffer(b"".join(numbers), "float32" if padding else dtype, width), f"feature {feature}")
+    if name.endswith(".weight") or ("b_dec" in tensors and tensors["b_dec"].shape[-1] != decoder.shape[1]):
+        decoder = decoder.T
+    if not 0 <= feature < len(decoder):
+        raise InputError(f"there is no feature {feature}; choose from 0 to {len(decoder) - 1}")
+    row = as_row(decoder[feature], f"feature {feature}")
     if not row.any():
         raise InputError(f"feature {feature} is dead: its decoder vector is zero; choose another")
     return row

@@ -5,6 +5,7 @@ import json
 import pickle
 import zipfile
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,15 @@ from gguf import GGUFReader
 from safetensors import safe_open
 
 from steercurve.core.errors import InputError, first_line
+from steercurve.core.text_files import opened_bytes
 from steercurve.formats import pickled_numpy
 from steercurve.formats.native import METADATA_KEY
 
 LEGACY_TORCH_MAGIC = b"\x80\x02\x8a\n"
 STEERING_VECTORS_CLASS = "steering_vectors.steering_vector.SteeringVector"
 SAVE_PLAIN_TENSORS = "save plain torch tensors with torch.save, or an array with numpy.save"
+DECODERS = ("W_dec", "w_dec", "decoder.weight", "decoder_linear.weight")  # of sparse autoencoders
+NAME_A_FEATURE = "name one of its features in a sweep file, as in vector: {file: PATH, feature: N}"
 
 
 class NativeFile:
@@ -32,35 +36,41 @@ class Gguf:
     tensors: dict[str, Any]
 
 
+def first_bytes(path: Path, name: str) -> bytes:
+    """Enough to tell the containers apart. `name` is for messages."""
+    with opened_bytes(path, name) as file:
+        return file.read(9)
+
+
 def unpack(path: Path) -> Any:
-    """A `NativeFile`, a `Gguf`, an array or tensor, or a dict. The first bytes decide, since suffixes vary by tool."""
+    """A `NativeFile`, a `Gguf`, an array or tensor, or a dict."""
+    head = first_bytes(path, str(path))
     try:
-        with path.open("rb") as file:
-            head = file.read(9)
-        if head.startswith(b"version h"):
-            raise InputError("this is a Git LFS pointer, not the file itself; run 'git lfs pull'")
-        if head.startswith(b"GGUF"):
-            return _unpack_gguf(path)
-        if head.startswith(b"\x93NUMPY"):
-            return np.load(path, allow_pickle=False)
-        if head[4:] == b"\0\0\0\0{":
-            return _unpack_safetensors(path)
-        if head.startswith(b"PK") and (array := _unpack_npz(path)) is not None:
-            return array
-        if head.startswith((b"PK", b"\x80")):
-            return _unpack_torch(path, plain_pickle=not head.startswith((b"PK", LEGACY_TORCH_MAGIC)))
-        if path.suffix.lower() in (".svec", ".json"):
-            return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
-    except InputError:
-        raise
+        return _unpack(path, head)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except json.JSONDecodeError as error:
         raise InputError(
-            f"not valid JSON at line {error.lineno} ({error.msg}); correct it, or save it again"
+            f"{path}: not valid JSON at line {error.lineno} ({error.msg}); correct it, or save it again"
         ) from error
-    except OSError as error:
-        raise InputError(f"can't be read ({error.strerror or first_line(error)}); give a readable file") from error
     except Exception as error:  # on damaged bytes these parsers raise almost any type
-        raise InputError(f"cut off or damaged ({first_line(error)[:100]}); copy or save it again") from error
+        raise InputError(f"{path}: cut off or damaged ({first_line(error)[:100]}); copy or save it again") from error
+
+
+def _unpack(path: Path, head: bytes) -> Any:
+    """The first bytes decide, since suffixes vary by tool."""
+    if head.startswith(b"GGUF"):
+        return _unpack_gguf(path)
+    if head.startswith(b"\x93NUMPY"):
+        return np.load(path, allow_pickle=False)
+    if head[4:] == b"\0\0\0\0{":
+        return _unpack_safetensors(path)
+    if head.startswith(b"PK") and (array := _unpack_npz(path)) is not None:
+        return array
+    if head.startswith((b"PK", b"\x80")):
+        return _unpack_torch(path, plain_pickle=not head.startswith((b"PK", LEGACY_TORCH_MAGIC)))
+    if path.suffix.lower() in (".svec", ".json"):
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     raise InputError("empty, damaged or not a vector file; give a .safetensors, .gguf, .pt, .npy, .npz or .svec file")
 
 
@@ -70,7 +80,13 @@ def _without_repeats(entries: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(entries)
 
 
+def _refuse_autoencoder(names: Iterable[Any]) -> None:
+    if any(name in DECODERS for name in names):
+        raise InputError(f"this is a sparse autoencoder; {NAME_A_FEATURE}")
+
+
 def _only(names: list[str]) -> str:
+    _refuse_autoencoder(names)
     if len(names) != 1:
         raise InputError(f"holds {len(names)} tensors, and nothing says which blocks they steer; save one alone")
     return names[0]
@@ -129,6 +145,8 @@ def _unpack_torch(path: Path, plain_pickle: bool) -> Any:
             content = _TensorUnpickler(file).load()
     else:
         content = _load_weights(path.read_bytes())
+    if isinstance(content, dict):
+        _refuse_autoencoder(content)
     return vars(content) if isinstance(content, _Attributes) else content
 
 

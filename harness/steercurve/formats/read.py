@@ -13,7 +13,8 @@ from steercurve.core.layers import Layers
 from steercurve.core.setting import AlphaUnit
 from steercurve.core.vector import BareVector, SteeringVector
 from steercurve.formats import native, readers
-from steercurve.formats.containers import SAVE_PLAIN_TENSORS, Gguf, NativeFile, unpack
+from steercurve.formats.autoencoder_block import RESIDUAL_FORMAT
+from steercurve.formats.containers import NAME_A_FEATURE, SAVE_PLAIN_TENSORS, Gguf, NativeFile, unpack
 from steercurve.formats.control_vector import read_gguf
 from steercurve.formats.lm_eval import read_lm_eval
 from steercurve.formats.tensors import is_tensor
@@ -38,12 +39,16 @@ ONE_LAYER_AT_A_TIME = ("persona", "blocks", *SVEC_FORMATS)  # they hold every la
 
 def read_vector(path: Path, format: str | None = None) -> VectorFile:
     """Read a vector file. `format` is needed only where the file itself leaves a doubt."""
+    if format == RESIDUAL_FORMAT:
+        raise InputError(f"{path}: the format '{format}' is a sparse autoencoder's; {NAME_A_FEATURE}")
     if format is not None and format not in FORMATS:
         raise InputError(f"{path}: unknown format '{format}'; {suggestion(format, FORMATS)}")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give a vector file's path, or for a sparse autoencoder {NAME_A_FEATURE}")
     if not path.is_file():
-        raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}; give a vector file's path")
+        raise InputError(f"{path} does not exist; give a vector file's path")
+    content = unpack(path)
     try:
-        content = unpack(path)
         fitting = _fitting_formats(content)
         if format is not None and format not in fitting:
             raise InputError(f"not a {format} file; leave the format out, or choose from {', '.join(fitting)}")

@@ -63,5 +63,7 @@ def steering_vector(rows: Mapping[int, Floats], **provenance: Any) -> tuple[Stee
     if len(zero) == len(blocks):
         raise InputError("the vector is zero, so it has no direction; use another")
     vector = SteeringVector.from_raw({block: row for block, row in blocks.items() if block not in zero}, **provenance)
-    left_out = ["the embeddings"] * (-1 in rows) + ([f"all-zero {Layers(zero)}"] if zero else [])
+    left_out = ["the embeddings"] if -1 in rows else []
+    if zero:
+        left_out.append(f"all-zero {Layers(zero)}")
     return vector, str(Layers(vector.layers)) + (f", without {' or '.join(left_out)}" if left_out else "")
