@@ -66,11 +66,11 @@ def _anywhere(name: str | Path) -> str:
 
 
 def _filled(values: dict[str, Any]) -> str:
+    template = Template(TEMPLATE.read_text(encoding="utf-8"))
+    return template.substitute({key: _as_yaml(value) for key, value in values.items()})
+
+
+def _as_yaml(value: Any) -> str:
     """JSON is YAML in which the user's text stays text."""
-    quoted = {
-        key: "".join(
-            one if one.isprintable() else f"\\U{ord(one):08x}" for one in json.dumps(value, ensure_ascii=False)
-        )
-        for key, value in values.items()
-    }
-    return Template(TEMPLATE.read_text(encoding="utf-8")).substitute(quoted)
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in text)

@@ -51,7 +51,8 @@ def extract_vector(
         as_read, distinct = dealt(as_read[:, 0], groups.positives), dealt(distinct[:, 0], positives)
     nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
     unwanted = [name for name in nuisances if NUISANCE_OF[name] in spec.vector.project_out]
-    activations, distinct = (without(each, [nuisances[name] for name in unwanted]) for each in (as_read, distinct))
+    removed = [nuisances[name] for name in unwanted]
+    activations, distinct = without(as_read, removed), without(distinct, removed)
     raw = estimate(activations)
     vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
 

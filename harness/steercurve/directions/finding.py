@@ -70,7 +70,8 @@ def find_directions(
         return _from_sentence(spec, material, layers, checkpoint)
     if name == "optimised":
         requests, seed = requests_of(material, checkpoint.encoder), (spec.seed, ORDER_STREAM)
-        learnt = [one.preference(requests, spec.vector.steps, seed) for one in _learners(spec, layers, checkpoint)]
+        learners = _learners(spec, layers, checkpoint)
+        learnt = [learner.preference(requests, spec.vector.steps, seed) for learner in learners]
         found = extract_vector(spec, material, layers, checkpoint, engine, lambda _: np.stack(learnt))
         found.findings.append(no_gate("the vector was learnt by gradient descent, once"))
         return found

@@ -10,12 +10,14 @@ from steercurve.core.files import typed_path
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import AnswerPair, ContrastItem, Groups, ItemSet, Pair
 from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.setting import Positions
 from steercurve.core.vector import BareVector, SteeringVector, as_vector
 from steercurve.data.groups import load_groups, load_labelled
 from steercurve.data.heldout import Origins, source_keys, split_pairs, text_key
 from steercurve.data.load import load_pairs
 from steercurve.directions.instruction import Instruction
-from steercurve.formats.autoencoder import read_feature
+from steercurve.formats.autoencoder import HUB, read_feature
+from steercurve.formats.containers import NAME_A_FEATURE
 from steercurve.formats.read import read_vector
 from steercurve.formats.vector_file import VectorFile
 from steercurve.spec.library import Entry, find_entry
@@ -74,8 +76,8 @@ class VectorSource:
         vector = spec.vector
         if vector.sum:
             # The sweep's description is of the whole, and its target is no part's to hold items out for.
-            specs = [spec.model_copy(update={"vector": one, "describe": None, "target": []}) for one in vector.sum]
-            terms = tuple(Term(one.weight, own, cls.of(own)) for one, own in zip(vector.sum, specs, strict=True))
+            specs = [spec.model_copy(update={"vector": part, "describe": None, "target": []}) for part in vector.sum]
+            terms = tuple(Term(part.weight, own, cls.of(own)) for part, own in zip(vector.sum, specs, strict=True))
             if clamping := [term.source.name for term in terms if term.source.file and term.source.file.clamp]:
                 raise InputError(f"{clamping[0]} clamps its direction, which a sum can't reproduce; sweep it alone")
             name = " ".join(f"{term.weight:+g} × {term.source.name}" for term in terms)
@@ -92,8 +94,10 @@ class VectorSource:
             positions = given.positions if isinstance(given, SteeringVector) else "all"
             return cls("the given vector", VectorFile(given, "tensor", "from Python", positions=positions))
         if vector.feature is not None:
-            feature = read_feature(str(vector.file), vector.feature, spec.folder)
+            feature = read_feature(str(vector.file), vector.feature, spec.folder, vector.format)
             return cls(f"feature {vector.feature} of {vector.file}", feature)
+        if str(vector.file).startswith(HUB):
+            raise InputError(f"{vector.file}: download a vector file, or for a sparse autoencoder {NAME_A_FEATURE}")
         return cls(str(Path(vector.file)), read_vector(spec.folder / typed_path(vector.file), vector.format))
 
     @property
@@ -101,16 +105,31 @@ class VectorSource:
         return self.material if isinstance(self.material, VectorFile) else None
 
     @property
-    def instructions(self) -> list[Instruction]:
-        """Its own, or those of a sum's parts."""
+    def parts(self) -> list["VectorSource"]:
+        """Itself, or all that a sum is made of."""
         if isinstance(self.material, tuple):
-            return [one for term in self.material for one in term.source.instructions]
-        return [self.instruction] if self.instruction else []
+            return [part for term in self.material for part in term.source.parts]
+        return [self]
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return [part.instruction for part in self.parts if part.instruction]
+
+    def positions(self, spec: Spec) -> Positions:
+        """Unless the sweep names them, those where a file's own tool adds it."""
+        if "positions" in spec.model_fields_set:
+            return spec.positions
+        names = {(part.file or spec).positions: part.name for part in self.parts}
+        if len(names) > 1:
+            listed = "; ".join(f"{name}: {positions}" for positions, name in names.items())
+            raise InputError(f"vector.sum: its parts steer different positions ({listed}); add 'positions' to choose")
+        return next(iter(names))
 
     def answered(self, answers: Mapping[str, Sequence[AnswerPair]]) -> Self:
         """`answers` are by an instruction's key. One that brought its own keeps them."""
         if isinstance(self.material, tuple):
-            return replace(self, material=tuple(replace(t, source=t.source.answered(answers)) for t in self.material))
+            terms = tuple(replace(term, source=term.source.answered(answers)) for term in self.material)
+            return replace(self, material=terms)
         if self.instruction is None or self.instruction.answers or self.instruction.key not in answers:
             return self
         instruction = replace(self.instruction, answers=tuple(answers[self.instruction.key]))
@@ -140,15 +159,18 @@ class VectorSource:
     @property
     def blocks(self) -> list[int] | None:
         """Those that it has directions for. None if it can be had at any."""
-        if isinstance(self.material, tuple):
-            own = [set(term.source.blocks) for term in self.material if term.source.blocks]
-            if own and not set.intersection(*own):
-                each = "; ".join(
-                    f"{t.source.name}: {Layers(t.source.blocks)}" for t in self.material if t.source.blocks
-                )
-                raise InputError(f"vector.sum: its parts share no layer ({each}); use vectors for the same one")
-            return sorted(set.intersection(*own)) if own else None
-        return self.file.vector.layers if self.file and isinstance(self.file.vector, SteeringVector) else None
+        placed = [
+            (part.name, part.file.vector.layers)
+            for part in self.parts
+            if part.file and isinstance(part.file.vector, SteeringVector)
+        ]
+        if not placed:
+            return None
+        shared = set.intersection(*(set(blocks) for _, blocks in placed))
+        if not shared:
+            listed = "; ".join(f"{name}: {Layers(blocks)}" for name, blocks in placed)
+            raise InputError(f"vector.sum: its parts share no layer ({listed}); use vectors for the same one")
+        return sorted(shared)
 
     def layers(self, spec: Spec, depth: int, spans_model: bool) -> list[Layers]:
         """With no `layers`, a file's own, or else the middle block. For a file, `all` means all that it has."""
@@ -164,8 +186,8 @@ class VectorSource:
             return [Layers(range(depth))]
         if spec.layers:
             return layer_groups(range(depth), depth)
-        if self.file:
-            raise InputError(f"{self.name} names no layer; add 'layers' to the sweep file")
+        if bare := [part.name for part in self.parts if part.file]:
+            raise InputError(f"{bare[0]} names no layer; add 'layers' to the sweep file")
         return layer_groups([depth // 2], depth)
 
 

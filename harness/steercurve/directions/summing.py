@@ -32,8 +32,8 @@ def summed(name: str, terms: Sequence[Term], parts: Sequence[Fitted]) -> Fitted:
         text_hashes=frozenset().union(*(part.vector.text_hashes for part in parts)),
     )
     cosines = {
-        f"parts {a + 1} and {b + 1}": {at: float(one.directions[at] @ other.directions[at]) for at in first.layers}
-        for (a, one), (b, other) in combinations(enumerate(part.vector for part in parts), 2)
+        f"parts {a} and {b}": {layer: float(left[layer] @ right[layer]) for layer in first.layers}
+        for (a, left), (b, right) in combinations(enumerate((part.vector.directions for part in parts), 1), 2)
     }
     findings = []
     for term, part in zip(terms, parts, strict=True):
@@ -41,7 +41,8 @@ def summed(name: str, terms: Sequence[Term], parts: Sequence[Fitted]) -> Fitted:
         if failed := [str(layer) for layer, gate in part.info.gates.items() if not gate.passed]:
             message = f"Its texts don't agree on a direction at layer {', '.join(failed)}."
             own.append(Finding(kind="unstable", name="part", message=message))
-        findings += [one.model_copy(update={"message": f"{term.source.name}: {one.message}"}) for one in own]
+        for finding in own:
+            findings.append(finding.model_copy(update={"message": f"{term.source.name}: {finding.message}"}))
     for which, by_layer in cosines.items():
         span = " to ".join(dict.fromkeys(f"{end(by_layer.values()):+.2f}" for end in (min, max)))
         findings.append(Finding(kind="note", name=which, message=f"The cosine between {which} of the sum is {span}."))

@@ -57,7 +57,11 @@ class Recipe:
     @property
     def unanswered(self) -> list[Instruction]:
         """The instructions under which the model has yet to answer."""
-        return [one for one in self.source.instructions if one.answers is None]
+        return [instruction for instruction in self.source.instructions if instruction.answers is None]
+
+    def refuse_stale_answers(self) -> None:
+        for instruction in self.source.instructions:
+            instruction.refuse_stale_answers(self.checkpoint)
 
     @property
     def pairs(self) -> ItemSet[Pair]:

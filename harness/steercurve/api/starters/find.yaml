@@ -6,7 +6,8 @@ vector:
   instruction: $instruction
   opposite_instruction: $opposite
   questions: $questions
-  # What the model answered, with each row's use: vector, contrast or dropped. Remove this line to have it answer anew.
+  # What the model answered, with each row's use: vector, contrast or dropped.
+  # Remove the next line to have it answer anew, as after a change to the model, the instruction or the questions.
   answers: $answers
 
 describe: $describe   # what the judge looks for; it completes "The answer is ..."
