@@ -81,6 +81,8 @@ def sweep(
             recipe = repeated(recipe, baseline) if baseline else recipe
             study = Study.of(recipe, _review(recipe), baseline)
             inputs = inputs_hash(study)
+            if baseline is None:  # a baseline's answers are meant for other weights
+                recipe.refuse_stale_answers()
         if folder:
             folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
             folder.begin(inputs)
@@ -169,6 +171,7 @@ def bake(
 
 
 def _fit(recipe: Recipe) -> Fitted:
+    recipe.refuse_stale_answers()
     store = open_cache()
     with Answerer(recipe.checkpoint, _review(recipe), Execution(), store, _console(False)) as answerer:
         fitted = elicited(recipe, answerer).fit(answerer.engine)

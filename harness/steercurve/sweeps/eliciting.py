@@ -1,9 +1,8 @@
 """Having the model answer under an instruction and without it, and keeping the answers that show their sides."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from textwrap import shorten
 
@@ -16,6 +15,7 @@ from steercurve.core.metric import LEAST_AUC
 from steercurve.core.prompt import as_prompt
 from steercurve.core.requests import Generate, Generated
 from steercurve.data.heldout import normalised
+from steercurve.directions.answer_file import as_answer_file
 from steercurve.directions.instruction import Instruction, Wording
 from steercurve.methods.method import Recipe
 from steercurve.panels.described import answer_limit, instruction_scorer, instruction_sides
@@ -44,9 +44,7 @@ def elicited(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, byte
         elicitor = Elicitor(instruction, answerer)
         failure = elicitor.run()
         if leave:
-            leave(
-                {name: "".join(json.dumps(asdict(one), ensure_ascii=False) + "\n" for one in elicitor.answers).encode()}
-            )
+            leave({name: as_answer_file(elicitor.answers, instruction.origin(recipe.checkpoint))})
         if failure:
             raise InputError(failure + f". They are in the run folder's {name}" * bool(leave))
         kept = sum(one.use != "dropped" for one in elicitor.answers)
