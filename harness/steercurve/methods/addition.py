@@ -31,8 +31,7 @@ class Addition(Method):
             raise InputError(
                 f"list 'alphas' for alpha_unit '{spec.alpha_unit}': the default grid and 'auto' are in residual units"
             )
-        owner = source.file if source.file and "positions" not in spec.model_fields_set else spec
-        return Axis(spec.alpha_unit or self.unit, owner.positions, spec.want)
+        return Axis(spec.alpha_unit or self.unit, source.positions(spec), spec.want)
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
