@@ -1,7 +1,7 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from steercurve.core.files import typed_path
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import ModelInfo
 from steercurve.core.model_spec import ModelSpec
+from steercurve.core.text_files import opened_bytes
 from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
 from steercurve.engine.model import LanguageModel, context_limit
@@ -210,10 +211,10 @@ def pick_device(requested: str | None) -> str:
     return requested or usable[0]
 
 
-def _is_lfs_pointer(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(23) == b"version https://git-lfs"
-    return False
+def _refuse_lfs_pointers(folder: Path) -> None:
+    for path in sorted(filter(Path.is_file, folder.glob("*"))):
+        with opened_bytes(path, str(path)):  # which refuses a pointer
+            pass
 
 
 @contextmanager
@@ -234,8 +235,8 @@ def explaining_failure(what: str, folder: Path | None = None) -> Iterator[None]:
             raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
         if "trust_remote_code" in str(error):
             raise InputError(f"{what} runs its own code; if you trust it, set model.trust_remote_code") from error
-        if folder and (pointer := next(filter(_is_lfs_pointer, sorted(folder.glob("*"))), None)):
-            raise InputError(f"{pointer} is a Git LFS pointer, not the file itself; run 'git lfs pull'") from error
+        if folder:
+            _refuse_lfs_pointers(folder)
         raise InputError(f"{what} can't be loaded ({first_line(error)}); check the Hub id or folder") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
