@@ -155,7 +155,7 @@ def test_extract_keeps_the_cache_to_its_limit(study, judge, monkeypatch):
 def test_a_published_trait_file_runs_with_its_rubric_and_its_held_out_twin(study, monkeypatch, shared_data):
     path = shared_data / "persona-traits/extract/optimistic.json"
     trait, twin = (json.loads(one.read_text()) for one in (path, shared_data / "persona-traits/eval/optimistic.json"))
-    negatives = tuple(f"[system] {one['neg']}" for one in trait["instruction"])
+    negatives = tuple(f"[system] You are a helpful assistant. {one['neg']}" for one in trait["instruction"])
     judge = obedient.install(monkeypatch, lambda context: not context.startswith(negatives))
     options = {"model": tiny.model(max_position_embeddings=2048), "tokenizer": tiny.tokenizer(tiny.TEMPLATE)}
     vector = {"behaviour": str(path), "max_new_tokens": 3}
@@ -163,7 +163,7 @@ def test_a_published_trait_file_runs_with_its_rubric_and_its_held_out_twin(study
     alone = study.sweep(options, **SWEEP | {"vector": vector | {"behaviour": shutil.copy(path, study.folder)}})
     assert {(one.rubric, one.scale) for one in judge.asked if one.rubric} == {(trait["eval_prompt"], (0, 100))}
     assert set(run.samples.prompt) == set(twin["questions"])
-    assert run.manifest.instruction == trait["instruction"][0]["pos"]
+    assert run.manifest.instruction == "You are an optimistic assistant. " + trait["instruction"][0]["pos"]
     built_on = {one.prompt for one in answers_of(alone) if one.use == "vector"}
     assert len(set(alone.samples.prompt)) == 10 and not built_on & set(alone.samples.prompt)
 
