@@ -89,8 +89,8 @@ def test_ask_gives_the_sweep_s_own_answers_from_any_working_folder(tmp_path, cha
     swept, alpha = run.samples[run.samples.prompt == "Go"], run.manifest.alphas[-1]
     (tmp_path / "runs/model").mkdir()  # another run, named after the model
     replies = steercurve.ask(tmp_path / "runs/first", "Go", [alpha, 0.37], max_new_tokens=5)
-    assert [one.text for one in replies[:2]] == swept.answer.tolist() and replies[0].text != replies[1].text
-    assert [(one.alpha, one.measured) for one in replies] == [(0, True), (alpha, True), (0.37, False)]
+    assert [reply.text for reply in replies[:2]] == swept.answer.tolist() and replies[0].text != replies[1].text
+    assert [(reply.alpha, reply.measured) for reply in replies] == [(0, True), (alpha, True), (0.37, False)]
     tiny.save(tmp_path / "model", seed=1, template=tiny.TEMPLATE)
     assert not steercurve.ask(run, "Go", [alpha], max_new_tokens=1)[1].measured
 
