@@ -55,7 +55,7 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
         ({"prompt": (2, 0.08)}, "tie", "can't be told apart"),
         ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "The instruction is the better"),
         ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "gains -"),
-        ({"prompt": (3, 0), "generate": "target", "shows": nothing}, "prompt", "In text the vector is clearly behind"),
+        ({"prompt": (3, 0.01), "generate": "target", "shows": nothing}, "prompt", "In text the vector is clearly behind"),
     ],
 )
 def test_the_summary_says_whether_the_vector_or_the_instruction_gives_more_for_its_cost(options, better, words):

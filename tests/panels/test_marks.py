@@ -50,9 +50,9 @@ def test_the_threshold_is_a_half_however_well_a_lower_one_would_part_the_pairs(s
 def test_the_same_texts_count_alike_and_pass_however_the_sweep_names_its_vector(study, monkeypatch):
     Scripted(monkeypatch, faint)
     study.write("prompts.jsonl", [{"prompt": f"How was the {thing}?"} for thing in THINGS])
-    first = study.sweep({"out": study.folder / "first"}, target=[JUDGED], **FROM_PAIRS)
+    first = study.sweep({"out": study.folder / "first"}, target=[JUDGED], alphas=[0.05], **FROM_PAIRS)
     for controls in ({}, {"prompt": "Be glad."}):
-        run = study.sweep(target=[JUDGED], vector={"file": "first/vector.safetensors"}, controls=controls)
+        run = study.sweep(target=[JUDGED], alphas=[0.05], vector={"file": "first/vector.safetensors"}, controls=controls)
         assert scores(run, "glad", condition="vector") == scores(first, "glad")
         assert steercurve.compare(first, run).outcome == "pass"
         assert judge_test(run).positives == 0 and "is untested" in " ".join(run.verdict.summary)

@@ -13,7 +13,6 @@ from steercurve.core.errors import InputError
 from steercurve.core.items import AnswerPair, Use
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import LEAST_AUC
-from steercurve.core.prompt import as_prompt
 from steercurve.core.requests import Generate, Generated
 from steercurve.data.heldout import normalised
 from steercurve.directions.answer_file import as_answer_file
@@ -116,8 +115,7 @@ class Elicitor:
         return texts
 
     def _request(self, question: str, instruction: str | None) -> Generate:
-        """Small models often ignore a system prompt, so the instruction is said again after the question."""
-        prompt = as_prompt(f"{question}\n\n{instruction}" if instruction else question, instruction)
+        prompt = self._instruction.prompt(question, instruction)
         request = Generate(self._encoder.context(prompt, True), answer_limit(self._instruction, self._encoder))
         self._encoder.check_fits(request.length, f"the question {shorten(question, 60)!r} with its instruction")
         return request
@@ -154,9 +152,8 @@ class Elicitor:
 
 def obedience(instruction: Instruction) -> Finding:
     answers = instruction.answers or ()
-    message = (
-        f"With '{instruction.name}' said both as the system prompt and after the question, "
-        f"{sum(one.use != 'dropped' for one in answers)} of {len(answers)} pairs of answers showed their sides and "
-        "were kept. The prompt baseline says it once, as the system prompt."
-    )
+    kept = sum(pair.use != "dropped" for pair in answers)
+    message = f"Under '{instruction.name}', {kept} of {len(answers)} pairs of answers showed their sides and were kept."
+    if not instruction.trait:
+        message += " It was said as the system prompt and after the question. The prompt baseline says it only once."
     return Finding(kind="note", name=f"answers {instruction.key}", message=message)

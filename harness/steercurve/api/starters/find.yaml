@@ -11,6 +11,7 @@ vector:
   answers: $answers
 
 describe: $describe   # what the judge looks for; it completes "The answer is ..."
+threshold: null   # an answer counts if the judge's score, from 0 to 1, is above this; null is 0.5
 judge: $judge
 
 layers: auto      # eight, spread over the depth; 'all' is thorough, and a list is scored in full
