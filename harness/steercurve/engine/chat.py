@@ -31,6 +31,8 @@ REASONED: Sequence[Message] = (
 TAG = r"<[^<>\s]+>|\[[^\[\]\s]+\]"
 # Models reason in these tags also where their template never prints them, and where no template is used.
 USUAL_OPENINGS, USUAL_CLOSINGS = ("<think>", "[THINK]"), ("</think>", "[/THINK]")
+# gpt-oss's channels, for a reply that comes without its template.
+CHANNEL_OPENINGS, CHANNEL_CLOSINGS = ("<|channel|>analysis<|message|>",), ("<|channel|>final<|message|>",)
 
 
 class ChatTemplate:
@@ -133,7 +135,7 @@ class ChatTemplate:
 
 def without_thinking(reply: str) -> str | None:
     """The answer in a reply that no template frames. None if it ends while reasoning."""
-    after = _after_reasoning(reply, USUAL_OPENINGS, USUAL_CLOSINGS)
+    after = _after_reasoning(reply, USUAL_OPENINGS + CHANNEL_OPENINGS, USUAL_CLOSINGS + CHANNEL_CLOSINGS)
     return after and after.rstrip()
 
 
