@@ -19,16 +19,17 @@ class Request:
         return self.body["messages"][0]["content"]
 
 
-def says(content, tokens=None, finish_reason="stop", **message):
+def says(content, tokens=None, finish_reason="stop", prompt_tokens=None, model="big", **message):
     """`tokens` has {token: probability} for each place, with the chosen token first."""
     places = [[{"token": token, "logprob": math.log(p)} for token, p in place.items()] for place in tokens or ()]
     logprobs = {"content": [place[0] | {"top_logprobs": place} for place in places]} if tokens else None
     choice = {"message": {"content": content, **message}, "logprobs": logprobs, "finish_reason": finish_reason}
-    return 200, json.dumps({"choices": [choice]})
+    usage = prompt_tokens and {"prompt_tokens": prompt_tokens}
+    return 200, json.dumps({"choices": [choice], "usage": usage, "model": model})
 
 
-def fails(status, message="it went wrong"):
-    return status, json.dumps({"error": {"message": message}})
+def fails(status, message="it went wrong", code=None):
+    return status, json.dumps({"error": {"message": message, "code": code}})
 
 
 class StandIn(ThreadingHTTPServer):
@@ -42,6 +43,9 @@ class StandIn(ThreadingHTTPServer):
         self.requests = []
         self.reply = lambda request: says("Yes")
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def requests_with(self, words):
+        return [request for request in self.requests if words in request.text]
 
     def stop(self):
         self.shutdown()

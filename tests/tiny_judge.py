@@ -1,4 +1,4 @@
-"""A tiny random entailment model."""
+"""Tiny random entailment models."""
 
 import torch
 import transformers
@@ -13,6 +13,20 @@ def save(folder, labels=("contradiction", "neutral", "entailment"), seed=0):
     )
     torch.manual_seed(seed)
     model = transformers.DistilBertForSequenceClassification(config).eval()
+    model.save_pretrained(folder)
+    tiny.tokenizer().save_pretrained(folder)
+    return model
+
+
+def save_deberta(folder):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 256}
+    labels = {0: "entailment", 1: "not_entailment"}
+    config = transformers.DebertaV2Config(
+        vocab_size=tiny.VOCABULARY, id2label=labels, pooler_hidden_size=16, initializer_range=0.5, **sizes, **relative
+    )
+    torch.manual_seed(0)
+    model = transformers.DebertaV2ForSequenceClassification(config).eval()
     model.save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
     return model

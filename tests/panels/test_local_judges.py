@@ -10,12 +10,16 @@ import tiny_judge
 from steercurve import InputError
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.requests import Score, Scored, shared_length
+from steercurve.engine import products
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.panels.judges import chat
+from steercurve.panels.judges import chat, entailment
 from steercurve.panels.judges.choosing import choose_judge
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.sides import auc, threshold
+from steercurve.panels.review import ON_TOPIC
+from steercurve.panels.scorers.classifier import Classifier
 from steercurve.spec.sections import JudgeSpec
+from tiny_study import CHAT, Study
 
 
 @pytest.fixture
@@ -26,12 +30,109 @@ def swept(tmp_path):
 
 def test_an_entailment_judge_weighs_entailment_against_contradiction_whatever_the_batch(swept):
     model = tiny_judge.save(swept.folder / "judge")
-    questions = [Question("Tea?", text, "good") for text in ("The tea was good", "rain " * 200, "No")]
+    questions = [Question("Tea?", text, "good") for text in ("The tea was good", "rain " * 20, "No")]
     found = dict(choose_judge(JudgeSpec(model="./judge"), swept).score(questions))
     for question in questions:
-        tokens = tiny.tokenizer()(question.answer, "This text is good.", truncation=True, max_length=128).input_ids
+        tokens = tiny.tokenizer()(question.answer, "This text is good.").input_ids
         expected = model(torch.tensor([tokens])).logits[0, [2, 0]].softmax(-1)[0].item()
         assert found[question] == pytest.approx(expected, abs=1e-5)
+
+
+FIRST_HALF, SECOND_HALF = (" ".join([word] * 22) for word in ("rain", "snow"))
+
+
+def test_an_entailment_judge_scores_all_of_a_long_answer_as_the_mean_of_its_pieces(swept):
+    tiny_judge.save(swept.folder / "judge")
+    questions = [Question("Tea?", text, "good") for text in (FIRST_HALF, SECOND_HALF, f"{FIRST_HALF} {SECOND_HALF}")]
+    assert len(tiny.tokenizer().encode(questions[2].answer)) > 128
+    first, second, both = map(dict(choose_judge(JudgeSpec(model="./judge"), swept).score(questions)).get, questions)
+    assert both == pytest.approx((first + second) / 2, abs=1e-5) and abs(first - second) > 1e-3
+
+
+def test_a_classifier_scores_all_of_a_long_answer_as_the_mean_of_its_pieces(tmp_path):
+    tiny_judge.save(tmp_path / "judge")
+    classifier = Classifier("./judge", "neutral", tmp_path)
+    first, second, both = classifier([FIRST_HALF, SECOND_HALF, f"{FIRST_HALF} {SECOND_HALF}"])
+    assert both == pytest.approx((first + second) / 2, abs=1e-5) and abs(first - second) > 1e-3
+
+
+def test_a_long_prompt_is_quoted_in_part_and_a_criterion_beyond_the_context_gives_no_score(swept):
+    tiny_judge.save(swept.folder / "judge")
+    topic, endless = Question("茶" * 500, "No", ON_TOPIC), Question("Tea?", "No", "good " * 500)
+    found = dict(choose_judge(JudgeSpec(model="./judge"), swept).score([topic, endless]))
+    assert 0 < found[topic] < 1 and found[endless] is None
+
+
+def without_its_operators(monkeypatch):
+    def missing(inputs):
+        raise AttributeError("mkldnn has no attribute '_linear_pointwise'")
+
+    monkeypatch.setattr(products, "applies_to", lambda model: True)
+    monkeypatch.setattr(products, "linear_forwards", lambda model: [(model.classifier, missing)])
+
+
+def with_a_renamed_method(monkeypatch):
+    def renamed(model, length):
+        return model.base_model.encoder.get_relative_embedding()
+
+    monkeypatch.setattr(entailment, "with_distances_under", renamed)
+
+
+def with_a_method_that_means_something_else(monkeypatch):
+    def changed(model, length):
+        return model.classifier.register_forward_hook(lambda _, __, logits: logits.flip(-1))
+
+    monkeypatch.setattr(entailment, "with_distances_under", changed)
+
+
+@pytest.mark.parametrize(
+    "change", [without_its_operators, with_a_renamed_method, with_a_method_that_means_something_else]
+)
+def test_an_entailment_judge_drops_a_shortcut_that_fails_or_is_wrong(swept, monkeypatch, change):
+    model, question = tiny_judge.save_deberta(swept.folder / "judge"), Question("Tea?", "The tea was good", "good")
+    expected = model(torch.tensor([tiny.tokenizer()(question.answer, "This text is good.").input_ids])).logits
+    change(monkeypatch)
+    [(_, score)] = choose_judge(JudgeSpec(model="./judge"), swept).score([question])
+    assert score == pytest.approx(expected.softmax(-1)[0, 0].item(), abs=1e-5)
+
+
+def test_an_entailment_judge_keeps_the_shortcuts_that_are_right(swept):
+    tiny_judge.save_deberta(swept.folder / "judge")
+    assert choose_judge(JudgeSpec(model="./judge"), swept)._shortcuts == entailment.SHORTCUTS
+
+
+def test_a_plain_sweeps_entailment_judge_takes_no_shortcut_and_no_score_from_one(tmp_path, monkeypatch):
+    study, target = Study(tmp_path), [CHAT | {"scorers": [{"judge": "glad"}]}]
+    model, batches, taken = tiny_judge.save(tmp_path / "judge"), [], []
+    study.sweep(target=target, judge="./judge")
+    model.register_forward_hook(lambda _, __, output: batches.append(len(output.logits)))
+    monkeypatch.setattr(entailment.EntailmentJudge, "_model", model)
+    monkeypatch.setattr(entailment, "with_distances_under", lambda *_: taken.append("distances"))
+    monkeypatch.setattr(products, "linear_forwards", lambda _: taken.append("products"))
+    study.sweep({"plain": True}, target=target, judge="./judge")
+    assert set(batches) == {1} and not taken
+
+
+def test_a_plain_sweeps_chat_judge_takes_no_shortcut(tmp_path, monkeypatch):
+    study, taken, answer = Study(tmp_path), [], chat.Engine.answer
+    tiny.save(tmp_path / "judge", template=tiny.TEMPLATE)
+
+    def recorded(engine, *arguments):
+        taken.append(engine.tuning.shortcuts)
+        return answer(engine, *arguments)
+
+    monkeypatch.setattr(chat.Engine, "answer", recorded)
+    study.sweep({"plain": True}, target=[CHAT | {"scorers": [{"judge": "glad"}]}], judge="./judge")
+    assert set(taken) == {frozenset()}
+
+
+def test_a_chat_judges_shortcuts_are_checked_on_its_longest_text(swept, monkeypatch):
+    judge, checked = choose_judge(JudgeSpec(model="./model"), swept), []
+    monkeypatch.setattr(chat, "drop_wrong_shortcuts", lambda _, requests, __: checked.extend(requests))
+    questions = [Question("Tea?", "rain " * words, "good") for words in (1, 30)]
+    for question in questions:
+        dict(judge.score([question]))
+    assert judge._request(questions[1]) in checked
 
 
 def test_a_classifier_that_is_no_entailment_model_is_refused(swept):

@@ -88,7 +88,7 @@ def check(folder, llama_server):
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     write_model(folder / "model.gguf", tokenizer)
     os.environ |= {KEY_ENV: secrets.token_hex(), "no_proxy": "127.0.0.1"}
-    with serving([llama_server, "--model", folder / "model.gguf", "--n-predict", "16"]) as url:
+    with serving([llama_server, "--model", folder / "model.gguf"]) as url:
         judge = ServerJudge(url, MODEL, KEY_ENV)
         scores = dict(judge.score([*CRITERIA, *RUBRICS, TOO_LONG]))
         passed = [raises("no key is bad input", ServerJudge(url, MODEL, None), InputError)]
@@ -96,11 +96,14 @@ def check(folder, llama_server):
     passed += [raises("a stopped server stops the run", judge, RunError)]
 
     theirs = chances_of_yes(tokenizer)
-    gap = max((1 if scores[one] is None else abs(scores[one] - chance) for one, chance in theirs.items()), default=1)
+    # A reply that rambles to the end of the context is missing.
+    theirs = {question: chance for question, chance in theirs.items() if scores[question] is not None}
+    gap = max((abs(scores[question] - chance) for question, chance in theirs.items()), default=1)
     spread = max(theirs.values(), default=0) - min(theirs.values(), default=0)
     measured = f"largest gap {gap:.1e} over {len(theirs)} of {len(CRITERIA)} texts, whose scores span {spread:.2f}"
-    passed += [report(gap < TOLERANCE and spread > LEAST_SPREAD, "p(yes) in llama-server and transformers", measured)]
-    read = [scores[one] for one in RUBRICS]
+    agrees = gap < TOLERANCE and spread > LEAST_SPREAD and 2 * len(theirs) >= len(CRITERIA)
+    passed += [report(agrees, "p(yes) in llama-server and transformers", measured)]
+    read = [scores[question] for question in RUBRICS]
     passed += [report(read == list(RUBRICS.values()), "a rubric's number is put on its scale", read)]
     passed += [report(scores[TOO_LONG] is None, "a text beyond the context is missing", scores[TOO_LONG])]
     return all(passed)

@@ -79,7 +79,7 @@ def sweep(
             recipe = prepare(checked, model, tokenizer)
             recipe.checkpoint.memory = store if cache else None
             recipe = repeated(recipe, baseline) if baseline else recipe
-            study = Study.of(recipe, _review(recipe), baseline)
+            study = Study.of(recipe, _review(recipe, plain), baseline)
             inputs = inputs_hash(study)
         if folder:
             folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
@@ -176,8 +176,8 @@ def _fit(recipe: Recipe) -> Fitted:
     return fitted
 
 
-def _review(recipe: Recipe) -> Review:
-    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint))
+def _review(recipe: Recipe, plain: bool = False) -> Review:
+    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint, plain))
 
 
 def _console(quiet: bool) -> Console:

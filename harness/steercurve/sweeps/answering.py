@@ -1,10 +1,12 @@
 """Answering tasks: from the cache where it can, and otherwise here or on Ray, with a progress bar."""
 
+import json
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from typing import cast
 
@@ -12,13 +14,15 @@ from rich.console import Console
 from rich.progress import Progress
 
 from steercurve.core.hashing import content_hash
+from steercurve.core.manifest import SCORING_RULES
 from steercurve.core.requests import Generate, Generated, Response, Score, Scored
+from steercurve.core.signature import Signature, is_same_judge
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
-from steercurve.panels.judges.judge import Question
+from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.review import Review
 from steercurve.sweeps.cluster import ray_executor
 from steercurve.sweeps.identity import response_scope
@@ -87,21 +91,32 @@ class Answerer(ExitStack):
         known.update({one: cast(Scored, workload.response(one, UNSTEERED)).logprobs[0] for one in new})
 
     def judge(self, questions: Iterable[Question], title: str, is_brief: bool = False) -> None:
-        """Put each question's score into the review. Each is saved as it comes, so a failure loses none."""
+        """Put each question's score into the review. Each is saved as it comes, so a failure loses none.
+
+        A missing one isn't saved: the judge may have been mended by the next sweep.
+        """
         review = self.review
-        new = [one for one in dict.fromkeys(questions) if one.answer and one not in review.scores]
-        if not new:
-            return
-        scope = content_hash(review.judge.fingerprint, version("steercurve"))
-        keys = {question: content_hash(scope, question) for question in new}
-        kept = self._store.get_values(keys.values()) if self._store else {}
+        new = [question for question in dict.fromkeys(questions) if question.answer and question not in review.scores]
+        keys = {question: content_hash(self._judge_scope, question) for question in new}
+        kept = self._store.get_values(keys.values()) if self._store and keys else {}
         review.scores.update({question: kept[key] for question, key in keys.items() if key in kept})
-        if missing := [question for question in new if question not in review.scores]:
-            with self._progress(is_brief) as progress:
-                for question, score in progress.track(review.judge.score(missing), len(missing), description=title):
-                    review.scores[question] = math.nan if score is None else score
-                    if self._store:
-                        self._store.put_value(keys[question], review.scores[question])
+        unasked = [question for question in new if question not in review.scores]
+        if not unasked:
+            return
+        with self._progress(is_brief) as progress:
+            for question, score in progress.track(review.judge.score(unasked), len(unasked), description=title):
+                review.scores[question] = math.nan if score is None else score
+                if self._store and score is not None:
+                    self._store.put_value(keys[question], score)
+
+    @cached_property
+    def _judge_scope(self) -> str:
+        """All that decides a score, apart from the question."""
+        judge = self.review.judge
+        scope = content_hash(judge.fingerprint, version("steercurve"), SCORING_RULES)
+        if self._store and (signature := signature_of(judge)):
+            return content_hash(scope, _as_first_seen(signature, self._store, scope))
+        return content_hash(scope, self._execution.plain)
 
     def _progress(self, is_brief: bool) -> Progress:
         is_hidden = is_brief and not self.console.is_interactive
@@ -137,3 +152,13 @@ class Answerer(ExitStack):
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
         for shard in shards:
             yield shard, self.engine.answer(shard.requests, shard.interventions)
+
+
+def _as_first_seen(signature: Signature, store: Store, key: str) -> Signature:
+    """The stored signature of the same judge, which unlike tonight's is the same every night."""
+    seen: list[Signature] = json.loads(store.get_values([key]).get(key, "[]"))
+    for earlier in seen:
+        if is_same_judge(earlier, signature):
+            return earlier
+    store.put_value(key, json.dumps([*seen, signature]))
+    return signature

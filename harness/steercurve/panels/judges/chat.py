@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from steercurve.core.requests import Score, Scored
-from steercurve.engine.batching import greedily, is_within
+from steercurve.engine.batching import SHORTCUTS, greedily, is_within
 from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
@@ -25,22 +25,34 @@ YES_OR_NO = (
 
 
 class ChatJudge:
-    def __init__(self, name: str, fingerprint: str, encoder: Encoder, load: Callable[[], LanguageModel]) -> None:
+    def __init__(
+        self, name: str, fingerprint: str, encoder: Encoder, load: Callable[[], LanguageModel], plain: bool
+    ) -> None:
         self.name, self.fingerprint = name, fingerprint
-        self._encoder, self._load = encoder, load
+        self._encoder, self._load, self._plain = encoder, load, plain
+        self._checked_length = 0  # the engine's shortcuts are known to be right up to so many tokens
 
     def score(self, questions: Sequence[Question]) -> Iterator[tuple[Question, float | None]]:
         requests = {question: self._request(question) for question in questions}
         limit = self._encoder.context_limit or math.inf
         yield from ((question, None) for question, request in requests.items() if request.length > limit)
         fitting = [question for question, request in requests.items() if request.length <= limit]
+        if not fitting:
+            return
+        self._check_shortcuts(max((requests[question] for question in fitting), key=lambda request: request.length))
         fitting.sort(key=lambda question: requests[question].context)  # so that a tree holds the fixed prompt once
         tokens = BATCHES_AT_ONCE * self._engine.tuning.batch_tokens
-        for batch in greedily(fitting, lambda batch: is_within([requests[one] for one in batch], tokens)):
-            responses = self._engine.answer([requests[one] for one in batch], [UNSTEERED])
+        for batch in greedily(fitting, lambda batch: is_within([requests[question] for question in batch], tokens)):
+            responses = self._engine.answer([requests[question] for question in batch], [UNSTEERED])
             for question, [response] in zip(batch, responses, strict=True):
                 assert isinstance(response, Scored)
                 yield question, _expected(requests[question], response)
+
+    def _check_shortcuts(self, longest: Score) -> None:
+        """Some go wrong only on a long text, as beyond a sliding window."""
+        if longest.length > self._checked_length:
+            drop_wrong_shortcuts(self._engine, [self._request(TRIAL), longest], [UNSTEERED])
+            self._checked_length = longest.length
 
     def _request(self, question: Question) -> Score:
         """Its continuations are the replies, evenly spaced from the one that means 0 to the one that means 1."""
@@ -65,9 +77,7 @@ class ChatJudge:
 
     @cached_property
     def _engine(self) -> Engine:
-        engine = Engine(self._load())
-        drop_wrong_shortcuts(engine, [self._request(TRIAL)], [UNSTEERED])
-        return engine
+        return Engine(self._load(), shortcuts=() if self._plain else SHORTCUTS)
 
 
 def _expected(request: Score, response: Scored) -> float | None:

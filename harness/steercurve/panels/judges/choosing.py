@@ -18,7 +18,8 @@ DEFAULT_REVISION: str | None = "8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8"
 WITHOUT_THINKING: dict[str, JsonValue] = {"enable_thinking": False}
 
 
-def choose_judge(spec: JudgeSpec | None, swept: Checkpoint) -> Judge:
+def choose_judge(spec: JudgeSpec | None, swept: Checkpoint, plain: bool = False) -> Judge:
+    """A `plain` local judge takes no shortcuts."""
     if spec and spec.url:
         from steercurve.panels.judges.server import ServerJudge
 
@@ -28,10 +29,11 @@ def choose_judge(spec: JudgeSpec | None, swept: Checkpoint) -> Judge:
         # The sweep's system prompt is for the answers, and not for their judge.
         bare = ModelSpec(name=name, chat_template=swept.spec.chat_template, template_options=WITHOUT_THINKING)
         encoder = Encoder(swept.encoder.tokenizer, bare, swept.encoder.context_limit)
-        return ChatJudge(name, content_hash(swept.info.weights, encoder.fingerprint()), encoder, lambda: swept.model)
+        fingerprint = content_hash(swept.info.weights, encoder.fingerprint())
+        return ChatJudge(name, fingerprint, encoder, lambda: swept.model, plain)
     files = ModelFiles(name, swept.folder, DEFAULT_REVISION if name == DEFAULT_JUDGE else None)
     if any(kind.endswith("ForSequenceClassification") for kind in files.config.architectures or ()):
-        return EntailmentJudge(files, lambda: swept.model.device)
+        return EntailmentJudge(files, lambda: swept.model.device, plain)
     own = ModelSpec(name=name, revision=files.revision, device=swept.spec.device, template_options=WITHOUT_THINKING)
     checkpoint = Checkpoint(own, swept.folder)
-    return ChatJudge(name, files.fingerprint, checkpoint.encoder, lambda: checkpoint.model)
+    return ChatJudge(name, files.fingerprint, checkpoint.encoder, lambda: checkpoint.model, plain)

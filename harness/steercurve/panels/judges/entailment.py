@@ -1,31 +1,37 @@
 """An entailment model as a judge: the probability that an answer entails a statement about it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
 import torch
 import transformers
-from torch import nn
+from torch import Tensor, nn
 
 from steercurve.core.errors import InputError
 from steercurve.engine import products
 from steercurve.engine.batching import default_batch_tokens, greedily
 from steercurve.engine.checkpoint import explaining_failure, require_all_weights
+from steercurve.engine.checks import FLOAT32_TOLERANCE
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import context_limit
 from steercurve.panels.judges.distances import with_distances_under
 from steercurve.panels.judges.files import ModelFiles
 from steercurve.panels.judges.judge import Question
+from steercurve.panels.pieces import mean_over, pieces_of
 from steercurve.panels.review import ON_TOPIC
 
 LONGEST_PROMPT = 60  # words of a prompt that a statement quotes: its last, where the question usually is
+SAME_TOPIC = 'This text is about the same topic as "{}".'
+SHORTCUTS = frozenset({"batch", "distances", "products"})
+TRIAL = ("The tea was good, and it rained all day.", "No.")  # for checking them; the second gets padded
 
 
 class EntailmentJudge:
-    def __init__(self, files: ModelFiles, device: Callable[[], torch.device]) -> None:
+    def __init__(self, files: ModelFiles, device: Callable[[], torch.device], plain: bool = False) -> None:
         self.name, self.fingerprint = files.name, files.fingerprint
-        self._files, self._device = files, device
+        self._files, self._device, self._plain = files, device, plain
         labels = {text.lower(): index for index, text in files.config.id2label.items()}
         if "entailment" not in labels:
             raise InputError(
@@ -35,24 +41,75 @@ class EntailmentJudge:
         self._labels = [labels["entailment"], labels.get("contradiction", int(labels["entailment"] == 0))]
 
     def score(self, questions: Sequence[Question]) -> Iterator[tuple[Question, float | None]]:
-        encoded = {question: self._encode(question) for question in questions}
-        lengths = {question: len(inputs["input_ids"]) for question, inputs in encoded.items()}
-        longest_first = sorted(lengths, key=lambda question: -lengths[question])
+        pieces = {question: self._pieces(question) for question in questions}
+        yield from ((question, None) for question in pieces if not pieces[question])
+        parts = [(question, piece) for question in pieces for piece in dict.fromkeys(pieces[question])]
+        encoded = {(question, piece): self._encode(piece, self._statement(question)) for question, piece in parts}
+        lengths = {part: len(encoded[part].input_ids) for part in parts}
+        parts.sort(key=lambda part: -lengths[part])
         tokens = default_batch_tokens(self._device().type)
-        for batch in greedily(longest_first, lambda batch: len(batch) * lengths[batch[0]] <= tokens):
-            inputs = self._tokenizer.pad([encoded[one] for one in batch], padding_side="right", return_tensors="pt")
-            model = self._model
-            with torch.inference_mode(), overriding(self._linears), with_distances_under(model, lengths[batch[0]]):
-                logits = model(**inputs.to(model.device)).logits[:, self._labels]
-            yield from zip(batch, logits.softmax(-1)[:, 0].tolist(), strict=True)
+        chances: dict[Question, dict[str, float]] = {question: {} for question in pieces}
+        for batch in greedily(parts, lambda batch: len(batch) * lengths[batch[0]] <= tokens):
+            logits = self._logits([encoded[part] for part in batch], self._shortcuts)
+            for (question, piece), chance in zip(batch, logits.softmax(-1)[:, 0].tolist(), strict=True):
+                known, needed = chances[question], pieces[question]
+                known[piece] = chance
+                if known.keys() == set(needed):
+                    yield question, mean_over(needed, [known[text] for text in needed])
 
-    def _encode(self, question: Question) -> Any:
+    def _pieces(self, question: Question) -> list[str]:
+        statement = self._statement(question)
+        return pieces_of(question.answer, lambda text: self._length(text, statement) <= self._limit)
+
+    def _statement(self, question: Question) -> str:
+        if question.criterion != ON_TOPIC:
+            return f"This text is {question.criterion}."
         prompt = " ".join(question.prompt.split()[-LONGEST_PROMPT:])
-        about = f'about the same topic as "{prompt}"' if question.criterion == ON_TOPIC else question.criterion
-        limit = min(self._tokenizer.model_max_length, context_limit(self._files.config) or 512)
-        return self._tokenizer(
-            question.answer, f"This text is {about}.", truncation=True, max_length=limit, split_special_tokens=True
-        )
+        # In a script without spaces, so many words may leave no room for the answer.
+        while prompt and self._crowds_out(SAME_TOPIC.format(prompt), question.answer):
+            prompt = prompt[len(prompt) // 4 + 1 :]
+        return SAME_TOPIC.format(prompt)
+
+    def _crowds_out(self, statement: str, answer: str) -> bool:
+        return self._length(answer, statement) > self._limit and self._length("", statement) > self._limit // 2
+
+    def _encode(self, text: str, statement: str) -> Any:
+        return self._tokenizer(text, statement, split_special_tokens=True, verbose=False)
+
+    def _length(self, text: str, statement: str) -> int:
+        return len(self._encode(text, statement).input_ids)
+
+    @torch.inference_mode()
+    def _logits(self, rows: Sequence[Any], shortcuts: frozenset[str]) -> Tensor:
+        """[rows, 2]: of entailment and of its opposite."""
+        if len(rows) > 1 and "batch" not in shortcuts:
+            return torch.cat([self._logits([row], shortcuts) for row in rows])
+        inputs = self._tokenizer.pad(list(rows), padding_side="right", return_tensors="pt").to(self._model.device)
+        with ExitStack() as stack:
+            if "products" in shortcuts:
+                stack.enter_context(overriding(self._linears))
+            if "distances" in shortcuts:
+                stack.enter_context(with_distances_under(self._model, inputs.input_ids.shape[1]))
+            logits: Tensor = self._model(**inputs).logits[:, self._labels]
+        return logits
+
+    @cached_property
+    def _shortcuts(self) -> frozenset[str]:
+        """Those that agree with the plain path."""
+        kept: frozenset[str] = frozenset()
+        if self._plain:
+            return kept
+        rows = [self._encode(text, "This text is glad.") for text in TRIAL]
+        expected = self._logits(rows, kept)
+        for name in sorted(SHORTCUTS):
+            with suppress(Exception):  # they reach into other libraries' internals, which may change in any way
+                if torch.allclose(self._logits(rows, kept | {name}), expected, rtol=0, atol=FLOAT32_TOLERANCE):
+                    kept |= {name}
+        return kept
+
+    @cached_property
+    def _limit(self) -> int:
+        return int(min(self._tokenizer.model_max_length, context_limit(self._files.config) or 512))
 
     @cached_property
     def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:

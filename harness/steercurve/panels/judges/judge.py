@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from steercurve.core.signature import Signature
+
 
 @dataclass(frozen=True)
 class Question:
@@ -28,3 +30,8 @@ class Judge(Protocol):
     def score(self, questions: Sequence[Question]) -> Iterator[tuple[Question, float | None]]:
         """Each score as soon as it is known, in any order, so that it can be kept. None is a missing score."""
         ...
+
+
+def signature_of(judge: Judge) -> Signature:
+    """A judge whose fingerprint can't cover its weights, as on a server, has a `signature` too."""
+    return getattr(judge, "signature", ())

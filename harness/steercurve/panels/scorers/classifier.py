@@ -1,5 +1,6 @@
 """A Hugging Face text classifier as a scorer."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from steercurve.core.errors import InputError, suggestion
 from steercurve.core.hashing import content_hash
 from steercurve.engine.checkpoint import explaining_failure, locate, require_all_weights
 from steercurve.engine.model import context_limit, weights_digest
+from steercurve.panels.pieces import mean_over, pieces_of
 
 
 class Classifier:
@@ -34,12 +36,15 @@ class Classifier:
 
     def __call__(self, texts: Sequence[str]) -> list[float]:
         for text in set(texts) - self._known.keys():
-            self._known[text] = self._probability(text)
+            pieces = pieces_of(text or " ", self._fits)
+            self._known[text] = mean_over(pieces, list(map(self._probability, pieces))) if pieces else math.nan
         return [self._known[text] for text in texts]
+
+    def _fits(self, text: str) -> bool:
+        return bool(len(self._tokenizer.encode(text, verbose=False)) <= self._limit)
 
     @torch.inference_mode()
     def _probability(self, text: str) -> float:
         """One text at a time, so that a score never depends on its neighbours or on a padding token."""
-        inputs = self._tokenizer(text or " ", truncation=True, max_length=self._limit, return_tensors="pt")
-        logits = self._model(**inputs).logits[0]
+        logits = self._model(**self._tokenizer(text, return_tensors="pt")).logits[0]
         return float((logits.softmax(-1) if self._is_exclusive else logits.sigmoid())[self._label])
