@@ -83,7 +83,7 @@ def sweep(
             inputs = inputs_hash(study)
         if folder:
             folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
-            folder.begin(inputs)
+            folder.begin(inputs, {swept.name: swept.info.judge_signature for swept in study.evals})
             if leaves:
                 folder.leave(leaves)
         console.print(study.outline(), soft_wrap=True)

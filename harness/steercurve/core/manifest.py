@@ -10,6 +10,7 @@ from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.metric import Metric, Role
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions, Setting
+from steercurve.core.signature import Signature
 
 FORMAT_VERSION = 3
 # Raised by every release that can score the same inputs differently. CHANGELOG.md says how, under this number.
@@ -55,6 +56,10 @@ class EvalInfo(BaseModel):
     @property
     def headline(self) -> Metric:
         return self.metrics[0]
+
+    @property
+    def judge_signature(self) -> Signature:
+        return next((metric.judge.signature for metric in self.metrics if metric.judge), ())
 
     @property
     def stretches(self) -> list[str]:

@@ -25,6 +25,7 @@ class JudgeTest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     judge: str
+    signature: tuple[tuple[float, float], ...] = ()  # of a judge on a server: see core/signature.py
     texts: str | None = None  # which, in words, as in "64 texts of the pairs"; None if there were none to test on
     auc: float | None = None  # the chance that a text with the behaviour outscores one without
     threshold: float = 0.5  # of its score, above which an answer shows the behaviour

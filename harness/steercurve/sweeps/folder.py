@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import InputError
 from steercurve.core.manifest import Manifest
+from steercurve.core.signature import Signature, is_same_judge
 from steercurve.core.writing import Ledger, digest, write_file, writing_to
 from steercurve.formats.attempts import ATTEMPT, UNFINISHED
 from steercurve.formats.run_folder import READY, RECORD_FILES, read_manifest, save_records
@@ -61,14 +62,17 @@ class RunFolder:
                     self.path.rmdir()  # only if nothing was written
             lock.release()
 
-    def begin(self, inputs: str) -> None:
+    def begin(self, inputs: str, signatures: Mapping[str, Signature]) -> None:
         """An unfinished sweep bars no other: its progress is kept by content, so it serves whichever can use it."""
         earlier = self._manifest()
         if earlier and not self._overwrite:
-            if earlier.inputs != inputs:
+            same_judge = all(
+                is_same_judge(info.judge_signature, signatures.get(info.name, ())) for info in earlier.evals
+            )
+            if earlier.inputs != inputs or not same_judge:
                 raise InputError(
-                    f"{self.path} holds a run with other inputs (sweep file, data, vector, model or library "
-                    "versions); use another folder, or pass --overwrite"
+                    f"{self.path} holds a run with other inputs (sweep file, data, vector, model, judge or "
+                    "library versions); use another folder, or pass --overwrite"
                 )
             self._ledger().refuse_to_replace(dict.fromkeys(output_names(earlier)))  # now, and not after hours
         with writing_to(self.path):

@@ -16,6 +16,7 @@ from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.metric import Metric
 from steercurve.core.records import Records
 from steercurve.core.setting import Setting
+from steercurve.core.signature import is_same_judge
 from steercurve.core.vector import Floats
 
 SETTING_FIELDS = ("method", "positions", "alpha_unit")
@@ -153,6 +154,8 @@ def obstacles(baseline: Records, run: Records) -> Iterator[str]:
             yield f"the run lacks the {info.panel.replace('_', '-')} eval '{info.name}'"
         elif other.fingerprint != info.fingerprint:
             yield f"'{info.name}' has other items, scorers or options than in the baseline"
+        elif not is_same_judge(info.judge_signature, other.judge_signature):
+            yield f"the judge of '{info.name}' has other weights than in the baseline; serve those, or pin a new one"
         elif {one.name for one in other.metrics if not decides(one)} & {m.name for m in info.metrics if decides(m)}:
             yield f"the judge of '{info.name}' failed its test in the run; name a stronger one, and renew the baseline"
 

@@ -7,7 +7,7 @@ from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.metric import JudgeTest
 from steercurve.panels.judges.entailment import EntailmentJudge
-from steercurve.panels.judges.judge import Question
+from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.judges.sides import Exchange, Sides, auc, threshold
 from steercurve.panels.review import Review
 from steercurve.spec.sections import ScorerSpec
@@ -24,7 +24,7 @@ class JudgedScorer:
             )
         self._spec, self._review, self._want = spec, review, want
         self.fingerprint = content_hash(review.judge.fingerprint, spec.judge, spec.rubric, spec.scale, want)
-        self.test = JudgeTest(judge=review.judge.name)
+        self.test = JudgeTest(judge=review.judge.name, signature=tuple(signature_of(review.judge)))
 
     def question(self, exchange: Exchange) -> Question:
         return Question(*exchange, self._spec.judge, self._spec.rubric, self._spec.scale or (0, 1))
@@ -36,6 +36,7 @@ class JudgedScorer:
         showing, lacking = ([self.score(one) for one in side] for side in (sides.showing, sides.lacking))
         self.test = JudgeTest(
             judge=self.test.judge,
+            signature=self.test.signature,
             texts=f"{len(showing) + len(lacking)} texts of {sides.origin}",
             auc=auc(showing, lacking),
             threshold=threshold(showing, lacking, sides.lacking_is_neutral),
