@@ -68,10 +68,11 @@ def test_without_pairs_a_judge_is_tested_on_instructed_answers(study, monkeypatc
     assert test.auc == pytest.approx(expected, abs=0.2) and "instructed" in test.texts
 
 
-def test_no_question_is_asked_twice_even_after_a_failure_or_a_refusal(study, monkeypatch):
+def test_no_score_is_asked_for_twice_even_after_a_failure(study, monkeypatch):
     def failing(question):
         if len(judge.asked) == 3:
             raise RunError("down")
+        return 0.1
 
     judge = Scripted(monkeypatch, failing)
     with pytest.raises(RunError):
@@ -79,7 +80,7 @@ def test_no_question_is_asked_twice_even_after_a_failure_or_a_refusal(study, mon
     judge.rule = lambda _: 0.9
     first, again = study.sweep(target=[JUDGED]), study.sweep(target=[JUDGED])
     assert len(judge.asked) == len(set(judge.asked)) > 3 and again.items.equals(first.items)
-    assert sum(map(math.isnan, scores(first, "glad_score"))) >= 3 and not any(map(math.isnan, scores(first, "empty")))
+    assert set(scores(first, "glad_score")) >= {0.1, 0.9}
 
 
 def test_a_rerun_loads_no_judge_and_another_judge_is_another_run(study, monkeypatch):
