@@ -79,13 +79,13 @@ def sweep(
             recipe = prepare(checked, model, tokenizer)
             recipe.checkpoint.memory = store if cache else None
             recipe = repeated(recipe, baseline) if baseline else recipe
-            study = Study.of(recipe, _review(recipe), baseline)
+            study = Study.of(recipe, _review(recipe, plain), baseline)
             inputs = inputs_hash(study)
             if baseline is None:  # a baseline's answers are meant for other weights
                 recipe.refuse_stale_answers()
         if folder:
             folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
-            folder.begin(inputs)
+            folder.begin(inputs, {swept.name: swept.info.judge_signature for swept in study.evals})
             if leaves:
                 folder.leave(leaves)
         console.print(study.outline(), soft_wrap=True)
@@ -179,8 +179,8 @@ def _fit(recipe: Recipe) -> Fitted:
     return fitted
 
 
-def _review(recipe: Recipe) -> Review:
-    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint))
+def _review(recipe: Recipe, plain: bool = False) -> Review:
+    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint, plain))
 
 
 def _console(quiet: bool) -> Console:

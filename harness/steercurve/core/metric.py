@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from steercurve.core.signature import Signature
+
 # A `loss` is stored as exp(loss per token), averaged as its logarithm by token count, and changes by a ratio.
 MetricKind = Literal["number", "yes-no", "loss"]
 # `main` metrics are shown, judged every night and, in the capability panel, held to the budget. The rest are only
@@ -27,6 +29,7 @@ class JudgeTest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     judge: str
+    signature: Signature = ()  # of a judge on a server
     threshold: float = USUAL_THRESHOLD  # a yes needs a score above it
     texts: str | None = None  # where the examples come from
     positives: int = 0  # examples that show the behaviour

@@ -9,7 +9,7 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.metric import MOST_FALSE_MARKS, USUAL_THRESHOLD, JudgeTest
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.judges.exchange import Exchange
-from steercurve.panels.judges.judge import Question
+from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.judges.known_examples import KnownExamples, auc
 from steercurve.panels.review import Review
 from steercurve.spec.sections import ScorerSpec
@@ -68,7 +68,8 @@ class JudgedScorer:
 
     def test(self, known: KnownExamples | None) -> JudgeTest:
         """The review must hold the judge's scores of the examples."""
-        untested = JudgeTest(judge=self.review.judge.name, threshold=self.threshold)
+        judge = self.review.judge
+        untested = JudgeTest(judge=judge.name, signature=signature_of(judge), threshold=self.threshold)
         if not known:
             return untested
         positives, negatives = ([self.score(text) for text in side] for side in (known.positives, known.negatives))
