@@ -27,7 +27,7 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     recipe = prepare(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
     prepared = study.Study.of(recipe, Review(lambda: choose_judge(None, recipe.checkpoint)))
     sizes = {one.name: len({case.hash for case in one.cases}) for one in prepared.evals}
-    assert len({pair.positive for pair in prepared.recipe.source.material.items}) >= 96
+    assert len({pair.positive for pair in prepared.recipe.source.pairs.items}) >= 96
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150
     probes = {one.name for one in prepared.evals if one.panel == "off_target" and one.kind == "contrast"}
     assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction

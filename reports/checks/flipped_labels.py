@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import steercurve
 from steercurve.core.source import DataSource
-from steercurve.directions.source import VectorSource
+from steercurve.sources import read_source
 from steercurve.spec.loading import load_spec
 from steercurve.spec.sections import Controls, EvalSpec, VectorSpec
 
@@ -30,7 +30,7 @@ def main():
         study = load_spec(path)
         model = AutoModelForCausalLM.from_pretrained(study.model.name, dtype="float32")
         tokenizer = AutoTokenizer.from_pretrained(study.model.name)
-        pairs = VectorSource.of(study).material.items
+        pairs = read_source(study).pairs.items
         smaller = {
             "alphas": [-0.1, 0.1],
             "target": [one for one in study.target if one.kind == "contrast"],

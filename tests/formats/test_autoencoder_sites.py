@@ -6,12 +6,12 @@ import torch
 
 from autoencoder_files import DECODER, GEMMA, ROWS, assert_is, write
 from steercurve import InputError, load_vector
-from steercurve.directions.source import VectorSource
+from steercurve.sources import read_source
 from steercurve.spec.loading import load_spec
 
 
 def read(folder, **vector):
-    return VectorSource.of(load_spec({"model": "any", "vector": vector, "target": []}).located_in(folder)).file
+    return read_source(load_spec({"model": "any", "vector": vector, "target": []}).located_in(folder)).file
 
 
 def trained(io, **trainer):

@@ -14,8 +14,8 @@ from steercurve.analysis.layers import rank_layers
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.core.setting import Setting
-from steercurve.directions.source import VectorSource
 from steercurve.reporting.tables import ranking_table
+from steercurve.sources import read_source
 from steercurve.sweeps.search import Searcher
 from tiny_study import CHAT, TARGET, TEXT, Study
 
@@ -140,7 +140,7 @@ def test_a_layer_whose_grid_never_reaches_the_budget_is_unresolved_and_not_beate
 
 def test_auto_starts_from_eight_layers_spread_over_the_depth(study):
     spec = study.spec(**AUTO)
-    assert [layer for [layer] in VectorSource.of(spec).layers(spec, 30, False)] == [3, 6, 10, 13, 16, 19, 23, 26]
+    assert [layer for [layer] in read_source(spec).layers(30, False)] == [3, 6, 10, 13, 16, 19, 23, 26]
 
 
 def test_a_search_generates_at_one_layer_and_gives_the_scores_of_a_plain_sweep(study):

@@ -20,6 +20,7 @@ from steercurve.engine.engine import Engine
 from steercurve.spec.sections import ReadRule, Spec
 from steercurve.stats.gate import MIN_PAIRS, direction_gate
 
+SHUFFLE_STREAM, ORDER_STREAM = 2, 3  # keep these random numbers apart from each other and from the random directions'
 NOTABLE_COSINE = 0.5  # a quarter of the vector's squared length
 
 
@@ -103,6 +104,10 @@ def dealt(activations: Float32Array, positives: int) -> Float32Array:
     return pairs
 
 
+def shuffle_seeds(spec: Spec) -> list[tuple[int, ...]]:
+    return [(spec.seed, SHUFFLE_STREAM, draw) for draw in range(spec.controls.shuffled if spec.controls else 0)]
+
+
 def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Array:
     """The pairs with exactly half their labels swapped; of an odd number, one is left out.
 
@@ -111,6 +116,11 @@ def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Arr
     order = np.random.default_rng(seed).permutation(len(activations))
     half = len(order) // 2
     return np.concatenate([activations[order[:half]], activations[order[half : 2 * half], ::-1]])
+
+
+def no_gate(reason: str) -> Finding:
+    message = f"The stability gate tests a mean difference over many pairs, so it wasn't run: {reason}."
+    return Finding(kind="not-measured", name="gate", message=message)
 
 
 def _gate(differences: Float32Array, seed: int) -> GateInfo:

@@ -16,6 +16,8 @@ from steercurve.core.items import ItemSet, Pair
 from steercurve.core.requests import Score
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
+from steercurve.engine.activations import residual_norms
+from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Site, is_steered
 from steercurve.engine.hooks import intercepting
 from steercurve.engine.model import LanguageModel
@@ -123,3 +125,8 @@ class Learner:
         with intercepting(model.blocks, {Site(self.layer): shift}):
             logprobs = model(model.tensor(rows)).logits[:, start:].float().log_softmax(-1)
         return [logprobs[row, range(len(answer)), list(answer)] for row, answer in enumerate(request.continuations)]
+
+
+def learners(checkpoint: Checkpoint, blocks: Sequence[int], positions: Positions) -> list[Learner]:
+    norms = residual_norms(checkpoint.model, checkpoint.encoder, blocks)
+    return [Learner(checkpoint.model, block, positions, norms[block]) for block in blocks]

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from steercurve.core.errors import InputError, suggestion
-from steercurve.directions.source import VectorSource
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.methods.ablation import Ablation
 from steercurve.methods.ablation_everywhere import AblationEverywhere
@@ -17,6 +16,7 @@ from steercurve.methods.norm_preserving import NormPreserving
 from steercurve.methods.own_function import OwnFunction
 from steercurve.methods.prompt_pair import PromptPair
 from steercurve.methods.weight_edit import WeightEdit
+from steercurve.sources import read_source
 from steercurve.spec.loading import validate
 from steercurve.spec.sections import Spec
 
@@ -47,11 +47,11 @@ def named_method(name: str | None, options: Mapping[str, Any]) -> Method:
 
 def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: bool = True) -> Recipe:
     """Read and check all that a spec's method is fitted from."""
-    source = VectorSource.of(spec, needs_target)
-    brings_method = source.file is not None and source.file.clamp and "method" not in spec.model_fields_set
+    source = read_source(spec, needs_target)
+    brings_method = source.clamp_levels and "method" not in spec.model_fields_set
     method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options).located_in(spec.folder)
     axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)
-    layers = source.layers(spec, checkpoint.depth, method.spans_model)
+    layers = source.layers(checkpoint.depth, method.spans_model)
     if spec.finds_alphas and axis.unit != "residual":
         raise InputError(f"'auto' finds how hard to push, and the method '{method.name}' doesn't push; list 'alphas'")
     shared = spec.alphas if isinstance(spec.alphas, list) else [] if spec.finds_alphas else list(method.alphas)

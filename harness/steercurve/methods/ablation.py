@@ -8,9 +8,9 @@ from steercurve.core.errors import InputError
 from steercurve.core.layers import Layers
 from steercurve.core.vector import Float32Array, Parameters
 from steercurve.directions.extraction import Fitted
-from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import ActivationEdit, Site, like
 from steercurve.methods.method import Axis, Method, Recipe, Steering, sink_parameters
+from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Spec
 
 

@@ -4,9 +4,9 @@ from statistics import fmean
 
 from steercurve.core.errors import InputError
 from steercurve.core.layers import Layers
-from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import ActivationEdit, Shift, Site
 from steercurve.methods.method import Axis, Method, Recipe, Steering
+from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Spec
 
 
@@ -31,10 +31,10 @@ class Addition(Method):
             raise InputError(
                 f"list 'alphas' for alpha_unit '{spec.alpha_unit}': the default grid and 'auto' are in residual units"
             )
-        return Axis(spec.alpha_unit or self.unit, source.positions(spec), spec.want)
+        return Axis(spec.alpha_unit or self.unit, source.positions, spec.want)
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
-        if (file := recipe.source.file) and file.clamp:
+        if recipe.source.clamp_levels:
             source = recipe.source.name
             raise InputError(f"{source} clamps its direction, which adding can't reproduce; remove 'method'")

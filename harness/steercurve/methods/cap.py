@@ -2,10 +2,10 @@
 
 import math
 
-from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
 from steercurve.methods.clamp import Clamp
 from steercurve.methods.method import Steering
+from steercurve.sources.source import VectorSource
 
 
 class Cap(Clamp):

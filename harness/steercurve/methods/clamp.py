@@ -5,10 +5,10 @@ import numpy as np
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Parameters
 from steercurve.directions.extraction import Fitted
-from steercurve.directions.source import VectorSource
 from steercurve.engine.edits import Site
 from steercurve.methods.ablation import Ablation
 from steercurve.methods.method import Recipe, Steering
+from steercurve.sources.source import VectorSource
 
 
 class Clamp(Ablation):
@@ -22,16 +22,13 @@ class Clamp(Ablation):
         return {Site(block): (level, level)}
 
     def removes(self, source: VectorSource) -> bool:
-        if self.level is None and source.file:
-            return not any(getattr(source.file.vector, "raw_norms", {}).values())
+        if self.level is None and source.clamp_levels:
+            return not any(source.clamp_levels.values())
         return self.level == 0
 
     def check(self, recipe: Recipe) -> None:
         super().check(recipe)
-        file = recipe.source.file
-        if self.level is None and not (
-            file.clamp if file else not (recipe.spec.vector.sentence or recipe.spec.vector.sum)
-        ):
+        if self.level is None and not (recipe.source.clamp_levels or recipe.source.has_sides):
             raise InputError(f"method.level: {recipe.source.name} gives no level to clamp to; add one")
 
     def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:

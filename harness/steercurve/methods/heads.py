@@ -15,8 +15,7 @@ from steercurve.core.vector import Directions, Float32Array, Parameters, unit_ro
 from steercurve.data.heldout import distinct_pairs
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import logistic_probe, mean_difference
-from steercurve.directions.extraction import Fitted, half_flipped, with_provenance
-from steercurve.directions.finding import ORDER_STREAM, no_gate, shuffle_seeds
+from steercurve.directions.extraction import ORDER_STREAM, Fitted, half_flipped, no_gate, shuffle_seeds, with_provenance
 from steercurve.directions.reading import default_rule, read_pairs, readings_of
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.edits import ActivationEdit, Shift, Site

@@ -12,20 +12,19 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
-from steercurve.core.items import Groups, ItemSet, Pair
+from steercurve.core.items import ItemSet, Pair
 from steercurve.core.layers import Layers
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
 from steercurve.directions.extraction import Fitted as Fitted
-from steercurve.directions.finding import check_directions, find_directions, shuffled_directions
 from steercurve.directions.instruction import Instruction
-from steercurve.directions.source import VectorSource
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import ActivationEdit
 from steercurve.engine.engine import Engine
 from steercurve.engine.sinks import SparingSinks, find_sinks
+from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Spec
 
 
@@ -66,17 +65,13 @@ class Recipe:
     @property
     def pairs(self) -> ItemSet[Pair]:
         """For a method that finds directions of its own in them."""
-        material, vector, name = self.source.material, self.spec.vector, self.method.name
-        if (
-            not isinstance(material, ItemSet)
-            or isinstance(material, Groups)
-            or vector.estimator != "mean"
-            or vector.project_out
-        ):
+        pairs, vector = self.source.pairs, self.spec.vector
+        if pairs is None or vector.direction != "mean" or vector.project_out:
             raise InputError(
-                f"the method '{name}' finds its own directions; give it pairs, with no 'direction' or 'project_out'"
+                f"the method '{self.method.name}' finds its own directions; give it pairs, with no 'direction' or "
+                "'project_out'"
             )
-        return material
+        return pairs
 
     def fit(self, engine: Engine) -> Fitted:
         fitted = self.method.fit(self, engine)
@@ -122,12 +117,11 @@ class Method(Section):
 
     def check(self, recipe: Recipe) -> None:
         """Refuse what can't be fitted, without the weights."""
-        check_directions(recipe.spec, recipe.source, recipe.blocks, recipe.checkpoint)
+        recipe.source.check(recipe.blocks, recipe.checkpoint)
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
-        found = find_directions(recipe.spec, recipe.source, recipe.blocks, recipe.checkpoint, engine)
-        shuffled = shuffled_directions(recipe.spec, found)
-        return replace(found, parameters=self.parameters(recipe, found), shuffled=shuffled, activations=None)
+        found = recipe.source.fit(recipe.blocks, recipe.checkpoint, engine)
+        return replace(found, parameters=self.parameters(recipe, found), activations=None)
 
     def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
         """What the edits need besides the vector. A run keeps these, so that `steer` can repeat it.

@@ -10,7 +10,6 @@ from steercurve.core.items import ContrastItem, ItemSet, Pair
 from steercurve.core.manifest import Finding, Panel
 from steercurve.core.metric import BEHAVIOUR
 from steercurve.data.load import load_choices, load_contrast, load_prompts
-from steercurve.directions.source import VectorSource
 from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval, Placement
 from steercurve.panels.described import (
@@ -29,6 +28,7 @@ from steercurve.panels.likelihood import Choice, Contrast
 from steercurve.panels.lm_eval.suite import lm_eval_evals
 from steercurve.panels.perplexity import Perplexity
 from steercurve.panels.review import Review
+from steercurve.sources.source import VectorSource
 from steercurve.spec.library import LibraryKind, LocatedEval, built_in, resolve
 from steercurve.spec.sections import EvalSpec, ScorerSpec
 
@@ -128,10 +128,10 @@ def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource)
         written.append(load_contrast(located.contrast.data, located.folder, prompt=located.contrast.prompt))
     elif judged.panel == "target":
         targets = [built for built in evals if built.panel == "target"]
-        if source.instruction:  # whose pairs, and the contrast made of them, are the model's own answers
+        if source.instruction:  # whose held-out contrast is made of the model's own answers
             targets = [built for built in targets if built.placement.located.spec.data]
-        elif isinstance(source.material, ItemSet):
-            written.append(source.material)
+        if source.written_examples:
+            written.append(source.written_examples)
         written += _contrasts(targets)[:1]
     # The first that has enough, and failing that the largest.
     return max(map(KnownExamples.of, written), key=lambda known: min(len(known), ENOUGH_EXAMPLES), default=None)

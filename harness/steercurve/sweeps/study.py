@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import Groups
 from steercurve.core.layers import Layers
 from steercurve.core.manifest import Finding, Manifest
 from steercurve.core.requests import Request
 from steercurve.data.heldout import check_held_out
-from steercurve.directions.source import VectorSource
-from steercurve.formats.vector_file import VectorFile
 from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import assemble
 from steercurve.panels.base import Eval
 from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.review import Review
+from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Controls, Spec
 
 DEFAULT_RANDOM_DRAWS = 4
@@ -82,34 +80,18 @@ class Study:
     def outline(self) -> str:
         """What is about to run, for a person who is waiting."""
         recipe = self.recipe
-        model, material = recipe.checkpoint.info, recipe.source.material
-        if isinstance(material, VectorFile):
-            origin = material.note
-        elif isinstance(material, tuple):
-            origin = "a sum of unit directions"
-        elif isinstance(material, Groups):
-            origin = "{} texts against {}".format(*material.sizes)
-        elif recipe.unanswered:
-            origin = "to be read on the model's own answers"
-        else:
-            held_out = recipe.source.held_out
-            origin = f"{len(material.items)} pairs" + (f", with {len(held_out.items)} held out" if held_out else "")
+        model = recipe.checkpoint.info
         is_search = recipe.spec.is_search and not self.like
         extent = "a search" if is_search else f"{sum(map(len, recipe.grid.values()))} settings"
         return (
             f"Model: {model.name} ({model.dtype}, {model.device})\n"
-            f"Vector: {recipe.source.name}: {origin}; positions: {recipe.axis.positions}\n"
+            f"Vector: {recipe.source.name}: {recipe.source.summary}; positions: {recipe.axis.positions}\n"
             f"Sweep: {extent} in {len(recipe.grid)} layer(s), on {len(self.evals)} eval(s)"
         )
 
 
 def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:
-    own = None
-    if source.behaviour is not None:
-        contents = source.behaviour.contents
-        own = contents.instruction if axis.want == "more" else contents.opposite_instruction
-    if source.instruction is not None:
-        own = source.instruction.wordings[0][axis.want == "less"]
+    own = source.asking(axis.want)
     if spec.controls is None:
         return own
     if spec.controls.prompt is True and own is None:

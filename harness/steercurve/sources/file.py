@@ -1,0 +1,97 @@
+"""A finished vector: from a file, from a sparse autoencoder's feature, or from Python."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from steercurve.core.errors import InputError
+from steercurve.core.files import typed_path
+from steercurve.core.hashing import content_hash
+from steercurve.core.manifest import Finding, VectorInfo
+from steercurve.core.setting import Positions
+from steercurve.core.vector import BareVector, SteeringVector, as_vector, place
+from steercurve.data.heldout import Origins
+from steercurve.directions.extraction import Fitted
+from steercurve.engine.activations import residual_norms
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.engine import Engine
+from steercurve.formats.autoencoder import HUB, read_feature
+from steercurve.formats.containers import NAME_A_FEATURE
+from steercurve.formats.provenance import provenance_findings
+from steercurve.formats.read import read_vector
+from steercurve.formats.vector_file import VectorFile
+from steercurve.sources.source import VectorSource, no_target
+from steercurve.spec.sections import Spec
+
+
+@dataclass(frozen=True)
+class FileSource(VectorSource):
+    keys = ("file", "given")
+    is_finished = True
+
+    file: VectorFile
+
+    @classmethod
+    def read(cls, spec: Spec, needs_target: bool) -> Self:
+        if needs_target:
+            raise no_target("a finished vector")
+        vector = spec.vector
+        if vector.file is None:
+            given = as_vector(vector.given)
+            positions = given.positions if isinstance(given, SteeringVector) else "all"
+            return cls(spec, "the given vector", VectorFile(given, "tensor", "from Python", positions=positions))
+        if vector.feature is not None:
+            feature = read_feature(str(vector.file), vector.feature, spec.folder, vector.format)
+            return cls(spec, f"feature {vector.feature} of {vector.file}", feature)
+        if str(vector.file).startswith(HUB):
+            raise InputError(f"{vector.file}: download a vector file, or for a sparse autoencoder {NAME_A_FEATURE}")
+        return cls(spec, str(Path(vector.file)), read_vector(spec.folder / typed_path(vector.file), vector.format))
+
+    @property
+    def summary(self) -> str:
+        return self.file.note
+
+    @property
+    def fingerprint(self) -> str:
+        vector = self.file.vector
+        return content_hash(vector.values) if isinstance(vector, BareVector) else vector.fingerprint
+
+    @property
+    def origins(self) -> Origins:
+        vector = self.file.vector
+        return {} if isinstance(vector, BareVector) else dict.fromkeys(vector.text_hashes)
+
+    @property
+    def clamp_levels(self) -> Mapping[int, float] | None:
+        vector = self.file.vector
+        return vector.raw_norms if self.file.clamp and isinstance(vector, SteeringVector) else None
+
+    @property
+    def positions(self) -> Positions:
+        """Unless the sweep names them, those where the file's own tool adds it."""
+        return self.spec.positions if "positions" in self.spec.model_fields_set else self.file.positions
+
+    @property
+    def blocks(self) -> list[int] | None:
+        return None if isinstance(self.file.vector, BareVector) else self.file.vector.layers
+
+    def check(self, blocks: Sequence[int], checkpoint: Checkpoint) -> None:
+        super().check(blocks, checkpoint)
+        place(self.file.vector, blocks, checkpoint.width, self.name)
+
+    def fit(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine) -> Fitted:
+        model = checkpoint.model
+        vector = replace(
+            place(self.file.vector, blocks, model.width, self.name),
+            residual_norms=residual_norms(model, checkpoint.encoder, blocks),
+            blocks_path=model.causal_blocks_path,
+        )
+        architecture = checkpoint.config.model_type
+        findings = provenance_findings(self.file, checkpoint.spec.name, checkpoint.revision, architecture)
+        if not vector.text_hashes:
+            message = (
+                "The vector file doesn't record the texts it was built from, so the items can't be shown to be new."
+            )
+            findings.append(Finding(kind="not-measured", name="held-out", message=message))
+        return Fitted(vector, VectorInfo(source=self.name, fingerprint=vector.fingerprint), findings)

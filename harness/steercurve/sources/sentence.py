@@ -1,0 +1,60 @@
+"""A vector that is optimised to make the model say one sentence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from steercurve.core.hashing import content_hash
+from steercurve.core.items import ItemSet, Pair
+from steercurve.core.manifest import Finding, VectorInfo
+from steercurve.data.heldout import Origins, source_keys
+from steercurve.directions.extraction import Fitted, no_gate, with_provenance
+from steercurve.directions.optimising import learners, requests_of
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.engine import Engine
+from steercurve.sources.source import VectorSource, no_target
+from steercurve.spec.sections import Spec
+
+
+@dataclass(frozen=True)
+class SentenceSource(VectorSource):
+    keys = ("sentence",)
+
+    sentence: ItemSet[Pair]  # one pair, with no negative
+
+    @classmethod
+    def read(cls, spec: Spec, needs_target: bool) -> Self:
+        if needs_target:
+            raise no_target()
+        name = "the given sentence"
+        return cls(spec, name, ItemSet(name, (Pair(0, str(spec.vector.sentence), "", spec.vector.prompt),)))
+
+    @property
+    def summary(self) -> str:
+        return "to be learnt by gradient descent"
+
+    @property
+    def fingerprint(self) -> str:
+        return content_hash(self.sentence.items)
+
+    @property
+    def origins(self) -> Origins:
+        return source_keys(self.sentence.items)
+
+    def check(self, blocks: Sequence[int], checkpoint: Checkpoint) -> None:
+        super().check(blocks, checkpoint)
+        requests_of(self.sentence, checkpoint.encoder)
+
+    def fit(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine) -> Fitted:
+        [request] = requests_of(self.sentence, checkpoint.encoder)
+        raw, findings = {}, [no_gate("the vector was learnt from one sentence")]
+        for learner in learners(checkpoint, blocks, self.spec.positions):
+            raw[learner.layer], is_learnt = learner.sentence(request, self.spec.vector.steps)
+            if not is_learnt:
+                message = (
+                    f"At block {learner.layer} the vector doesn't yet make the model say the sentence for sure. "
+                    "Raise vector.steps, or use an earlier layer or a shorter sentence."
+                )
+                findings.append(Finding(kind="not-learnt", name=f"block {learner.layer}", message=message))
+        vector = with_provenance(raw, self.sentence, checkpoint)
+        return Fitted(vector, VectorInfo(source=self.name, fingerprint=vector.fingerprint), findings)

@@ -1,0 +1,159 @@
+"""What every source of vectors declares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+from steercurve.core.errors import InputError
+from steercurve.core.items import AnswerPair, ContrastItem, ItemSet, Pair
+from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.setting import Positions
+from steercurve.data.heldout import Origins
+from steercurve.directions.extraction import Fitted
+from steercurve.directions.instruction import Instruction
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.engine import Engine
+from steercurve.spec.library import Entry
+from steercurve.spec.sections import Spec, VectorSpec
+
+SEARCHED_LAYERS = 8
+
+
+@dataclass(frozen=True)
+class VectorSource(ABC):
+    """What a sweep's vector is made from, read and checked without a model."""
+
+    keys: ClassVar[tuple[str, ...]]  # of `vector` in a sweep file, any of which names this source
+    has_sides: ClassVar[bool] = False  # whether it reads texts with and without the behaviour
+    is_finished: ClassVar[bool] = False  # whether it brings a vector, so that it can't be made at another block
+
+    spec: Spec
+    name: str
+
+    @classmethod
+    def is_named_by(cls, vector: VectorSpec) -> bool:
+        return any(getattr(vector, key) is not None for key in cls.keys)
+
+    @classmethod
+    @abstractmethod
+    def read(cls, spec: Spec, needs_target: bool) -> Self:
+        """With `needs_target`, the sweep has no target but what the source brings."""
+
+    @property
+    @abstractmethod
+    def summary(self) -> str:
+        """A few words for a person who is waiting."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Of the content that it read."""
+
+    @property
+    @abstractmethod
+    def origins(self) -> Origins:
+        """The texts that no eval may repeat."""
+
+    def check(self, blocks: Sequence[int], checkpoint: Checkpoint) -> None:
+        """Refuse what can be found wrong before the weights are loaded."""
+        if self.spec.controls and self.spec.controls.shuffled and not self.can_be_shuffled:
+            raise InputError("controls.shuffled flips the labels of pairs, and needs at least 2; remove it")
+
+    @abstractmethod
+    def fit(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine) -> Fitted:
+        """A direction for each block."""
+
+    # What a source may bring besides its vector.
+
+    @property
+    def pairs(self) -> ItemSet[Pair] | None:
+        """For a method that finds directions of its own in them."""
+        return None
+
+    @property
+    def can_be_shuffled(self) -> bool:
+        return False
+
+    @property
+    def written_examples(self) -> ItemSet[Pair] | None:
+        """On which a judge can be tested."""
+        return None
+
+    @property
+    def held_out(self) -> ItemSet[ContrastItem] | None:
+        """A target, for a sweep that lists none."""
+        return None
+
+    @property
+    def behaviour(self) -> Entry | None:
+        """Its library folder, whose evals are the target of a sweep that lists none."""
+        return None
+
+    def asking(self, want: Literal["more", "less"]) -> str | None:
+        """The instruction for the prompt baseline."""
+        return None
+
+    @property
+    def instruction(self) -> Instruction | None:
+        """Under which the model writes its texts, and whose questions are the target of a sweep that lists none."""
+        return None
+
+    @property
+    def parts(self) -> list["VectorSource"]:
+        """Itself, or all that it is made of."""
+        return [self]
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return [part.instruction for part in self.parts if part.instruction]
+
+    def answered(self, answers: Mapping[str, Sequence[AnswerPair]]) -> Self:
+        """With the model's answers, by an instruction's key."""
+        return self
+
+    # Where and how it steers, unless the sweep says otherwise.
+
+    @property
+    def clamp_levels(self) -> Mapping[int, float] | None:
+        """By block, where it is meant to be clamped and not added."""
+        return None
+
+    @property
+    def positions(self) -> Positions:
+        return self.spec.positions
+
+    @property
+    def blocks(self) -> list[int] | None:
+        """Those that it has directions for. None if it can be had at any."""
+        return None
+
+    def layers(self, depth: int, spans_model: bool) -> list[Layers]:
+        """With no `layers`, a file's own, or else the middle block. For a file, `all` means all that it has."""
+        spec = self.spec
+        if isinstance(spec.alphas, dict):
+            return layer_groups(list(spec.alphas), depth)
+        if isinstance(spec.layers, list):
+            return layer_groups(spec.layers, depth)
+        if spec.layers == "auto":
+            return layer_groups(_spread(self.blocks or range(depth)), depth)
+        if self.blocks:
+            return layer_groups(self.blocks, depth)
+        if spec.layers is None and spans_model:
+            return [Layers(range(depth))]
+        if spec.layers:
+            return layer_groups(range(depth), depth)
+        if bare := [part.name for part in self.parts if part.is_finished]:
+            raise InputError(f"{bare[0]} names no layer; add 'layers' to the sweep file")
+        return layer_groups([depth // 2], depth)
+
+
+def _spread(blocks: Sequence[int]) -> list[int]:
+    """Evenly, and without the first and the last, which seldom steer well."""
+    if len(blocks) <= SEARCHED_LAYERS:
+        return list(blocks)
+    return [blocks[round(step * (len(blocks) - 1) / (SEARCHED_LAYERS + 1))] for step in range(1, SEARCHED_LAYERS + 1)]
+
+
+def no_target(what: str = "this vector") -> InputError:
+    return InputError(f"{what} brings no held-out items; add a 'target' or 'describe', or 'target: []' for none")
