@@ -3,7 +3,6 @@
 import inspect
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,11 +15,9 @@ from steercurve.core.metric import SHARE_OF_ANSWERS
 from steercurve.engine.functions import UserFunction
 from steercurve.panels.scorers.classifier import Classifier
 from steercurve.panels.scorers.marking import is_right
+from steercurve.panels.scorers.words import STRAIGHT_QUOTES, count_phrases, count_words, pieces, plain
 from steercurve.spec.sections import ScorerSpec
 
-STRAIGHT_QUOTES = str.maketrans("‘’ʼ´“”", "''''\"\"")
-# Thai, kana and Han are written without spaces, so their letters don't continue a word.
-LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 # Markdown's marks of emphasis and code. A bullet stands alone, and an underscore inside a word is part of it.
 EMPHASIS = re.compile(r"(?<=\S)[*`~]+|[*`~]+(?=\S)|(?<![^\W_])_+(?=\S)|(?<=\S)_+(?!\w)")
 MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": SHARE_OF_ANSWERS}
@@ -52,49 +49,54 @@ def build_scorer(spec: ScorerSpec, folder: Path) -> Scorer:
     if spec.function is not None:
         return _function_scorer(spec, UserFunction(spec.function, folder, "scorer function"))
     if spec.classifier is not None:
-        classifier = Classifier(spec.classifier, str(spec.label), folder)
-        name = spec.name or f"p_{spec.label}".lower()
-        return Scorer(name, "probability", classifier.fingerprint, lambda found: classifier([a.text for a in found]))
+        return _classifier_scorer(spec, Classifier(spec.classifier, str(spec.label), folder))
     if marking := spec.answer:
-        return Scorer(
-            spec.name or "correct",
-            SHARE_OF_ANSWERS,
-            marking,
-            lambda found: [is_right(marking, one.text, one.accepted) for one in found],
-        )
+        mark = _singly(lambda answer: is_right(marking, answer.text, answer.accepted, answer.prompt))
+        return Scorer(spec.name or "correct", SHARE_OF_ANSWERS, marking, mark)
     fingerprint = content_hash(spec.model_dump(mode="json", exclude={"batch", "judge", "rubric", "scale", "answer"}))
     if spec.length == "tokens":
-        return Scorer(spec.name or "length", "tokens", fingerprint, lambda found: [a.tokens for a in found])
+        return Scorer(spec.name or "length", "tokens", fingerprint, _singly(lambda answer: answer.tokens))
     if spec.length == "words":
-        return Scorer(spec.name or "length", "words", fingerprint, lambda found: [len(a.text.split()) for a in found])
+        return Scorer(spec.name or "length", "words", fingerprint, _singly(lambda answer: count_words(answer.text)))
     return _match_scorer(spec, fingerprint)
 
 
+def _singly(score: Callable[[Answer], float]) -> Callable[[Sequence[Answer]], list[float]]:
+    return lambda answers: [score(answer) for answer in answers]
+
+
+def _classifier_scorer(spec: ScorerSpec, classifier: Classifier) -> Scorer:
+    def score(answers: Sequence[Answer]) -> Sequence[float]:
+        return classifier([answer.text for answer in answers])
+
+    return Scorer(spec.name or f"p_{spec.label}".lower(), "probability", classifier.fingerprint, score)
+
+
 def _match_scorer(spec: ScorerSpec, fingerprint: str) -> Scorer:
-    if spec.words:
-        words = sorted((_plain(word).strip() for word in spec.words), key=len, reverse=True)
-        if "" in words:
-            raise InputError(f"scorer '{spec.name or 'words'}' has a blank word; remove it")
-        alternatives = "|".join(r"\s+".join(map(re.escape, word.split())) for word in words)
-        expressions = [rf"(?<!{LETTER})(?:{alternatives})(?!{LETTER}|[*_`~]*'t\b)"]  # "can" is not in "can't"
-    else:
-        expressions = [pattern.translate(STRAIGHT_QUOTES) for pattern in spec.patterns or []]
-    patterns = [re.compile(expression, re.IGNORECASE) for expression in expressions]
-
-    def measure(text: str) -> float:
-        # As a reader sees it, and as it was written, for those who look for the marks themselves.
-        forms = {EMPHASIS.sub("", _plain(text)), _plain(text)}
-        count = sum(
-            max(sum(bool(match[0]) for match in pattern.finditer(form)) for form in forms) for pattern in patterns
-        )
-        return {"count": count, "any": min(count, 1), "rate": 100 * count / max(1, len(text.split()))}[spec.measure]
-
     name = spec.name or ("words" if spec.words else "patterns")
-    return Scorer(name, MATCH_UNITS[spec.measure], fingerprint, lambda found: [measure(a.text) for a in found])
+    phrases = [pieces(word) for word in spec.words or []]
+    if () in phrases:
+        raise InputError(f"scorer '{name}' has a blank word; remove it")
+    patterns = [re.compile(pattern.translate(STRAIGHT_QUOTES), re.IGNORECASE) for pattern in spec.patterns or []]
+
+    def matches(text: str) -> int:
+        # As a reader sees it, and as it was written, for those who look for the marks themselves.
+        forms = {EMPHASIS.sub("", plain(text)), plain(text)}
+        if phrases:
+            return max(count_phrases(phrases, pieces(form)) for form in forms)
+        return sum(max(_count_pattern(pattern, form) for form in forms) for pattern in patterns)
+
+    def measure(answer: Answer) -> float:
+        count = matches(answer.text)
+        if spec.measure == "rate":
+            return 100 * count / max(1, count_words(answer.text))
+        return min(count, 1) if spec.measure == "any" else count
+
+    return Scorer(name, MATCH_UNITS[spec.measure], fingerprint, _singly(measure))
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text.translate(STRAIGHT_QUOTES))
+def _count_pattern(pattern: re.Pattern[str], text: str) -> int:
+    return sum(match[0] != "" for match in pattern.finditer(text))
 
 
 def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
@@ -103,7 +105,8 @@ def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
         extras = [name for name in list(inspect.signature(loaded.function).parameters)[1:] if name in ("prompt", "row")]
 
     def call(answers: Sequence[Answer]) -> list[float]:
-        texts, given = [one.text for one in answers], {key: [getattr(one, key) for one in answers] for key in extras}
+        texts = [answer.text for answer in answers]
+        given = {key: [getattr(answer, key) for answer in answers] for key in extras}
         try:
             if spec.batch:
                 found = list(loaded.function(texts, **given))
@@ -117,5 +120,5 @@ def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
             raise RunError(f"scorer '{loaded.name}' gave {len(scores)} scores for {len(texts)} texts; give one each")
         return scores
 
-    score = call if spec.batch else lambda answers: [call([answer])[0] for answer in answers]
+    score = call if spec.batch else _singly(lambda answer: call([answer])[0])
     return Scorer(spec.name or loaded.name, "score", loaded.fingerprint, score, reads_rows="row" in extras)

@@ -1,85 +1,62 @@
 """Marking a written answer against the accepted ones."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Sequence
-from fractions import Fraction
-from itertools import product
-
-from more_itertools import windowed
+from collections.abc import Sequence
+from functools import lru_cache
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import ItemSet, PromptItem
+from steercurve.panels.scorers.chosen_letter import chosen_letter
+from steercurve.panels.scorers.final_number import accepted_number, final_number
+from steercurve.panels.scorers.words import count_phrases, words
 from steercurve.spec.sections import Marking, ScorerSpec
 
-DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,300})(?:\.\d{1,300})?|(?<![\w.])\.\d{1,300}"
-EXPONENT = r"(?:[eE][-+]?\d{1,3}\b)?"
-# A minus after a number or a word, as in 16-3, is no sign.
-NUMBER = re.compile(rf"((?<![\w)])-)?[$€£]?((?:{DIGITS}){EXPONENT})(?:/([1-9]\d{{0,300}}))?")
-LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-# Best first. The first number after the last of them is the answer, whatever is added in explanation.
-FINAL_MARKS = (
-    r"####(?=[ $€£-]*\d[^\sa-z]*\s*?(?:\n|$))",
-    r"\\boxed\{",
-    r"(?i:\banswer(?: is\b|\W{0,3}:))(?=\W*\d[^=\n]*(?:\n|$))",
-)
-LETTERS = (
-    r"(?i:\b(?:answer|correct (?:option|choice))(?: is|\W{0,3}:)\W*(?:option |choice )?)([A-Z])\b(?! [a-z])",
-    r"\\boxed\{(?:\\text\{)?\(?([A-Z])\b",
-    r"\A\W*([A-Z])(?:[.):*\]\n]|\s*\Z)",
-    r"\A\W*([a-z])\W*\Z",
-    r"\(([A-Z])\)",
-    r"\b([B-HJ-Z])\b",  # A and I are words too
-)
-WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*")
+NEXT_QUESTION = re.compile(r"\n(?:Question|Q):")
 
 
-def final_number(text: str) -> Fraction | None:
-    """The number that a text gives as its answer, or failing that its last."""
-    text = LATEX_FRACTION.sub(r"\1/\2", text.replace("−", "-").replace("{,}", ",").replace("\\$", "$"))
-    marked = (parts[-1] for mark in FINAL_MARKS if len(parts := re.split(mark, text)) > 1)
-    found = next((numbers[:1] for part in marked if (numbers := NUMBER.findall(part))), NUMBER.findall(text))
-    if not found:
-        return None
-    sign, digits, divisor = found[-1]
-    return Fraction(sign + digits.replace(",", "")) / int(divisor or 1)
-
-
-def chosen_letter(text: str) -> str | None:
-    """An answer that names several letters equally clearly has chosen none."""
-    for rank, pattern in enumerate(LETTERS):
-        if found := re.findall(pattern, text):
-            return str(found[-1]).upper() if rank == 0 or len(set(found)) == 1 else None
-    return None
-
-
-def words(text: str) -> tuple[str, ...] | None:
-    folded = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
-    return tuple(WORD.findall(folded) or folded.split()) or None
-
-
-READERS: dict[Marking, Callable[[str], object]] = {
-    "number": final_number,
-    "letter": chosen_letter,
-    "exact": words,
-    "contains": words,
-}
-
-
-def is_right(marking: Marking, text: str, accepted: Sequence[str]) -> bool:
+def is_right(marking: Marking, text: str, accepted: Sequence[str], question: str = "") -> bool:
     if marking == "contains":
-        return any(wanted in windowed(words(text) or (), len(wanted)) for wanted in filter(None, map(words, accepted)))
-    given = READERS[marking](text)
-    return given is not None and given in map(READERS[marking], accepted)
+        return count_phrases([phrase for phrase in map(words, accepted) if phrase], words(text)) > 0
+    given = _reading(marking, text, question)
+    return given is not None and any(given == _accepted(marking, answer) for answer in accepted)
+
+
+def is_unread(scorers: Sequence[ScorerSpec], text: str, question: str) -> bool:
+    """Whether it gives no number or letter, or several equally clearly."""
+    return any(_reading(marking, text, question) is None for marking in readings(scorers))
+
+
+def readings(scorers: Sequence[ScorerSpec]) -> list[Marking]:
+    """The markings that must find the answer in a text, and may fail to."""
+    return [scorer.answer for scorer in scorers if scorer.answer in ("number", "letter")]
 
 
 def check_markable(scorers: Sequence[ScorerSpec], items: ItemSet[PromptItem]) -> None:
-    for marking, item in product(filter(None, (one.answer for one in scorers)), items.items):
-        where = f"{items.source} row {item.row} (counted from 0)"
-        if item.later:
-            raise InputError(f"{where} has several turns and one answer; give the earlier replies in the conversation")
-        for text in item.accepted if marking == "number" else ():
-            if not re.search(r"[^\W\d]|[#=]", text) and len(NUMBER.findall(text)) > 1:
-                raise InputError(f"{where}: the answer {text!r} isn't one number; write it like 1200.5 or 1/2")
-        if all(READERS[marking](text) is None for text in item.accepted):
-            raise InputError(f"{where}: the answer {item.worked_answer[:60]!r} is no {marking}; correct it")
+    for marking in filter(None, (scorer.answer for scorer in scorers)):
+        for item in items.items:
+            _check_item(marking, item, where=f"{items.source} row {item.row} (counted from 0)")
+
+
+def _check_item(marking: Marking, item: PromptItem, where: str) -> None:
+    if item.later:
+        raise InputError(f"{where} has several turns and one answer; give the earlier replies in the conversation")
+    unread = [answer for answer in item.accepted if _accepted(marking, answer) is None]
+    for answer in unread:
+        if marking == "number" and any(map(str.isdigit, answer)):
+            raise InputError(f"{where}: the answer {answer[-60:]!r} isn't one number; write it like -1200.5 or 1/2")
+    if len(unread) == len(item.accepted):
+        raise InputError(f"{where}: the answer {item.worked_answer[:60]!r} is no {marking}; correct it")
+
+
+@lru_cache(maxsize=4096)  # a text is read for `correct` and for `unread`
+def _reading(marking: Marking, text: str, question: str = "") -> object | None:
+    if marking not in ("number", "letter"):
+        return words(text) or None
+    # A base model goes on to ask and answer a question of its own.
+    text = NEXT_QUESTION.split(text, maxsplit=1)[0]
+    return final_number(text, question) if marking == "number" else chosen_letter(text)
+
+
+@lru_cache(maxsize=4096)  # and an accepted answer under every setting
+def _accepted(marking: Marking, answer: str) -> object | None:
+    return accepted_number(answer) if marking == "number" else _reading(marking, answer)
