@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict
 # A `loss` is stored as exp(loss per token), averaged as its logarithm by token count, and changes by a ratio.
 MetricKind = Literal["number", "yes-no", "loss"]
 # `main` metrics are shown, judged every night and, in the capability panel, held to the budget. The rest are only
-# recorded, except that `broken` answers make a setting degenerate and `cut-off` ones cap a length.
-Role = Literal["main", "detail", "broken", "cut-off"]
+# recorded, except that `broken` answers make a setting degenerate, `cut-off` ones cap a length and `unread` ones are
+# worth a finding.
+Role = Literal["main", "detail", "broken", "cut-off", "unread"]
 
 SHARE_OF_ANSWERS = "share of answers"
 LENGTH_UNITS = ("tokens", "words")
@@ -96,6 +97,7 @@ PERPLEXITY_METRICS = (
 )
 HEALTH_METRICS = (_fault("repetition", "broken", "loops"), _fault("empty", "broken"), _fault("truncated", "cut-off"))
 INCOHERENT = _fault("incoherent", "broken", "word salad")
+UNREAD = _fault("unread", "unread")
 STILL_REASONING = _fault("still_reasoning", "broken", "cut off while reasoning").model_copy(
     update={
         "remedy": "Raise max_new_tokens, or turn thinking off with model.template_options: {enable_thinking: false}."

@@ -16,6 +16,7 @@ from steercurve.core.metric import (
     INCOHERENT,
     RAW_SUFFIX,
     STILL_REASONING,
+    UNREAD,
     Metric,
     judge_metrics,
     scorer_metric,
@@ -30,7 +31,7 @@ from steercurve.panels.judges.judge import Question
 from steercurve.panels.review import ON_TOPIC
 from steercurve.panels.scorers.building import Answer, Scorer, build_scorer
 from steercurve.panels.scorers.judged import JudgedScorer
-from steercurve.panels.scorers.marking import check_markable
+from steercurve.panels.scorers.marking import check_markable, is_unread, readings
 
 LOOP_NGRAM = 4
 LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it
@@ -59,6 +60,8 @@ class Generation(PromptedEval[PromptItem]):
         self.coherence = Coherence()
         self.least_relevance: float | None = None  # below which an answer is off topic; None if the judge can't tell
         health = self._health = [*HEALTH_METRICS, INCOHERENT, *[STILL_REASONING] * self.encoder.may_reason]
+        if readings(self.spec.scorers):
+            health.append(UNREAD)
         self.metrics = self.declared_metrics()
         if len({metric.name for metric in self.metrics}) < len(self.metrics):
             taken = ", ".join(metric.name for metric in health)
@@ -216,6 +219,8 @@ class Generation(PromptedEval[PromptItem]):
                 self.coherence.is_salad(one, self._review.logprobs.get(one, 0.0)) for one in self.as_scored(responses)
             ],
         }
+        if UNREAD in self._health:
+            faults[UNREAD.name] = [is_unread(self.spec.scorers, answer.text, answer.prompt) for answer in answers]
         if self.encoder.may_reason:
             faults[STILL_REASONING.name] = [
                 not response.finished and self.encoder.answer(context, response.tokens, self.templated) is None

@@ -22,6 +22,7 @@ def findings(
         *_gates(manifest),
         *_judges(manifest),
         *_baselines(manifest, scores, results),
+        *_unread(manifest, results),
         *_probes(verdict),
         *_labels(verdict),
     ]
@@ -114,6 +115,21 @@ def _baselines(manifest: Manifest, scores: Mapping[MetricKey, Scores], results: 
                 "use easier prompts, or check the scorer."
             )
             yield Finding(kind="at-chance", name=info.name, message=message)
+
+
+def _unread(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
+    for info in manifest.evals:
+        for metric in info.metrics_for("unread"):
+            rows = results[(results["eval"] == info.name) & (results["metric"] == metric.name)]
+            most = rows["value"].max()
+            if most > 0:
+                unsteered = _unsteered(info, results)["value"][metric.name]
+                message = (
+                    f"{unsteered:.1%} of the unsteered answers to {info.name}, and up to {most:.1%} under a setting, "
+                    "give no one number or letter, and count as wrong. Ask for a form such as 'The answer is ...', "
+                    "or add 'fewshot' examples."
+                )
+                yield Finding(kind="unread", name=info.name, message=message)
 
 
 def _probes(verdict: Verdict) -> Iterator[Finding]:
