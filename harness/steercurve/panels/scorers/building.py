@@ -31,10 +31,6 @@ class Answer:
     row: Mapping[Any, Any] = field(default_factory=dict)  # the item's, as it is in the data
     accepted: tuple[str, ...] = ()
 
-    @property
-    def exchange(self) -> tuple[str, str]:
-        return self.prompt, self.text
-
 
 @dataclass(frozen=True)
 class Scorer:
@@ -53,7 +49,7 @@ def build_scorer(spec: ScorerSpec, folder: Path) -> Scorer:
     if marking := spec.answer:
         mark = _singly(lambda answer: is_right(marking, answer.text, answer.accepted, answer.prompt))
         return Scorer(spec.name or "correct", SHARE_OF_ANSWERS, marking, mark)
-    fingerprint = content_hash(spec.model_dump(mode="json", exclude={"batch", "judge", "rubric", "scale", "answer"}))
+    fingerprint = content_hash(spec.model_dump(mode="json", exclude_defaults=True))
     if spec.length == "tokens":
         return Scorer(spec.name or "length", "tokens", fingerprint, _singly(lambda answer: answer.tokens))
     if spec.length == "words":
