@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from steercurve.core.errors import InputError
 from steercurve.core.items import PromptItem
 from steercurve.core.prompt import Turn
+
+MOST_ANSWERS = 250_000  # for one setting; they are all held in memory
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,12 @@ class Step:
 
 def steps_of(items: Sequence[PromptItem], samples: int) -> list[Step]:
     """In order of turn, so that each step comes after the one that it needs."""
+    answers = samples * sum(1 + len(item.later) for item in items)
+    if answers > MOST_ANSWERS:
+        raise InputError(
+            f"{len(items):,} prompts with their samples and turns make {answers:,} answers for each setting, "
+            f"and the limit is {MOST_ANSWERS:,}; lower the eval's 'limit' or 'samples'"
+        )
     turns = 1 + max(len(item.later) for item in items)
     copies = [(item, item.row * samples + sample) for item in items for sample in range(samples)]
     steps = [Step(item, number * turns, 0, at, None) for at, (item, number) in enumerate(copies)]

@@ -66,22 +66,22 @@ def resolve(spec: EvalSpec, folder: Path, prefer: LibraryKind) -> list[LocatedEv
         name = str(spec.name or spec.lm_eval)
         return [LocatedEval(name, spec, folder, (name, *filter(None, [spec.behaviour])))]
     entry = find_entry(spec.use, folder, prefer)
-    chosen = [one for one in entry.contents.evals if spec.kind in (None, one.kind)]
-    if any(one.use for one in chosen):
+    chosen = [written for written in entry.contents.evals if spec.kind in (None, written.kind)]
+    if any(written.use for written in chosen):
         raise InputError(f"{entry.folder / ENTRY_FILE}: a folder's evals can't 'use' another; write them out")
     if not chosen:
         raise InputError(f"'{spec.use}' has no {spec.kind or 'single'} eval; remove 'kind' or the entry")
     changes = {key: getattr(spec, key) for key in spec.model_fields_set - {"use", "kind"}}
-    allowed = [KEYS_OF_KIND[one.kind or "lm_eval"] - {"scorers"} | {"name", "behaviour"} for one in chosen]
+    allowed = [KEYS_OF_KIND[written.kind or "lm_eval"] - {"scorers"} | {"name", "behaviour"} for written in chosen]
     if stray := sorted(changes.keys() - set().union(*allowed)):
         raise InputError(f"'{stray[0]}' can't be changed for '{spec.use}'; remove it, or write the eval out")
-    contrast = next((one for one in entry.contents.evals if one.kind == "contrast"), None)
+    contrast = next((written for written in entry.contents.evals if written.kind == "contrast"), None)
     located = []
-    for one, keys in zip(chosen, allowed, strict=True):
-        changed = one.model_copy(update={key: value for key, value in changes.items() if key in keys})
+    for written, keys in zip(chosen, allowed, strict=True):
+        changed = written.model_copy(update={key: value for key, value in changes.items() if key in keys})
         name = str(changed.name or changed.lm_eval)
         if spec.name and len(chosen) > 1:  # "verbosity-text" becomes "wordy-text"
-            name = f"{spec.name}-{one.name}".replace(f"-{entry.name}", "", 1)
+            name = f"{spec.name}-{written.name}".replace(f"-{entry.name}", "", 1)
         behaviours = (entry.name, *filter(None, [changed.behaviour]))
         located.append(LocatedEval(name, changed, entry.folder, behaviours, contrast, folder if spec.fewshot else None))
     return located

@@ -20,6 +20,12 @@ Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
 Marking = Literal["number", "exact", "contains", "letter"]
 Alphas = Annotated[list[float], Field(min_length=1)]
 Wordings = Annotated[list[Text], Field(min_length=1)]
+# Counts that nothing else bounds. A slip of the hand would otherwise fill the memory, or never end.
+NewTokens = Annotated[int, Field(gt=0, le=200_000)]
+Samples = Annotated[int, Field(gt=0, le=10_000)]
+Steps = Annotated[int, Field(gt=0, le=100_000)]
+CorpusTokens = Annotated[int, Field(ge=2, le=10_000_000)]
+MOST_PARTS = 50  # of a sum, which reports the cosine of every two
 
 WIDEST_SCALE = 100  # a local judge weighs every whole number of a rubric's scale
 RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
@@ -44,7 +50,7 @@ class VectorSpec(Section):
     opposite_instruction: Wordings | None = None
     questions: DataSource | None = None
     answers: DataSource | None = None  # that a model gave under the instruction, in place of new ones
-    max_new_tokens: Count | None = None
+    max_new_tokens: NewTokens | None = None
     sum: "Annotated[list[PartSpec], Field(min_length=2)] | None" = None
     feature: int | None = None  # of the sparse autoencoder in `file`
     format: str | None = None
@@ -53,7 +59,7 @@ class VectorSpec(Section):
     read: ReadRule | None = None
     project_out: list[Nuisance] = Field(default_factory=list)
     direction: Direction = "mean"
-    steps: Count | None = None
+    steps: Steps | None = None
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -72,11 +78,16 @@ class VectorSpec(Section):
         """Whether `behaviour` names a persona-vectors trait file, and not a library folder."""
         return str(self.behaviour).lower().endswith(".json")
 
+    @property
+    def part_count(self) -> int:
+        """With the sums inside a sum written out."""
+        return sum(part.part_count for part in self.sum) if self.sum else 1
+
     @field_validator("instruction", "opposite_instruction", mode="before")
     @classmethod
     def _list_wordings(cls, wordings: Any) -> Any:
         wordings = [wordings] if isinstance(wordings, str) else wordings
-        if isinstance(wordings, list) and any(isinstance(one, str) and not one.strip() for one in wordings):
+        if isinstance(wordings, list) and any(isinstance(text, str) and not text.strip() for text in wordings):
             raise ValueError("it is empty; say what the model should do, as in 'Talk like a pirate.'")
         return wordings
 
@@ -86,7 +97,12 @@ class VectorSpec(Section):
             if (getattr(self, first) is None) != (getattr(self, second) is None):
                 raise ValueError(f"'{first}' and '{second}' go together")
         sources = ("pairs", "file", "behaviour", "instruction", "positives", "positive", "sentence", "sum")
-        _require_one_of(self, *sources, *["given"] * (self.given is not None))
+        if self.given is None:
+            _require_one_of(self, *sources)
+        else:
+            _require_one_of(self, *sources, "given")
+        if self.part_count > MOST_PARTS:
+            raise ValueError(f"'sum' has {self.part_count:,} parts, and the limit is {MOST_PARTS}; use fewer")
         is_read, is_asked = not (self.is_finished or self.sum), bool(self.instruction or self.is_trait)
         owners = {
             "a vector file": (self.is_finished, ("format", "feature")),
@@ -103,10 +119,8 @@ class VectorSpec(Section):
             raise ValueError("'format' doesn't apply to a 'feature'; remove it")
         if len(self.opposite_instruction or [""]) not in (1, len(self.instruction or ())):
             raise ValueError("give one 'opposite_instruction', or one for each wording of 'instruction'")
-        if (not is_read or self.sentence) and self.direction not in (
-            "mean",
-            self.estimator if self.sentence else None,
-        ):
+        allowed = ("mean", "optimised") if self.sentence else ("mean",)
+        if (self.sentence or not is_read) and self.direction not in allowed:
             raise ValueError("'direction' applies only to pairs")
         for key in ("read", "project_out") if self.estimator == "optimised" else ("steps",):
             if getattr(self, key):
@@ -245,13 +259,13 @@ class EvalSpec(Section):
     prompt: str | None = None
     chat_template: bool | None = None
     window: Annotated[int, Field(ge=2)] = 256
-    max_tokens: Annotated[int, Field(ge=2)] = 4096
+    max_tokens: CorpusTokens = 4096
     scorers: list[ScorerSpec] = Field(default_factory=list)
-    max_new_tokens: Count = 64
+    max_new_tokens: NewTokens = 64
     temperature: Annotated[float, Field(ge=0)] = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     span: Count | None = None  # also score each answer in consecutive spans of this many tokens
-    samples: Count = 1  # answers to each prompt
+    samples: Samples = 1  # answers to each prompt
     stop: list[Annotated[str, Field(min_length=1)]] | None = None
     fewshot: FewShot | None = None
     lm_eval: Text | None = None  # the name of a task, a group or a tag
@@ -267,7 +281,7 @@ class EvalSpec(Section):
     @classmethod
     def _list_stops(cls, stops: Any) -> Any:
         stops = [stops] if isinstance(stops, str) else stops
-        if isinstance(stops, list) and any(isinstance(one, str) and "\\n" in one for one in stops):
+        if isinstance(stops, list) and any(isinstance(stop, str) and "\\n" in stop for stop in stops):
             raise ValueError("\\n is a line break only inside double quotes; put the text in them")
         return stops
 
@@ -286,8 +300,9 @@ class EvalSpec(Section):
         if self.kind == "generate" and not self.scorers:
             raise ValueError("a generate eval needs 'scorers', such as [length]")
         kind = self.kind or "lm_eval"
-        for key in sorted(self.model_fields_set & set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[kind]):
-            raise ValueError(f"'{key}' doesn't apply to a {kind} eval; remove it")
+        of_other_kinds = set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[kind]
+        if stray := self.model_fields_set & of_other_kinds:
+            raise ValueError(f"'{min(stray)}' doesn't apply to a {kind} eval; remove it")
         return self
 
 
