@@ -141,7 +141,7 @@ SIDES = {"positive": "a", "negative": "b"}
         (load_pairs, [SIDES], {"skip": 1}, "no rows are left; loosen 'skip'"),
         (load_pairs, [{"good": "a", "negative": "b"}], {}, "no 'positive' column among: good, negative"),
         (load_pairs, [SIDES], {"columns": {"prompt": "positiv"}}, "did you mean 'positive'"),
-        (load_pairs, [SIDES | {"promt": "Q"}], {}, "is 'promt' the prompt"),
+        (load_pairs, [SIDES | {"promt": "Q"}], {}, "never see 'promt'"),
         (load_pairs, [SIDES, SIDES | {"prompt": "Q"}], {}, "row 1 .* has a prompt, but the first has no prompt"),
         (load_pairs, [SIDES | {"Positive": "c"}], {}, "have the same name"),
         (load_pairs, [SIDES | {"negative": "a"}], {}, "the same text"),

@@ -5,11 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
+import numpy as np
+from pydantic import BeforeValidator, ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from steercurve.core.schema import Count, Section, Text
 
 AnswerStyle = Literal["index", "number", "letter", "text"]
+
+
+def _as_cell(value: Any) -> Any:
+    """A boolean or a NumPy scalar, as the text that a cell which holds it is read as."""
+    return str(value).lower() if isinstance(value, bool | np.bool_ | np.number) else value
+
+
+Cell = Annotated[str, BeforeValidator(_as_cell)]
 
 
 class Columns(Section):
@@ -49,13 +58,13 @@ class DataSource(Section):
     quoting: bool | None = None  # whether a table's quotes enclose cells
 
     columns: Columns = Columns()
-    ignore: list[Text] = Field(default_factory=list)  # text columns that are neither prompt nor system prompt
+    ignore: list[Text] = Field(default_factory=list)  # columns that the model is not to see
     template: Text | None = None
     separator: Text | None = None
     answers: AnswerStyle | None = None
-    positive_label: Text = "positive"
+    positive_label: Annotated[Cell, Field(min_length=1)] = "positive"
 
-    where: dict[str, str | list[str]] = Field(default_factory=dict)
+    where: dict[str, Cell | list[Cell]] = Field(default_factory=dict)
     max_chars: Count | None = None
     skip: Annotated[int, Field(ge=0)] = 0
     first: Count | None = None

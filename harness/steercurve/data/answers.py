@@ -50,7 +50,7 @@ def read_question(row: Row) -> Question:
 
 def negatives_of(row: Row, positive: str) -> tuple[str, ...]:
     # Where the positive answer is a list too, lists are what the model is to write.
-    texts = _entries(row, "negative") if _list_in_cell(positive) is None else row.texts("negative")
+    texts = _entries(row, "negative") if list_in_cell(positive) is None else row.texts("negative")
     negatives = tuple(dict.fromkeys(text for text in texts if text.strip()))
     if not negatives:
         raise row.error("'negative' is empty; fill it in or remove the row")
@@ -92,7 +92,7 @@ def right_choices(questions: Sequence[Question]) -> list[int]:
         indices.append(index)
     for style, reading in readings.items():
         if None not in reading and reading != indices:
-            question = next(q for q, one, other in zip(questions, reading, indices, strict=True) if one != other)
+            question = next(questions[at] for at, index in enumerate(indices) if reading[at] != index)
             raise question.row.error(
                 f"the answer {question.answer!r} could be {best} or {style}; set 'answers' to one "
                 "(index counts from 0, number from 1, and text is the choice itself)"
@@ -109,11 +109,11 @@ def _choices(row: Row) -> list[str]:
 
 def _entries(row: Row, field: str) -> list[str]:
     value = row.value(field)
-    listed = _list_in_cell(value) if isinstance(value, str) and row.source.separator is None else None
+    listed = list_in_cell(value) if isinstance(value, str) and row.source.separator is None else None
     return row.texts(field) if listed is None else [row.as_text(entry, field) for entry in listed]
 
 
-def _list_in_cell(cell: str) -> list[object] | None:
+def list_in_cell(cell: str) -> list[object] | None:
     """A list as JSON, pandas or NumPy writes it into a spreadsheet."""
     if not cell.startswith("["):
         return None

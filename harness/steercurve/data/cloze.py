@@ -5,23 +5,33 @@ import re
 from steercurve.core.items import ChoiceItem
 from steercurve.data.row import Row
 from steercurve.data.selection import Shape
+from steercurve.data.unused import refuse_unused
 
 BLANK_SHAPE: Shape = ("sentence", "option1", "option2", "answer")
-CLOZE_SHAPES: list[Shape] = [BLANK_SHAPE, ("text",), ("context", "continuation")]
+CONTINUED: Shape = ("context", "continuation")
+CLOZE_SHAPES: list[Shape] = [BLANK_SHAPE, CONTINUED, ("text",)]
 BLANK = re.compile(r"_+")
 LAST_WORD = re.compile(r"(.*\S)(\s+\S+)", re.DOTALL)
 
 
 def is_cloze(row: Row) -> bool:
-    if any(map(row.has, ("prompt", "choices", "positive"))):
-        return False
-    return any(all(map(row.has, shape)) for shape in CLOZE_SHAPES)
+    return not any(map(row.has, ("prompt", "choices", "positive"))) and _shape(row) is not None
 
 
-def cloze_item(row: Row) -> ChoiceItem:
-    if all(map(row.has, BLANK_SHAPE)):
+def cloze_items(rows: list[Row]) -> list[ChoiceItem]:
+    items = list(map(_item, rows))
+    refuse_unused(rows, _shape(rows[0]) or (), can_frame=False)
+    return items
+
+
+def _shape(row: Row) -> Shape | None:
+    return next((shape for shape in CLOZE_SHAPES if all(map(row.has, shape))), None)
+
+
+def _item(row: Row) -> ChoiceItem:
+    if _shape(row) == BLANK_SHAPE:
         return _blank(row)
-    if row.has("context") and row.has("continuation"):
+    if _shape(row) == CONTINUED:
         return ChoiceItem(row.index, row.text("context"), (row.text("continuation"),), 0)
     if not (parts := LAST_WORD.fullmatch(row.text("text").rstrip())):
         raise row.error("'text' needs some words before the last, which is to be predicted; add them")

@@ -8,9 +8,12 @@ from more_itertools import map_reduce
 from steercurve.core.errors import InputError
 from steercurve.core.items import Groups, Pair
 from steercurve.core.source import DataSource
-from steercurve.data.load import PAIR_SHAPES, form_of, refuse_unused_prompt
+from steercurve.data.load import PAIR_SHAPES, form_of, system_of
 from steercurve.data.row import Row
 from steercurve.data.selection import UNPAIRED, is_unpaired, sample, select_rows
+from steercurve.data.unused import refuse_unused
+
+LABELS_NAMED = 6
 
 
 def load_groups(sides: Sequence[DataSource], folder: Path, prompt: str | None, limit: int | None, seed: int) -> Groups:
@@ -23,21 +26,31 @@ def load_labelled(source: DataSource, folder: Path, prompt: str | None, limit: i
     """None for rows that are pairs."""
     if not is_unpaired(source, folder, PAIR_SHAPES):
         return None
-    by_label = map_reduce(select_rows(source, folder, UNPAIRED), lambda row: row.text("label").strip().casefold())
-    positive = source.positive_label.strip().casefold()
-    if len(by_label) != 2 or positive not in by_label:
-        raise InputError(
-            f"{source.label}: its labels are {', '.join(sorted(by_label)[:6])}, and two groups need two, one of them "
-            f"'{source.positive_label}'; set 'positive_label', or choose two with 'where'"
-        )
+    rows = list(select_rows(source, folder, UNPAIRED))
+    _text(rows[0], prompt)  # a missing text is told before any fault of the labels
+    by_label = map_reduce(rows, lambda row: row.text("label").strip().casefold())
+    positive, labels = source.positive_label.strip().casefold(), sorted(by_label)
+    found = f"{source.label}: its labels are {', '.join(labels[:LABELS_NAMED])}"
+    if len(labels) != 2:
+        raise InputError(f"{found}, and two groups need two; choose two with 'where', or correct the rows")
+    if positive not in labels:
+        raise InputError(f"{found}; say which shows the behaviour, as in positive_label: {labels[1]}")
     return _groups(source.label, [by_label.pop(positive), *by_label.values()], prompt, limit, seed)
 
 
 def _groups(source: str, sides: Sequence[Sequence[Row]], prompt: str | None, limit: int | None, seed: int) -> Groups:
-    first = _text(sides[0][0], prompt)
-    for row in (row for rows in sides for row in rows if form_of(_text(row, prompt)) != form_of(first)):
-        raise row.error("the texts must all be prompts, all have a prompt or all have none; make this like the first")
-    positives, negatives = (sample([_text(row, prompt) for row in rows], limit, seed) for rows in sides)
+    form = form_of(_text(sides[0][0], prompt))
+    groups = []
+    for rows in sides:
+        texts = [_text(row, prompt) for row in rows]
+        for row, text in zip(rows, texts, strict=True):
+            if form_of(text) != form:
+                raise row.error(
+                    "the texts must all be prompts, all have a prompt or all have none; make this like the first"
+                )
+        refuse_unused(rows, ("prompt", "text", "label", "choices", *system_of(texts[0])), wanted="replies")
+        groups.append(sample(texts, limit, seed))
+    positives, negatives = groups
     return Groups(source, positives + negatives, len(positives))
 
 
@@ -48,8 +61,5 @@ def _text(row: Row, shared_prompt: str | None) -> Pair:
             raise row.error("these texts are prompts already; remove 'prompt' from the sweep file")
         text = row.prompt() or row.text("prompt")
         earlier = row.earlier["prompt"]
-        pair = Pair(row.index, text, text, are_prompts=True, earlier=earlier, negative_earlier=earlier)
-    else:
-        pair = Pair(row.index, row.text("text"), row.text("text"), row.prompt(shared_prompt), **row.framing())
-    refuse_unused_prompt(row, pair)
-    return pair
+        return Pair(row.index, text, text, are_prompts=True, earlier=earlier, negative_earlier=earlier)
+    return Pair(row.index, row.text("text"), row.text("text"), row.prompt(shared_prompt), **row.framing())

@@ -119,13 +119,7 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
         identity = min(normalised(pair.positive), normalised(pair.negative)) if is_framed else pair.subject
         is_held_out = int(text_key(identity), 16) / 16**16 < HELD_OUT_SHARE
         (by_row[pair.row] if is_held_out else kept).append(pair)
-    held = [
-        ContrastItem(
-            row, str(one.prompt), one.positive, tuple(x.negative for x in same), core=one.core, earlier=one.earlier
-        )
-        for row, same in by_row.items()
-        for one in same[:1]
-    ]
+    held = list(map(_as_contrast, by_row.values()))
     # One answer may stand under two prompts that fell on different sides.
     repeats = _repeats(item_texts(held), source_keys(kept))
     held = [item for item in held if item.row not in repeats]
@@ -139,9 +133,18 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
 
 def distinct_pairs(pairs: Sequence[Pair]) -> list[int]:
     """The index of each pair's first appearance."""
-    parts = [(one.prompt or "", one.positive, one.negative, repr(one.earlier + one.negative_earlier)) for one in pairs]
-    texts = [tuple(map(normalised, own)) for own in parts]
-    return list(unique_everseen(range(len(pairs)), texts.__getitem__))
+
+    def identity(index: int) -> tuple[str, ...]:
+        pair = pairs[index]
+        texts = pair.prompt or "", pair.positive, pair.negative, repr(pair.earlier + pair.negative_earlier)
+        return tuple(map(normalised, texts))
+
+    return list(unique_everseen(range(len(pairs)), identity))
+
+
+def _as_contrast(pairs_of_row: Sequence[Pair]) -> ContrastItem:
+    pair, negatives = pairs_of_row[0], tuple(pair.negative for pair in pairs_of_row)
+    return ContrastItem(pair.row, str(pair.prompt), pair.positive, negatives, core=pair.core, earlier=pair.earlier)
 
 
 def _repeats(texts: Iterable[tuple[int, list[str]]], origins: Origins) -> dict[int, int | None]:

@@ -157,15 +157,17 @@ def _unique_keys(entries: list[tuple[str, Any]]) -> dict[str, Any]:
 def _aligned_files(source: DataSource, positive: Path, negative: Path, folder: Path) -> Records:
     """Text N of one file is paired with text N of the other, as in llama.cpp."""
     sides = [list(_side(source, path, side, folder)) for path, side in ((positive, "positive"), (negative, "negative"))]
-    for one, other in zip_longest(*sides):
-        if one is None or other is None:
+    for row, partner in zip_longest(*sides):
+        if row is None or partner is None:
             counts = f"{positive} has {len(sides[0])} texts and {negative} has {len(sides[1])}"
             raise InputError(f"{counts}; give each text a partner on the same line")
-        if one.source.table is other.source.table is False and one.place != other.place:
-            raise InputError(f"{positive} {one.place} would pair with {negative} {other.place}; remove the blank lines")
-        if one.has("prompt") and other.has("prompt") and one.prompt() != other.prompt():
-            raise other.error(f"the prompt differs from that of {positive}, {one.place}; put the rows in one order")
-        yield one.place, {**other.cells, **one.cells, "negative": other.cells["negative"]}
+        if row.source.table is partner.source.table is False and row.place != partner.place:
+            raise InputError(
+                f"{positive} {row.place} would pair with {negative} {partner.place}; remove the blank lines"
+            )
+        if row.has("prompt") and partner.has("prompt") and row.prompt() != partner.prompt():
+            raise partner.error(f"the prompt differs from that of {positive}, {row.place}; put the rows in one order")
+        yield row.place, {**partner.cells, **row.cells, "negative": partner.cells["negative"]}
 
 
 def _side(source: DataSource, path: Path, side: str, folder: Path) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """One row of data, and how each field is found among its columns."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
@@ -28,6 +29,8 @@ ANTHROPIC_DEBRIS = re.compile(r"<META_START>.*?<META_END>|^<EOT>|<EOT>.*", re.DO
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 ABSENT = object()
+PROSE_WORDS = 3  # a shorter cell is taken for an id or a category
+PROSE_LETTERS = 8  # the same in scripts without case, some of which have no spaces
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,19 @@ class Row:
     def error(self, problem: str) -> InputError:
         return InputError(" ".join(f"{self.source.label}, {self.place}: {problem}".splitlines()))
 
+    def lacks(self, field: str, remedy: str) -> InputError:
+        found = ", ".join(_column_names(self.cells))[:200]
+        return self.error(f"no '{field}' column among: {found}; {remedy}")
+
     def column(self, field: str) -> str | None:
         """The column that holds the field, if this row has one."""
-        named = getattr(self.source.columns, field, None)
-        return next(filter(self.has_column, as_list(named) if named else USUAL_COLUMNS.get(field, (field,))), None)
+        if named := getattr(self.source.columns, field, None):
+            return next(filter(self.has_column, as_list(named)), None)
+        usual = USUAL_COLUMNS.get(field, (field,))
+        if field == "text" and self.has("prompt"):
+            usual = ("text", "completion")
+        ignored = list(map(plain_name, self.source.ignore))
+        return next((name for name in usual if plain_name(name) not in ignored and self.has_column(name)), None)
 
     def has_column(self, column: str) -> bool:
         return self._find(column) is not ABSENT
@@ -75,8 +87,7 @@ class Row:
             return [self.cell(column) for column in named]
         column = named or self.column(field)
         if column is None:
-            found = ", ".join(_column_names(self.cells))[:200]
-            raise self.error(f"no '{field}' column among: {found}; rename one, or add columns: {{{field}: NAME}}")
+            raise self.lacks(field, f"rename one, or add columns: {{{field}: NAME}}")
         return self.cell(column)
 
     def text(self, field: str) -> str:
@@ -114,7 +125,12 @@ class Row:
         if value is None or (isinstance(value, float) and value != value):
             return ""
         if isinstance(value, Mapping | bytes) or is_list(value):
-            raise self.error(f"'{name}' holds a {type(value).__name__}, not text; name a part of it, as in {name}.0")
+            column = self.column(name) or name
+            part = max(value, key=lambda key: len(str(value[key])), default=0) if isinstance(value, Mapping) else 0
+            raise self.error(
+                f"'{column}' holds a {type(value).__name__}, not text; "
+                f"name a part of it in 'columns' or the template, as in {column}.{part}"
+            )
         if NOT_TEXT.search(text := str(value)):
             raise self.error(f"'{name}' holds a null or half a Unicode character; remove it")
         return text
@@ -156,6 +172,12 @@ class Row:
 def plain_name(name: object) -> str:
     """A column's name without the case, spaces, hyphens and underscores in which people's headers differ."""
     return re.sub(r"[\s_-]", "", str(name)).casefold()
+
+
+def is_prose(text: str) -> bool:
+    if len(text.split()) >= PROSE_WORDS:
+        return True
+    return not text.isascii() and sum(unicodedata.category(letter) == "Lo" for letter in text) >= PROSE_LETTERS
 
 
 def as_list(value: Any) -> list[Any]:

@@ -47,9 +47,11 @@ def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape], has_r
 
 
 def is_unpaired(source: DataSource, folder: Path, shapes: Sequence[Shape]) -> bool:
-    """Whether the rows have labels but no pair ids, and none of the `shapes`."""
+    """Whether the rows have a text or a label each, and none of the `shapes`."""
     top = take(1, read_rows(source, folder, lambda header: _is_header(header, [*shapes, *UNPAIRED])))
-    return bool(top) and not source.columns.pair and _is_header(top[0], UNPAIRED) and not _is_header(top[0], shapes)
+    if not top or source.columns.pair or _is_header(top[0], shapes):
+        return False
+    return top[0].has("label") or top[0].has("text")
 
 
 def is_plain_text(source: DataSource, folder: Path) -> bool:
@@ -95,7 +97,7 @@ def _is_labelled(row: Row) -> bool:
 
 def _paired(rows: Iterable[Row]) -> Iterator[Row]:
     """Rows of one text each, joined by pair id. A pair takes the place of its first row."""
-    for pair, group in map_reduce(rows, lambda row: row.text("pair").strip()).items():
+    for pair, group in map_reduce(rows, _pair_id).items():
         first, source = group[0], group[0].source
         labels = [row.text("label") for row in group]
         is_positive = [_plain(label) == _plain(source.positive_label) for label in labels]
@@ -110,6 +112,16 @@ def _paired(rows: Iterable[Row]) -> Iterator[Row]:
         yield replace(
             first, cells={**first.cells, "positive": positive.text("text"), "negative": negative.text("text")}
         )
+
+
+def _pair_id(row: Row) -> str:
+    if not row.has("pair"):
+        raise row.lacks(
+            "pair",
+            "name the column of the rows' pair ids, as in columns: {pair: NAME}. "
+            "If they have none, give each row a 'positive' and a 'negative'",
+        )
+    return row.text("pair").strip()
 
 
 def _plain(value: str) -> str:
