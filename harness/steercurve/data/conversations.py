@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from steercurve.core.errors import first_line
 from steercurve.core.prompt import Prompt, Role, Turn
 from steercurve.data.row import Row, as_list, is_list, is_prose, plain_name
 
@@ -119,14 +120,17 @@ def _is_users_side(entries: list[Any]) -> bool:
 
 def _parsed(row: Row, cell: str, column: str) -> Any:
     """Turns as JSON or pandas writes them into a spreadsheet."""
-    with suppress(ValueError, RecursionError):
+    try:
         if isinstance(value := json.loads(cell), list | dict):
             return value
+        problem = "the whole cell is in quotes"
+    except (ValueError, RecursionError) as error:
+        problem = first_line(error)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if repr(value := ast.literal_eval(cell)) == cell:  # to Python, NumPy's ['a' 'b'] means ['ab']
             return value
     raise row.error(
-        f"'{column}' looks like a list of turns, but isn't JSON; "
+        f"'{column}' looks like a list of turns, but isn't JSON ({problem}); "
         'write it with straight quotes, as in [{"role": "user", "content": "Hi."}]'
     )
 
