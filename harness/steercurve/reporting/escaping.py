@@ -1,6 +1,8 @@
 """Keeping users' and models' text as text, in each format that we write."""
 
+import os
 import re
+import shlex
 
 import pandas as pd
 
@@ -29,8 +31,16 @@ _LATEX = str.maketrans(
 
 
 def one_line(text: str) -> str:
-    """Text for a label, a terminal or XML: no line breaks and no control characters."""
-    return _UNPRINTABLE.sub("\ufffd", " ".join(text.split()))
+    """Text for a label, a terminal or XML: no line breaks and no control characters. Spaces stay as they are."""
+    lines = (line.strip() for line in text.replace("\t", "\n").splitlines())
+    return _UNPRINTABLE.sub("\ufffd", " ".join(filter(None, lines)))
+
+
+def escape_shell(word: str) -> str:
+    """An argument on one printable line. A name with control characters takes the $'...' of bash and zsh."""
+    if one_line(quoted := shlex.quote(word)) == quoted:
+        return quoted
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
 def escape_markdown(text: str) -> str:
