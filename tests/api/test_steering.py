@@ -1,21 +1,28 @@
 """`steer` around a user's own forward passes and `generate` calls."""
 
+import asyncio
+import copy
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from transformers import DynamicCache
 
 import reference
 import steercurve
 import synthetic
 import tiny
 from steercurve import InputError, SteeringVector, steer
+from steercurve.engine.model import LanguageModel
 from tiny_study import CHAT, FROM_PAIRS, PROMPTS, VECTOR, Study
 
 CONTEXTS = [(5, 6, 7, 8, 9, 10), (11, 12, 13), (14,)]
 RAW = {"alpha": 1, "layer": 1, "alpha_unit": "raw"}
+CACHE = LanguageModel(tiny.model()).cache_argument  # its name depends on the version of transformers
 
 
 def generate(model, contexts=CONTEXTS, **options):
@@ -63,6 +70,143 @@ def test_a_prompt_ends_before_its_right_padding(architecture):
     with steer(model, VECTOR, positions="response", **RAW):
         after = next_blocks_input(model, tokens, attention_mask=tokens != 1)
     assert (after != before).any(axis=-1).tolist() == [[0, 0, 1, 1], [0, 0, 0, 1]]
+
+
+REPEATING = (5, 6, 7, 8, 5, 6, 7, 9, 5, 6)  # so that prompt lookup has something to propose
+
+
+@pytest.mark.parametrize("mode", ["all", "response", "prompt"])
+@pytest.mark.parametrize(
+    "option", ["assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "prefill_chunk_size"]
+)
+def test_a_faster_way_to_generate_writes_the_same(option, mode):
+    model = tiny.model()
+    value = tiny.model(seed=1) if option == "assistant_model" else 3
+    contexts = [REPEATING, *CONTEXTS] if option == "prefill_chunk_size" else [REPEATING]
+    expected = [reference.greedy(model, context, 5, {1: 3 * VECTOR}, mode) for context in contexts]
+    with steer(model, 3 * VECTOR, positions=mode, **RAW):
+        assert generate(model, contexts, **{option: value}) == expected
+
+
+@pytest.mark.parametrize(
+    "options", [{"guidance_scale": 2.0}, {"token_healing": True}, {"cache_implementation": "paged"}], ids=str
+)
+def test_an_option_that_reads_another_prompt_is_refused_by_name(options):
+    model = tiny.model()
+    with steer(model, VECTOR, positions="response", **RAW), pytest.raises(InputError, match=next(iter(options))):
+        generate(model, CONTEXTS[:1], **options)
+
+
+def test_beams_of_a_padded_batch_are_those_of_each_prompt_alone():
+    model = tiny.model()
+    with steer(model, VECTOR, positions="response", **RAW):
+        assert generate(model, num_beams=2) == [generate(model, [context], num_beams=2)[0] for context in CONTEXTS]
+
+
+@pytest.mark.parametrize("mode", ["all", "response", "prompt"])
+def test_threads_that_generate_in_one_block_each_get_their_own_answer(mode):
+    model, together = tiny.model(), threading.Barrier(len(CONTEXTS), timeout=20)
+    expected = [[reference.greedy(model, context, 5, {1: VECTOR}, mode)] for context in CONTEXTS]
+
+    def keep_in_step(*_):
+        together.wait()
+
+    with steer(model, VECTOR, positions=mode, **RAW), ThreadPoolExecutor(len(CONTEXTS)) as threads:
+        model.model.layers[0].register_forward_hook(keep_in_step)
+        assert list(threads.map(lambda context: generate(model, [context]), CONTEXTS)) == expected
+
+
+def test_a_block_lasts_until_its_threads_have_generated():
+    model, has_begun, has_ended = tiny.model(), threading.Event(), threading.Event()
+    expected = [reference.greedy(model, CONTEXTS[0], 5, {1: VECTOR}, "all")]
+
+    def dawdle(*_):
+        has_begun.set()
+        has_ended.wait(0.1)
+
+    with ThreadPoolExecutor(1) as threads:
+        with steer(model, VECTOR, **RAW):
+            model.model.layers[0].register_forward_hook(dawdle)
+            answers, too_late = threads.submit(generate, model, CONTEXTS[:1]), model.generate
+            has_begun.wait(20)
+        has_ended.set()
+        assert answers.result() == expected
+    with pytest.raises(InputError, match="block that has ended"):
+        too_late(torch.tensor(CONTEXTS[:1]))
+
+
+def test_blocks_add_up_when_nested_and_are_refused_side_by_side():
+    model = tiny.model()
+    once, twice = ([reference.greedy(model, CONTEXTS[0], 5, {1: times * VECTOR}, "all")] for times in (1, 2))
+
+    async def request():
+        with steer(model, VECTOR, **RAW):
+            return await asyncio.to_thread(generate, model, CONTEXTS[:1])
+
+    async def two_requests():
+        return await asyncio.gather(request(), request(), return_exceptions=True)
+
+    with steer(model, VECTOR, **RAW), ThreadPoolExecutor(1) as threads:
+        with pytest.raises(InputError, match="another thread"):
+            threads.submit(asyncio.run, request()).result()
+        assert asyncio.run(request()) == twice
+    answer, refusal = asyncio.run(two_requests())
+    assert answer == once and isinstance(refusal, InputError)
+
+
+@pytest.mark.parametrize("mode", ["all", "response", "prompt"])
+def test_a_cache_kept_over_a_chat_gives_the_sweeps_text_or_is_refused(mode):
+    model, cache = tiny.model(), DynamicCache()
+    with steer(model, VECTOR, positions=mode, **RAW):
+        [reply] = generate(model, CONTEXTS[:1], **{CACHE: cache})
+    chat = (*CONTEXTS[0], *reply, 20, 21)
+    expected = [reference.greedy(model, chat, 5, {1: VECTOR}, mode)]
+    with steer(model, VECTOR, positions=mode, **RAW):
+        if mode == "all":
+            assert generate(model, [chat], **{CACHE: cache}) == expected
+            return
+        with pytest.raises(InputError, match="cache"):
+            generate(model, [chat], **{CACHE: copy.deepcopy(cache)})
+        with pytest.raises(InputError, match="cache"):
+            model(torch.tensor([chat[-3:]]), **{CACHE: cache})
+        assert generate(model, [chat]) == expected
+
+
+@torch.no_grad()
+def test_an_unsteered_prefix_may_be_cached_for_a_response():
+    model, cache = tiny.model(), DynamicCache()
+    model(torch.tensor([CONTEXTS[0][:3]]), **{CACHE: cache})
+    expected = [reference.greedy(model, CONTEXTS[0], 5, {1: VECTOR}, "response")]
+    with steer(model, VECTOR, positions="response", **RAW):
+        assert generate(model, CONTEXTS[:1], **{CACHE: cache}) == expected
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("mode", ["response", "prompt"])
+def test_loops_of_forward_passes_may_take_turns(mode):
+    model = tiny.model()
+    expected = [reference.greedy(model, context, 5, {1: VECTOR}, mode) for context in CONTEXTS]
+    steps = []
+    with steer(model, VECTOR, positions=mode, **RAW):
+        outputs = [model(torch.tensor([context]), use_cache=True) for context in CONTEXTS]
+        for _ in range(5):
+            steps.append([int(output.logits[0, -1].argmax()) for output in outputs])
+            outputs = [
+                model(torch.tensor([[token]]), **{CACHE: output[CACHE]})
+                for token, output in zip(steps[-1], outputs, strict=True)
+            ]
+    assert list(zip(*steps, strict=True)) == expected
+
+
+@pytest.mark.parametrize(("architecture", "blocks"), [("gpt2", 6), ("gpt2", 4), ("llama", 6)])
+def test_a_run_is_refused_on_a_model_of_another_build(tmp_path, architecture, blocks):
+    run, other = Study(tmp_path).sweep(), tiny.model(architecture, num_hidden_layers=blocks)
+    with pytest.raises(InputError, match=r"the run's model.* 4 blocks"), steer(other, run, alpha=1):
+        pass
+    for model, source in [(other, run.vector), (tiny.model(seed=1), run)]:
+        unsteered = generate(model)
+        with steer(model, source, **RAW):
+            assert generate(model) != unsteered
 
 
 def test_a_saved_vector_writes_what_the_sweep_wrote(tmp_path):
@@ -137,6 +281,7 @@ def working_run():
     records = synthetic.records()
     layer = records.manifest.layers[0]
     vector = SteeringVector.from_raw({layer: VECTOR, 0: -VECTOR}, residual_norms={layer: 3.0, 0: 5.0}, together=False)
+    records.manifest.model.width = tiny.WIDTH
     return steercurve.Run(replace(records, vector=vector))
 
 

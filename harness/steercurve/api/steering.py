@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,14 +13,16 @@ from steercurve.api.run import Run
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.requests import Tokens
 from steercurve.core.setting import AlphaUnit, Positions
-from steercurve.core.vector import SteeringVector, as_vector, place
+from steercurve.core.vector import BareVector, Parameters, SteeringVector, as_vector, place
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention
 from steercurve.engine.following import following_calls
 from steercurve.engine.model import LanguageModel, evaluating
+from steercurve.engine.threads import claiming
 from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition
@@ -40,7 +42,7 @@ def steer(
     prompt_length: int | None = None,
     function: str | Callable[..., Any] | None = None,
 ) -> Iterator[None]:
-    """Steer the model inside the block, by a run (or its folder), a SteeringVector, a file or a bare array.
+    """Steer the model inside the block, in all threads, by a run or its folder, a SteeringVector, a file or an array.
 
     A run brings its recommended layer and alpha, its positions and its method. What is given is applied as given.
     With a `tokenizer` the residual norm is measured on this model, as in a sweep; without one, the vector's recorded
@@ -52,49 +54,109 @@ def steer(
             raise InputError(f"'{value}' is unknown; {suggestion(value, known)}")
     if isinstance(vector, str | Path):
         vector = Run.load(vector) if typed_path(vector).is_dir() else load_vector(vector)
-    run, given = vector if isinstance(vector, Run) else None, None if layer is None else np.ravel(layer).tolist()
-    model_spec = run.manifest.spec.get("model") if run else None
-    with evaluating(model):
-        wrapped = LanguageModel(model, blocks_path=model_spec.get("blocks") if isinstance(model_spec, dict) else None)
-        layers = None if given is None else layer_groups([given], len(wrapped.blocks))[0]
-        why_no_layer = why_no_alpha = ""
-        if run:
-            manifest, verdict = run.manifest, run.verdict
-            vector, parameters = run.vector, run.records.parameters
-            method = method_of(run, function)
-            usual = Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect)
-            labels = manifest.layers if verdict.layer is None else [verdict.layer]
-            usual_layers = Layers.of(labels[0]) if len(labels) == 1 else None
-            if alpha is None and layers in (None, usual_layers):
-                alpha = verdict.alpha
-            why_no_layer = why_no_alpha = f", and the run recommends none (its verdict is {verdict.verdict})"
-            if verdict.alpha is not None:
-                why_no_alpha = f", and the run recommends one only for layer {verdict.layer}"
-        else:
-            vector, method, parameters = as_vector(vector), Addition(), {}
-            usual, usual_layers = Axis("residual", "all", "more"), None
-            if isinstance(vector, SteeringVector):
-                usual = Axis(vector.unit, vector.positions, "more")
-                usual_layers = Layers(vector.layers) if vector.together or len(vector.layers) == 1 else None
-                why_no_layer = f", and the vector's {len(vector.layers)} layers were made to be steered one at a time"
-        if not (layers := usual_layers if layers is None else layers):
-            raise InputError(f"this call names no layer to steer{why_no_layer}; pass layer= with one or more")
-        if alpha is None or not math.isfinite(alpha):
-            raise InputError(f"alpha is {alpha}{why_no_alpha}; pass alpha= with a finite number")
-        axis = replace(usual, positions=positions or usual.positions, unit=alpha_unit or usual.unit)
-        if axis.unit != usual.unit and not method.takes_any_unit:
-            raise InputError(f"the method '{method.name}' has its own unit; leave alpha_unit out")
-        if method.has_one_direction:
-            vector = place(vector, layers, wrapped.width, "the vector")
-        elif vector.width != wrapped.width or not set(layers) <= set(parameters.get("directions", layers)):
-            raise InputError("the run's method wasn't fitted to this model and layer; pass one of the run's layers")
-        if axis.unit == "residual" and tokenizer is not None:
-            encoder = Checkpoint(None, Path.cwd(), model, tokenizer).encoder
-            vector = replace(vector, residual_norms=residual_norms(wrapped, encoder, layers))
-        edits = Steering(method, vector, parameters, axis, Anatomy(wrapped)).edits(layers, alpha)
-    before_words = run.manifest.before_words if run else None
-    with following_calls(wrapped, Intervention(edits, axis.positions), prompt_length, before_words):
-        yield
+    with claiming(model):
+        with evaluating(model):
+            usual = _from_run(vector, model, function) if isinstance(vector, Run) else _from_vector(vector, model)
+            layers, alpha = _setting(usual, layer, alpha)
+            axis = replace(usual.axis, positions=positions or usual.axis.positions, unit=alpha_unit or usual.axis.unit)
+            edits = _steering(usual, layers, axis, tokenizer).edits(layers, alpha)
+        with following_calls(usual.model, Intervention(edits, axis.positions), prompt_length, usual.before_words):
+            yield
+
+
+@dataclass(frozen=True)
+class _Usual:
+    """How a run or a vector steers a model, where the call doesn't say otherwise."""
+
+    model: LanguageModel
+    vector: SteeringVector | BareVector
+    method: Method
+    axis: Axis
+    parameters: Parameters = field(default_factory=dict)
+    layers: Layers | None = None
+    alpha: float | None = None  # at those layers
+    before_words: Tokens | None = None
+    why_no_layer: str = ""
+    why_no_alpha: str = ""
+
+
+def _from_run(run: Run, model: Any, function: str | Callable[..., Any] | None) -> _Usual:
+    manifest, verdict = run.manifest, run.verdict
+    model_spec = manifest.spec.get("model")
+    wrapped = LanguageModel(model, blocks_path=model_spec.get("blocks") if isinstance(model_spec, dict) else None)
+    require_same_build(run, wrapped)
+    labels = manifest.layers if verdict.layer is None else [verdict.layer]
+    no_advice = f", and the run recommends none (its verdict is {verdict.verdict})"
+    other_advice = f", and the run recommends one only for layer {verdict.layer}"
+    return _Usual(
+        wrapped,
+        run.vector,
+        method_of(run, function),
+        axis_of(run),
+        run.records.parameters,
+        layers=Layers.of(labels[0]) if len(labels) == 1 else None,
+        alpha=verdict.alpha,
+        before_words=manifest.before_words,
+        why_no_layer=no_advice,
+        why_no_alpha=no_advice if verdict.alpha is None else other_advice,
+    )
+
+
+def _from_vector(given: Any, model: Any) -> _Usual:
+    vector, wrapped = as_vector(given), LanguageModel(model)
+    if not isinstance(vector, SteeringVector):
+        return _Usual(wrapped, vector, Addition(), Axis("residual", "all", "more"))
+    return _Usual(
+        wrapped,
+        vector,
+        Addition(),
+        Axis(vector.unit, vector.positions, "more"),
+        layers=Layers(vector.layers) if vector.together or len(vector.layers) == 1 else None,
+        why_no_layer=f", and the vector's {len(vector.layers)} layers were made to be steered one at a time",
+    )
+
+
+def _setting(usual: _Usual, layer: int | Sequence[int] | None, alpha: float | None) -> tuple[Layers, float]:
+    layers = usual.layers if layer is None else layer_groups([np.ravel(layer).tolist()], len(usual.model.blocks))[0]
+    if not layers:
+        raise InputError(f"this call names no layer to steer{usual.why_no_layer}; pass layer= with one or more")
+    if alpha is None and layers == usual.layers:
+        alpha = usual.alpha
+    if alpha is None or not math.isfinite(alpha):
+        raise InputError(f"alpha is {alpha}{usual.why_no_alpha}; pass alpha= with a finite number")
+    return layers, alpha
+
+
+def _steering(usual: _Usual, layers: Layers, axis: Axis, tokenizer: Any) -> Steering:
+    model, method, vector = usual.model, usual.method, usual.vector
+    if axis.unit != usual.axis.unit and not method.takes_any_unit:
+        raise InputError(f"the method '{method.name}' has its own unit; leave alpha_unit out")
+    if method.has_one_direction:
+        vector = place(vector, layers, model.width, "the vector")
+    elif not set(layers) <= set(usual.parameters.get("directions", layers)):
+        raise InputError("the run's method wasn't fitted to this layer; pass one of the run's layers")
+    assert isinstance(vector, SteeringVector)
+    if axis.unit == "residual" and tokenizer is not None:
+        encoder = Checkpoint(None, Path.cwd(), model.module, tokenizer).encoder
+        vector = replace(vector, residual_norms=residual_norms(model, encoder, layers))
+    return Steering(method, vector, usual.parameters, axis, Anatomy(model))
+
+
+def require_same_build(run: Run, model: LanguageModel) -> None:
+    """Other weights, such as a fine-tune's, are allowed. In another build the run's layers and alphas mean nothing."""
+    swept, depth = run.manifest.model, len(model.blocks)
+    has_same_path = swept.blocks_path in ("", model.blocks_path) or swept.blocks_path == model.causal_blocks_path
+    if (swept.blocks, swept.width) != (depth, model.width) or not has_same_path:
+        raise InputError(
+            f"the run's model, {swept.name}, has {swept.blocks} blocks of width {swept.width} in "
+            f"'{swept.blocks_path}', and this one has {depth} of width {model.width} in '{model.blocks_path}'; "
+            "use the run's model, or sweep this one"
+        )
+
+
+def axis_of(run: Run) -> Axis:
+    manifest = run.manifest
+    return Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect)
 
 
 def method_of(run: Run, function: str | Callable[..., Any] | None) -> Method:

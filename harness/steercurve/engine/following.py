@@ -1,64 +1,171 @@
-"""Applying an intervention to forward passes and `generate` calls that someone else makes."""
+"""Applying an intervention to forward passes and `generate` calls that someone else makes, in any thread."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from steercurve.core.errors import InputError
 from steercurve.core.requests import Tokens
-from steercurve.engine.edits import Intervention, is_steered
-from steercurve.engine.hooks import Rows, editing, overriding
+from steercurve.engine.edits import Intervention, Shift, is_steered
+from steercurve.engine.hooks import Rows, editing_current_rows, overriding
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
+from steercurve.engine.threads import RunningCalls
 
 HEADER_TOKENS = 3  # the end of a template's opening, such as "<|im_start|>user\n", which any system prompt leaves as is
+# A cache carries the prompts that it was filled for under this attribute, and so do its copies.
+CACHED_PROMPTS = "_steercurve_prompts"
+
+
+class Prompts(NamedTuple):
+    """Places in a batch, counted with its left padding. Both are [rows, 1]."""
+
+    end: Tensor
+    origin: Tensor  # from which the edits count positions
+
+
+class _ThreadState(threading.local):
+    generating: Prompts | None = None  # of the `generate` call in progress
+    prompts: Prompts  # of the forward pass in progress
+    rows: Rows | None = None
 
 
 @contextmanager
 def following_calls(
     model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
 ) -> Iterator[None]:
-    """Each call's positions are worked out from its cache. With `before_words`, they count from the user's words."""
-    rows = Rows([], torch.empty(0), torch.empty(0))
-    prompt_end, origin, generating = None, torch.empty(0), False
-    own_generate = model.module.generate
-
-    def generate(*args: Any, **kwargs: Any) -> Any:
-        nonlocal prompt_end, generating
-        prompt_end, generating = None, True
-        try:
-            return own_generate(*args, **kwargs)
-        finally:
-            generating = False
-
-    def locate(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        nonlocal prompt_end, origin
-        given = (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
-        inputs = next(inputs for inputs in given if inputs is not None)
-        count, length = inputs.shape[:2]
-        cache = kwargs.get(model.cache_argument, kwargs.get("past_key_values"))
-        past = 0 if cache is None else int(cache.get_seq_length())
-        if prompt_end is None or (past == 0 and not generating):
-            mask = kwargs.get("attention_mask")
-            is_text = torch.ones(count, past + length, dtype=torch.long)
-            if isinstance(mask, Tensor) and mask.ndim == 2:  # padding, on either side, is no part of a prompt
-                is_text = mask.cpu().long()
-            prompt_end, origin = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1, is_text.argmax(-1, keepdim=True)
-            if before_words is not None:
-                origin = _words_at(inputs, before_words, past, origin + 1)
-        places = torch.arange(past, past + length).expand(count, -1)
-        if count != len(rows.owners):
-            rows.assign([0] * count)
-        rows.positions = places - origin
-        rows.steered = is_steered(intervention.positions, places, prompt_length or prompt_end)
-
+    """With `before_words`, the edits count positions from the user's words."""
+    follower, entrance = _Follower(model, intervention, prompt_length, before_words), _entrance(model)
     with (
-        _entrance(model).register_forward_pre_hook(locate, with_kwargs=True),
-        overriding([(model.module, generate)], "generate"),
-        editing(model.blocks, [intervention], rows),
+        entrance.register_forward_pre_hook(follower.before_pass, with_kwargs=True),
+        entrance.register_forward_hook(follower.after_pass, with_kwargs=True),
+        editing_current_rows(model.blocks, [intervention], follower.rows),
+        overriding([(model.module, follower.generate)], "generate"),
+        follower.calls,
     ):
         yield
+
+
+class _Follower:
+    """A pass belongs to the prompts of its `generate` call, or else to its cache's, or else is a prompt itself."""
+
+    def __init__(
+        self, model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
+    ) -> None:
+        self._model, self._generate = model, model.module.generate
+        self._positions, self._prompt_length, self._before_words = intervention.positions, prompt_length, before_words
+        self._mark = self._positions, before_words  # nested blocks may read one prompt in different ways
+        self._is_uniform = self._positions == "all" and all(isinstance(edit, Shift) for edit in intervention.edits)
+        self._thread = _ThreadState()
+        self._latest_rows = Rows([], torch.empty(0), torch.empty(0))
+        self.calls = RunningCalls()
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        """The prompt is read here, since the first pass may hold only part of it, or a draft of the answer too."""
+        if self._thread.generating is not None:  # the model drafts for itself
+            return self._generate(*args, **kwargs)
+        given = dict(zip(("inputs", "generation_config"), args, strict=False)) | kwargs
+        self._refuse_other_prompts(given)
+        inputs = _first(given, "inputs_embeds", "inputs", "input_ids")
+        if inputs is None:  # it begins with the start token alone
+            inputs = torch.full((1, 1), -1)
+        mask, padding = given.get("attention_mask"), self._option(given, "pad_token_id")
+        if mask is None and inputs.ndim == 2 and padding not in (None, *self._model.end_tokens):
+            mask = inputs != padding  # as `generate` infers it
+        prompts = self._read(inputs, mask, 0 if mask is None else mask.shape[1] - inputs.shape[1])
+        self._check_cache(self._cache_in(given), prompts)
+        with self.calls.running():
+            self._thread.generating = prompts
+            try:
+                return self._generate(*args, **kwargs)
+            finally:
+                self._thread.generating = None
+
+    def before_pass(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        given = kwargs | {"input_ids": args[0]} if args else kwargs
+        inputs, cache = _first(given, "input_ids", "inputs_embeds"), self._cache_in(given)
+        count, length = inputs.shape[:2]
+        past = _length_of(cache)
+        prompts = self._thread.generating or self._continued(cache, length)
+        if prompts is None:
+            prompts = self._read(inputs, given.get("attention_mask"), past)
+            self._check_cache(cache, prompts)
+        end, origin = (part.repeat_interleave(count // len(part), dim=0) for part in prompts)  # for beams and samples
+        places = torch.arange(past, past + length).expand(count, -1)
+        rows = Rows([0] * count, places - origin, is_steered(self._positions, places, end))
+        self._thread.prompts, self._thread.rows, self._latest_rows = prompts, rows, rows
+
+    def after_pass(self, _: Any, __: Any, kwargs: dict[str, Any], output: Any) -> None:
+        cache = self._cache_in(output if isinstance(output, Mapping) else kwargs)
+        if hasattr(cache, "__dict__"):  # neither None nor the tuple of a model's own code
+            vars(cache).setdefault(CACHED_PROMPTS, {})[self._mark] = self._thread.prompts
+
+    def rows(self) -> Rows:
+        """Gradient checkpointing runs the last pass's blocks again, on a GPU in a thread of autograd's."""
+        return self._thread.rows or self._latest_rows
+
+    def _read(self, inputs: Tensor, mask: Any, past: int) -> Prompts:
+        """`inputs` are tokens or embeddings, which follow `past` cached ones."""
+        is_text = torch.ones(len(inputs), past + inputs.shape[1], dtype=torch.long)
+        if isinstance(mask, Tensor) and mask.ndim == 2:  # padding, on either side, is no part of a prompt
+            is_text = mask.cpu().long()
+        end, origin = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1, is_text.argmax(-1, keepdim=True)
+        if self._prompt_length:
+            end = torch.full_like(end, self._prompt_length)
+        if self._before_words is not None:
+            origin = _words_at(inputs, self._before_words, past, origin + 1)
+        return Prompts(end, origin)
+
+    def _continued(self, cache: Any, length: int) -> Prompts | None:
+        """The prompts whose answers a pass goes on with. Several tokens after an answer are a chat's next turn."""
+        prompts, past = self._prompts_of(cache), _length_of(cache)
+        if prompts is None or past == 0 or (length > 1 and past > prompts.end.max()):
+            return None
+        return prompts
+
+    def _check_cache(self, cache: Any, prompts: Prompts) -> None:
+        """A sweep reads each turn afresh, with the answers before it as part of the prompt."""
+        if self._positions == "all":
+            return
+        places, earlier = torch.arange(_length_of(cache)), self._prompts_of(cache)
+        needed = is_steered(self._positions, places, prompts.end.max())
+        held = is_steered(self._positions, places, earlier.end.max()) if earlier else torch.zeros_like(needed)
+        if not torch.equal(needed, held):
+            raise InputError(
+                f"this cache was steered at other tokens than positions '{self._positions}' steers in this prompt, as "
+                "when it is kept over a chat; leave the cache out and pass the whole conversation"
+            )
+
+    def _refuse_other_prompts(self, given: Mapping[str, Any]) -> None:
+        """Under these options the model reads text that isn't the prompt, whose positions are unknown."""
+        if given.get("cache_implementation") == "paged":  # which joins prompts into one row
+            raise InputError("steer can't follow cache_implementation='paged'; generate without that option")
+        for name, when_off in (("guidance_scale", 1), ("token_healing", False)):
+            if not self._is_uniform and self._option(given, name) not in (None, when_off):
+                raise InputError(f"steer can't tell a prompt's positions under {name}; generate without that option")
+
+    def _option(self, given: Mapping[str, Any], name: str) -> Any:
+        configurations = given.get("generation_config"), self._model.module.generation_config
+        values = [given.get(name), *(getattr(configuration, name, None) for configuration in configurations)]
+        return next((value for value in values if value is not None), None)
+
+    def _cache_in(self, values: Mapping[str, Any]) -> Any:
+        return _first(values, self._model.cache_argument, "past_key_values")
+
+    def _prompts_of(self, cache: Any) -> Prompts | None:
+        prompts: Prompts | None = getattr(cache, CACHED_PROMPTS, {}).get(self._mark)
+        return prompts
+
+
+def _first(values: Mapping[str, Any], *names: str) -> Any:
+    return next((values[name] for name in names if values.get(name) is not None), None)
+
+
+def _length_of(cache: Any) -> int:
+    return 0 if cache is None else int(cache.get_seq_length())
 
 
 def _words_at(inputs: Tensor, before_words: Tokens, past: int, otherwise: Tensor) -> Tensor:

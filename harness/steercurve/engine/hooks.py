@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -58,20 +58,27 @@ def intercepting(blocks: Sequence[nn.Module], changes: Mapping[Site, Change]) ->
         yield
 
 
-@contextmanager
-def editing(blocks: Sequence[nn.Module], interventions: Sequence[Intervention], rows: Rows) -> Iterator[None]:
+def editing(
+    blocks: Sequence[nn.Module], interventions: Sequence[Intervention], rows: Rows
+) -> AbstractContextManager[None]:
     """Apply each intervention to its own rows. `rows` may be updated between forward passes."""
+    return editing_current_rows(blocks, interventions, lambda: rows)
+
+
+def editing_current_rows(
+    blocks: Sequence[nn.Module], interventions: Sequence[Intervention], current_rows: Callable[[], Rows]
+) -> AbstractContextManager[None]:
     edits_at: dict[Site, list[list[ActivationEdit]]] = defaultdict(lambda: [[] for _ in interventions])
     for index, intervention in enumerate(interventions):
         for edit in intervention.edits:
             edits_at[edit.site][index].append(edit)
-    origins = [one.origin for one in interventions]
-    changes = {site: partial(_apply, _editor(edits, origins), rows) for site, edits in edits_at.items()}
-    with intercepting(blocks, changes):
-        yield
+    origins = [intervention.origin for intervention in interventions]
+    changes = {site: partial(_apply, _editor(edits, origins), current_rows) for site, edits in edits_at.items()}
+    return intercepting(blocks, changes)
 
 
-def _apply(edit: Editor, rows: Rows, activations: Tensor) -> Tensor:
+def _apply(edit: Editor, current_rows: Callable[[], Rows], activations: Tensor) -> Tensor:
+    rows = current_rows()
     # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
     present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
     positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
@@ -92,7 +99,9 @@ def _editor(edits_by_owner: list[list[ActivationEdit]], origins: list[int]) -> E
     def one_by_one(hidden: Tensor, positions: Tensor, rows: Rows) -> Tensor:
         edited, counts = hidden.clone(), np.bincount(rows.owners, minlength=len(origins)).tolist()
         for edits, origin, own in zip(edits_by_owner, origins, like(rows.by_owner, hidden).split(counts), strict=True):
-            for edit in edits if len(own) else ():
+            if not len(own):
+                continue
+            for edit in edits:
                 edited[own] = edit(edited[own].float(), positions[own] - origin).to(hidden.dtype)
         return edited
 
