@@ -1,19 +1,24 @@
 """The command line, as a user meets it."""
 
 import errno
+import io
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from huggingface_hub.errors import GatedRepoError
+from rich.console import Console
 
 import steercurve
+import synthetic
 import tiny
 from command_line import assert_refused
 from steercurve.core.errors import RunError
+from steercurve.reporting.terminal import print_run
 from steercurve.sweeps.store import cache_path
 from tiny_study import CHAT, CONTRAST, FROM_PAIRS, PAIRS, TARGET, TEXT, Study
 
@@ -126,6 +131,47 @@ def test_extract_saves_the_vector_and_overwrites_nothing_unasked(study, command)
     assert steercurve.load_vector("v.safetensors").layers == [0, 1, 2, 3]
     assert_refused(command(*arguments, "v.safetensors"), "pass --overwrite")
     assert_refused(command(*arguments, "v.pt"), "saved as .safetensors")
+
+
+@pytest.mark.parametrize("folder", ["my  run", "my\u3000run", "it's\ta run", "-run"])
+def test_the_printed_command_names_the_folder_as_it_is(folder):
+    console = Console(file=io.StringIO())
+    print_run(steercurve.Run(synthetic.records(), Path(folder)), console)
+    [line] = [line for line in console.file.getvalue().splitlines() if "steercurve ask" in line]
+    typed = subprocess.check_output(["bash", "-c", f'steercurve() {{ printf %s "$2"; }}; {line}'], encoding="utf-8")
+    assert Path(typed) == Path(folder) and not typed.startswith("-")
+
+
+@pytest.mark.parametrize("arguments", [["--sytsem", "X"], ["--alpha", 1, -1, "--sytsem", "X"], ["-s", "X"]], ids=str)
+def test_ask_names_an_option_that_it_does_not_have(command, arguments):
+    status, _, message = command("ask", "run", "Go", *arguments)
+    assert status == 2 and "No such option" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes", [{}, {"method": "prompt-pair", "vector": {"positive": "It may rain", "negative": "cold"}}], ids=str
+)
+def test_ask_with_a_system_prompt_answers_as_steer_does(tmp_path, command, changes):
+    study, changes = Study(tmp_path, template=tiny.TEMPLATE), {"target": [CHAT], "alphas": [9.0], **changes}
+    run = study.sweep({"out": tmp_path / "run"}, model={"name": "./model", "system": "Be brief."}, **changes)
+    swept = run.samples.answer[run.samples.prompt == "Go"].tolist()
+
+    def ask(system):
+        return steercurve.ask(run, "Go", [9.0], system=system, max_new_tokens=5)
+
+    assert [(reply.text, reply.measured) for reply in ask("Be brief.")] == [(text, True) for text in swept]
+    for system in ("The weather was good.", ""):
+        tokenizer, model = tiny.tokenizer(tiny.TEMPLATE), tiny.model()
+        turns = [{"role": "system", "content": system}] if system else []
+        turns.append({"role": "user", "content": "Go"})
+        inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
+        with steercurve.steer(model, run, alpha=9):
+            tokens = model.generate(**inputs, max_new_tokens=5)[0, inputs["input_ids"].shape[1] :]
+        steered = ask(system)[1]
+        assert (steered.text, steered.measured) == (tokenizer.decode(tokens).strip(), False)
+    status, shown, _ = command("ask", "run", "Go", "--system", "X", "--alpha", 9, "--max-new-tokens", 2)
+    assert status == 0 and "not measured" in shown
 
 
 def test_the_cache_can_be_shown_and_cleared(study, command):

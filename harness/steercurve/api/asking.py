@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from steercurve.api.run import Run
-from steercurve.api.steering import method_of
+from steercurve.api.steering import axis_of, method_of, require_same_build
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.layers import LayerLabel, Layers
@@ -18,7 +18,7 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
-from steercurve.methods.method import Axis, Steering
+from steercurve.methods.method import Steering
 
 ANSWER_TOKENS = 128
 
@@ -28,7 +28,7 @@ class Reply(NamedTuple):
     alpha: float
     text: str  # as a chat client would show it
     finished: bool  # by the model, and not by the limit on tokens
-    measured: bool  # whether the run scored this setting, on these weights
+    measured: bool  # whether the run scored this setting, on these weights and with this system prompt
 
 
 def ask(
@@ -37,6 +37,7 @@ def ask(
     alphas: Sequence[float] = (),
     *,
     layer: LayerLabel | None = None,
+    system: str | None = None,
     max_new_tokens: int | None = None,
     model: Any = None,
     tokenizer: Any = None,
@@ -46,36 +47,33 @@ def ask(
     """Greedy answers at alpha 0 and at `alphas`: by default, at the setting that the run's verdict is about.
 
     `model` takes the place of the run's own: a Hub id, a folder, or a loaded model with its `tokenizer`.
+    `system` takes the place of the run's system prompt, and "" removes it.
     """
     run = run if isinstance(run, Run) else Run.load(run)
-    manifest, judged = run.manifest, run.verdict.judged
+    manifest, axis = run.manifest, axis_of(run)
     if not prompt.strip():
         raise InputError("the prompt is empty; give the model something to answer")
-    if not (alphas := list(alphas) or ([judged.alpha] if judged else [])) or not all(map(math.isfinite, alphas)):
-        raise InputError(f"give finite alphas; the run measured {', '.join(f'{one:g}' for one in manifest.alphas)}")
-    by_label = {str(one): one for one in manifest.compared_layers}
-    label = str(layer if layer is not None else judged.layer if judged else manifest.layers[0])
-    if label not in by_label:
-        raise InputError(f"the run has no vector for layer {label}; choose from {', '.join(by_label)}")
-    method, loaded = method_of(run, function), None if isinstance(model, str | Path) else model
-    with evaluating(loaded):
-        checkpoint = _checkpoint(run, None if loaded else model, loaded, tokenizer, trust_remote_code)
-        if (checkpoint.width, checkpoint.depth) != (manifest.model.width, manifest.model.blocks):
-            raise InputError(f"model '{checkpoint.spec.name}' has another shape than the run's, {manifest.model.name}")
-        encoder, axis = (
-            checkpoint.encoder,
-            Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect),
-        )
+    settings, method = _settings(run, layer, alphas), method_of(run, function)
+    # A run folder may be a stranger's, and so can't vouch for a model's code.
+    written = (manifest.spec.get("model") or {}) | {"trust_remote_code": trust_remote_code}
+    runs_system = written.get("system") or None
+    written["system"] = runs_system if system is None else system or None
+    with evaluating(None if isinstance(model, str | Path) else model):
+        checkpoint = _checkpoint(run, written, model, tokenizer)
+        encoder = checkpoint.encoder
         limit = max_new_tokens or encoder.with_room(ANSWER_TOKENS)
         request = Generate(encoder.context(prompt, encoder.templated), limit)
         encoder.check_fits(request.length, "the prompt with its answer", "shorten it, or lower --max-new-tokens")
+        require_same_build(run, checkpoint.model)
         steering = Steering(method, run.vector, run.records.parameters, axis, Anatomy(checkpoint.model))
-        settings = [Setting(by_label[label], alpha) for alpha in dict.fromkeys([0.0, *alphas])]
-        edits = [steering.edits(Layers.of(label), alpha) if alpha else () for _, alpha in settings]
-        interventions = [Intervention(each, axis.positions, len(manifest.before_words or ())) for each in edits]
+        origin = len(encoder.before_words(encoder.templated)) if method.follows_words else 0
+        interventions = [
+            Intervention(steering.edits(Layers.of(label), alpha) if alpha else (), axis.positions, origin)
+            for label, alpha in settings
+        ]
         # One prompt is too little to check the shortcuts on, or to gain from them.
         [responses] = Engine(checkpoint.model, shortcuts=["kv_cache"]).answer([request], interventions)
-        is_same = checkpoint.info.weights == manifest.model.weights
+        is_same = checkpoint.info.weights == manifest.model.weights and written["system"] == runs_system
     replies = []
     for setting, response in zip(settings, responses, strict=True):
         assert isinstance(response, Generated)
@@ -84,18 +82,35 @@ def ask(
     return replies
 
 
-def _checkpoint(run: Run, name: str | Path | None, loaded: Any, tokenizer: Any, trusted: bool) -> Checkpoint:
-    """With the run's system prompt and template options, and at its commit.
+def _settings(run: Run, layer: LayerLabel | None, alphas: Sequence[float]) -> list[Setting]:
+    """The unsteered one comes first."""
+    manifest, judged = run.manifest, run.verdict.judged
+    alphas = list(alphas) or ([judged.alpha] if judged else [])
+    if not alphas or not all(map(math.isfinite, alphas)):
+        measured = ", ".join(f"{alpha:g}" for alpha in manifest.alphas)
+        raise InputError(f"give finite alphas; the run measured {measured}")
+    if layer is None:
+        layer = judged.layer if judged else manifest.layers[0]
+    labels = {str(label): label for label in manifest.compared_layers}
+    if str(layer) not in labels:
+        raise InputError(f"the run has no vector for layer {layer}; choose from {', '.join(labels)}")
+    return [Setting(labels[str(layer)], alpha) for alpha in dict.fromkeys([0.0, *alphas])]
 
-    A run records a model's folder as its sweep file had it, and is usually kept below that file.
-    """
+
+def _checkpoint(run: Run, written: dict[str, Any], model: Any, tokenizer: Any) -> Checkpoint:
+    """`written` holds the keys of a sweep file's `model`. The run's own model is loaded at the run's commit."""
+    if isinstance(model, str | Path):
+        return Checkpoint(ModelSpec(**written | {"name": str(model), "revision": None, "adapter": None}), Path.cwd())
     recorded = run.manifest.model
-    # A run folder may be a stranger's, and so can't vouch for a model's code.
-    written = (run.manifest.spec.get("model") or {}) | {"trust_remote_code": trusted}
-    if name is not None:
-        return Checkpoint(ModelSpec(**written | {"name": str(name), "revision": None, "adapter": None}), Path.cwd())
     spec = ModelSpec(**written | {"name": recorded.name, "revision": recorded.revision})
+    return Checkpoint(spec, _sweep_files_folder(run, spec), model, tokenizer)
+
+
+def _sweep_files_folder(run: Run, spec: ModelSpec) -> Path:
+    """A run records a model's folder as its sweep file had it, and is usually kept below that file."""
     above = [run.folder.resolve(), *run.folder.resolve().parents] if run.folder else []
-    local = [typed_path(one) for one in (spec.name, spec.adapter) if one]
-    folder = next((one for one in above if any(any((one / path).glob("*config.json")) for path in local)), Path.cwd())
-    return Checkpoint(spec, folder, loaded, tokenizer)
+    paths = [typed_path(name) for name in (spec.name, spec.adapter) if name]
+    for folder in above:
+        if any(any((folder / path).glob("*config.json")) for path in paths):
+            return folder
+    return Path.cwd()

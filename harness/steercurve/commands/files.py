@@ -94,6 +94,6 @@ def list_library() -> None:
     for title, entries in sections.items():
         table.add_row(f"\n[bold]{title}")
         for entry in entries:
-            kinds = ", ".join(str(one.kind) for one in entry.contents.evals)
+            kinds = ", ".join(str(spec.kind) for spec in entry.contents.evals)
             table.add_row(f"  {entry.name}", kinds, entry.contents.description)
     Console().print(table)

@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(studies.find)
-app.command(context_settings={"ignore_unknown_options": True})(studies.ask)  # so that "--alpha 0.2 -0.2" reads
+app.command(cls=studies.TakingSeveralAlphas)(studies.ask)
 app.command()(studies.demo)
 app.command()(files.init)
 app.command("list")(files.list_library)
