@@ -1,6 +1,10 @@
 """A user's own method, the two built-in ones of the same kind, and a vector that Python passes."""
 
+import os
+import shutil
 import sys
+import types
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,20 +15,23 @@ import tiny
 from method_cases import UNIT, fitted, inputs_of, spec, unit_file
 from steercurve import InputError, SteeringVector, steer
 from steercurve.core.errors import RunError
+from steercurve.engine.functions import UserFunction
+from steercurve.sweeps.folder import RunFolder
 from tiny_study import ALL_PANELS, VECTOR, Study, scores
 
 ADDS = "def edit(hidden, direction, push):\n    hidden += push * direction\n    return hidden\n"
 MINE = {"function": "mine.py:edit"}
 
 
-def test_a_function_in_a_file_gets_all_that_addition_gets_and_is_cached_by_its_content(tmp_path, monkeypatch):
+def test_a_function_in_a_file_gets_all_that_addition_gets_and_shares_only_unsteered_scores(tmp_path, monkeypatch):
     study, changes = Study(tmp_path), {"controls": {"random": 2}, **ALL_PANELS}
     (tmp_path / "mine.py").write_text(ADDS)
     own, built_in = study.sweep({"out": tmp_path / "run"}, method=MINE, **changes), study.sweep(**changes)
     assert own.items.value.tolist() == pytest.approx(built_in.items.value.tolist(), abs=1e-3, rel=1e-3)
     assert own.items.push.equals(built_in.items.push) and own.verdict.reason == built_in.verdict.reason
     assert "tree" in own.manifest.shortcuts and not own.manifest.dropped_shortcuts
-    assert study.sweep(method=MINE, **changes).manifest.computed == 0
+    repeated, unsteered = study.sweep(method=MINE, **changes).manifest, built_in.manifest.reused
+    assert (repeated.reused, repeated.inputs) == (unsteered, own.manifest.inputs) and unsteered
 
     monkeypatch.chdir(tmp_path)
     with steer(tiny.model(), "run", alpha=1, function="mine.py:edit"):
@@ -47,14 +54,122 @@ def test_a_function_in_a_file_is_keyed_on_the_data_that_its_file_loads(tmp_path)
     assert scores(runs[1], "logit_diff", alpha=1) == pytest.approx(scores(runs[0], "logit_diff", alpha=2), abs=1e-3)
 
 
-def test_editing_a_module_that_the_function_imports_recomputes_the_scores(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "mine.py").write_text("import own_helpers\ndef edit(h, d, p): return own_helpers.edit(h, d, p)")
-    study = Study(tmp_path)
-    for helpers, computes in [(ADDS, True), (ADDS, False), (ADDS.replace("push *", "2 * push *"), True)]:
-        (tmp_path / "own_helpers.py").write_text(helpers)
-        sys.modules.pop("own_helpers", None)
-        assert bool(study.sweep(method=MINE).manifest.computed) == computes
+def method_file(factor, imports="", inside="pass"):
+    body = f"    {inside}\n    return hidden + {factor} * push * direction\n"
+    return f"{imports}\ndef edit(hidden, direction, push):\n{body}"
+
+
+# Each has a factor, which stands in some file as FACTOR.
+WITH_HELPERS = {
+    "class": {
+        "mine.py": method_file("Config.scale", "from helper import Config"),
+        "helper.py": "class Config:\n    scale = FACTOR",
+    },
+    "import-inside": {"mine.py": method_file("helper.scale", inside="import helper"), "helper.py": "scale = FACTOR"},
+    "helper's-helper": {
+        "mine.py": method_file("helper.scale()", "import helper"),
+        "helper.py": "import deeper.values\ndef scale(): return deeper.values.scale",
+        "deeper/values.py": "scale = FACTOR",
+    },
+    "method": {
+        "mine.py": method_file("CONFIG.scale()", "from helper import Config\nCONFIG = Config()"),
+        "helper/__init__.py": "from .config import Config",
+        "helper/config.py": "class Config:\n    def scale(self): return FACTOR",
+    },
+    "file": {
+        "mine.py": method_file("float(Path(__file__).with_name('scale.txt').read_text())", "from pathlib import Path"),
+        "scale.txt": "FACTOR",
+    },
+}
+
+
+def write_files(folder, files, factor):
+    """All at one time, as edits within a second are to Python's cache of bytecode."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text.replace("FACTOR", str(factor)))
+        os.utime(folder / name, (1e9, 1e9))
+
+
+@pytest.mark.parametrize("files", WITH_HELPERS.values(), ids=WITH_HELPERS)
+def test_an_edit_to_anything_that_the_function_reads_is_seen_by_the_next_sweep(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    study, runs = Study(tmp_path), []
+    for factor in (1, 2):
+        write_files(tmp_path, files, factor)
+        runs.append(study.sweep(method=MINE, alphas=[1, 2]))
+    assert scores(runs[1], "logit_diff", alpha=1) == pytest.approx(scores(runs[0], "logit_diff", alpha=2), abs=1e-3)
+    assert runs[0].manifest.method_fingerprint != runs[1].manifest.method_fingerprint
+    assert runs[0].manifest.inputs != runs[1].manifest.inputs
+
+
+def loaded_edit(folder, files, factor):
+    write_files(folder, files, factor)
+    return UserFunction("mine.py:edit", folder, "method.function")
+
+
+@pytest.mark.parametrize("files", WITH_HELPERS.values(), ids=WITH_HELPERS)
+def test_helpers_of_one_name_are_kept_apart_and_out_of_the_callers_way(tmp_path, monkeypatch, files):
+    callers = types.ModuleType("helper")
+    monkeypatch.setitem(sys.modules, "helper", callers)
+    first, second = (loaded_edit(tmp_path / str(factor), files, factor) for factor in (1, 2))
+    assert [function(0, 1, 1) for function in (first, second, first)] == [1, 2, 1]
+    assert sys.modules["helper"] is callers and "deeper" not in sys.modules
+
+
+def test_a_module_elsewhere_on_the_path_is_read_afresh_and_a_library_is_not(tmp_path, monkeypatch):
+    files = {"common/own_values.py": "scale = FACTOR", "json.py": "raise SystemExit"}
+    files["mine.py"] = method_file("own_values.scale", "import json, own_values")
+    monkeypatch.syspath_prepend(tmp_path / "common")
+    assert [loaded_edit(tmp_path, files, factor)(0, 1, 1) for factor in (1, 2)] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["class", "import-inside", "helper's-helper", "method"])
+def test_a_function_is_sent_to_a_worker_with_its_helpers(tmp_path, name):
+    pickler = pytest.importorskip("ray.cloudpickle")
+    function = loaded_edit(tmp_path / "driver", WITH_HELPERS[name], 3)
+    assert function(0, 1, 1) == 3
+    sent = pickler.dumps(function)
+    shutil.rmtree(tmp_path / "driver")
+    assert pickler.loads(sent)(0, 1, 1) == 3
+
+
+@pytest.mark.parametrize(("factor", "reused"), [(1, 9), (2, 3)], ids=["unchanged", "edited"])
+def test_an_unfinished_sweep_resumes_only_with_the_same_function(tmp_path, monkeypatch, factor, reused):
+    study, options = Study(tmp_path), {"out": tmp_path / "run"}
+    write_files(tmp_path, WITH_HELPERS["file"], 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "publish", Mock(side_effect=KeyboardInterrupt))
+        study.sweep(options, method=MINE)
+    write_files(tmp_path, WITH_HELPERS["file"], factor)
+    assert study.sweep(options, method=MINE).manifest.reused == reused
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "hidden[:, 1:] += push * direction",
+        "hidden[:, -1] += push * direction",
+        "hidden[:, :100] += push * direction",
+        "hidden[0] += push * direction",
+        "hidden += push * direction * hidden.norm(dim=-1).mean()",
+        "hidden += push * torch.randn_like(hidden)",
+    ],
+)
+def test_a_function_that_treats_positions_together_is_refused(tmp_path, inside):
+    (tmp_path / "mine.py").write_text(method_file(0, "import torch", inside))
+    with pytest.raises(InputError, match="each position on its own"):
+        Study(tmp_path).sweep(method=MINE)
+
+
+def test_a_function_with_a_gate_and_a_matrix_of_the_models_width_is_accepted(tmp_path):
+    matrix = torch.randn(tiny.WIDTH, tiny.WIDTH, generator=torch.Generator().manual_seed(0))
+
+    def gated(hidden, direction, push):
+        return hidden + push * (hidden @ direction > 0)[..., None] * torch.tanh(hidden @ matrix)
+
+    run = Study(tmp_path).sweep(method=gated)
+    assert scores(run, "logit_diff", alpha=2) != pytest.approx(scores(run, "logit_diff", alpha=0), abs=0.01)
 
 
 def test_a_python_function_is_keyed_on_what_it_closes_over_and_can_be_deployed(tmp_path):
@@ -118,7 +233,7 @@ def test_a_vector_from_python_scores_as_its_file_does(tmp_path, vector):
 def test_a_loaded_vector_is_added_where_its_file_would_be(tmp_path):
     study, path = Study(tmp_path), tmp_path / "vec_layer_1_tiny.pt"
     torch.save(torch.tensor(VECTOR), path)
-    by_file, by_value = (study.sweep(vector=one) for one in ({"file": path}, steercurve.load_vector(path)))
+    by_file, by_value = (study.sweep(vector=given) for given in ({"file": path}, steercurve.load_vector(path)))
     assert by_value.manifest.positions == by_file.manifest.positions == "response"
 
 

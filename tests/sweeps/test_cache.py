@@ -16,7 +16,8 @@ from steercurve.core.requests import Generated, Scored
 from steercurve.core.schema import Section
 from steercurve.core.source import DataSource
 from steercurve.engine import model, stamps
-from steercurve.spec.sections import Spec
+from steercurve.panels.scorers.building import build_scorer
+from steercurve.spec.sections import ScorerSpec, Spec
 from steercurve.sweeps import identity
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, CHAT, CONTRAST, TARGET, VECTOR, Study, scores
@@ -67,6 +68,38 @@ def test_a_rewritten_scorer_scores_the_cached_text_anew(study):
         runs.append(study.sweep(target=[CHAT | {"scorers": [{"function": "mine.py:mark"}]}]))
     assert (counts(runs[1]), set(scores(runs[1], "mark"))) == ((0, 9), {2})
     assert runs[0].manifest.evals[0].fingerprint != runs[1].manifest.evals[0].fingerprint
+
+
+@pytest.mark.parametrize(
+    ("source", "edited", "text"),
+    [
+        ("from helper import Config\ndef mark(text): return Config.value", "helper.py", "class Config: value = {}"),
+        ("def mark(text):\n    import helper\n    return helper.value", "helper.py", "value = {}"),
+        ("import pathlib\ndef mark(text, row): return pathlib.Path('value').read_text()", "value", "{}"),
+    ],
+    ids=["class", "import-inside", "file"],
+)
+def test_a_scorer_whose_helper_was_edited_is_another_scorer(study, monkeypatch, source, edited, text):
+    monkeypatch.chdir(study.folder)
+    (study.folder / "mine.py").write_text(source)
+    evals = []
+    for value in (1, 1, 2):
+        (study.folder / edited).write_text(text.format(value))
+        run = study.sweep(target=[CHAT | {"scorers": [{"function": "mine.py:mark"}]}])
+        assert set(scores(run, "mark")) == {value}
+        evals.append(run.manifest.evals[0].fingerprint)
+    assert evals[0] == evals[1] != evals[2]
+
+
+def test_a_scorer_is_known_by_its_helpers_words_and_not_by_its_luck(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import random, helper\ndef mark(text): return (helper.WORD in text) + random.random()"
+    )
+    fingerprints = []
+    for word in ("matey", "matey", "ahoy"):
+        (tmp_path / "helper.py").write_text(f"WORD = {word!r}")
+        fingerprints.append(build_scorer(ScorerSpec(function="mine.py:mark"), tmp_path).fingerprint)
+    assert fingerprints[0] == fingerprints[1] != fingerprints[2]
 
 
 @pytest.mark.parametrize(

@@ -142,5 +142,5 @@ def _allocation(
     count = workers or max(1, min(len(cores), idle))
     # Ray doesn't say on which nodes the taken cores are, so allow for all of them on any.
     sure = [max(0, node - (sum(cores) - idle)) for node in cores]
-    fitting = (each for each in range(max(sure, default=0), 1, -1) if sum(node // each for node in sure) >= count)
+    fitting = (share for share in range(max(sure, default=0), 1, -1) if sum(node // share for node in sure) >= count)
     return count, {"num_cpus": next(fitting, int(idle >= count))}

@@ -31,6 +31,10 @@ class RunFolder:
         self._unfinished, self._ready = path / UNFINISHED, path / READY
         self.progress_path = self._unfinished / "progress.sqlite"
 
+    def progress_under(self, method_fingerprint: str) -> Path:
+        """For responses to a user's function, which only resume this folder's sweep."""
+        return self._unfinished / f"progress-{method_fingerprint}.sqlite"
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         with writing_to(self.path):

@@ -44,6 +44,7 @@ class Store:
 
     def __init__(self, path: Path, most_bytes: float = math.inf) -> None:
         self.path, self.most_bytes = path, most_bytes
+        self.for_steered: Store | None = self  # where the steered model's responses are kept
 
     def get(self, keys: Iterable[str]) -> dict[str, Response]:
         """The responses that are there and whole."""
@@ -53,7 +54,7 @@ class Store:
         self._write({key: json.dumps(astuple(response)).encode() for key, response in responses.items()})
 
     def get_values(self, keys: Iterable[str]) -> dict[str, Any]:
-        """A judge's scores, where NaN is one that it was asked for and didn't give, and hashes of weights."""
+        """A judge's scores, and hashes of weights."""
         return {key: json.loads(body) for key, body in self._read(keys).items()}
 
     def put_value(self, key: str, value: float | str) -> None:
@@ -108,11 +109,8 @@ class Store:
             raise self._failure(error.strerror) from error
         except (sqlite3.Error, UnicodeDecodeError) as error:  # the second from a message that quotes a damaged schema
             is_damaged = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in DAMAGE
-            if (
-                may_start_afresh
-                and is_damaged
-                and all(os.access(one, os.W_OK) for one in (self.path, self.path.parent))
-            ):
+            is_writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+            if may_start_afresh and is_damaged and is_writable:
                 self.clear()
                 return self._transact(work, may_start_afresh=False)
             raise self._failure(error) from error

@@ -73,9 +73,15 @@ class Workload:
     def recall(self, known: dict[str, Response], store: Store | None) -> None:
         """`known` holds the responses of a sweep's earlier steps, and gains this one's."""
         self._responses = known
-        if store is not None:
-            keys = (self._key(request, one) for request, needed in self.needs.items() for one in needed.values())
-            known |= (stored := store.get(key for key in keys if key not in known))
+        wanted: dict[Store, list[str]] = defaultdict(list)
+        for request, needed in self.needs.items():
+            for intervention in needed.values():
+                key = self._key(request, intervention)
+                if key not in known and (place := _store_for(intervention, store)):
+                    wanted[place].append(key)
+        for place, keys in wanted.items():
+            stored = place.get(keys)
+            known |= stored
             self.reused += len(stored)
 
     def shards(self, tuning: Tuning) -> list[Shard]:
@@ -93,21 +99,20 @@ class Workload:
     def compute(self, shards: Sequence[Shard], executor: Executor, store: Store | None) -> Iterator[Shard]:
         """Yield each shard once it is done and saved."""
         for shard, answers in executor(shards):
-            fresh = {
-                self._key(request, intervention): response
-                for request, responses in zip(shard.requests, answers, strict=True)
-                for intervention, response in zip(shard.interventions, responses, strict=True)
-            }
-            if store is not None:
-                store.put(fresh)
-            self._responses.update(fresh)
-            self.computed += len(fresh)
+            fresh: dict[Store | None, dict[str, Response]] = defaultdict(dict)
+            for request, responses in zip(shard.requests, answers, strict=True):
+                for intervention, response in zip(shard.interventions, responses, strict=True):
+                    fresh[_store_for(intervention, store)][self._key(request, intervention)] = response
+            for place, by_key in fresh.items():
+                if place is not None:
+                    place.put(by_key)
+                self._responses.update(by_key)
+                self.computed += len(by_key)
             yield shard
 
     def responses(self, eval_name: str, instruction: str | None, intervention: Intervention) -> list[Response]:
-        return [
-            self.response(one, intervention) for one in self._asked[eval_name, instruction, intervention.fingerprint]
-        ]
+        requests = self._asked[eval_name, instruction, intervention.fingerprint]
+        return [self.response(request, intervention) for request in requests]
 
     def response(self, request: Request, intervention: Intervention) -> Response:
         return self._responses[self._key(request, intervention)]
@@ -116,11 +121,16 @@ class Workload:
         by_gap: dict[tuple[Intervention, ...], list[Request]] = defaultdict(list)
         for request in requests:
             needed = self.needs[request].values()
-            by_gap[tuple(one for one in needed if self._key(request, one) not in self._responses)].append(request)
+            gap = [intervention for intervention in needed if self._key(request, intervention) not in self._responses]
+            by_gap[tuple(gap)].append(request)
         return [Shard(alike, gap) for gap, alike in by_gap.items() if gap]
 
     def _key(self, request: Request, intervention: Intervention) -> str:
         return self._stem(request) + intervention.fingerprint
+
+
+def _store_for(intervention: Intervention, store: Store | None) -> Store | None:
+    return store.for_steered if store and intervention.edits else store
 
 
 def _fits_a_shard(tuning: Tuning, settings: int, requests: list[Any]) -> bool:
