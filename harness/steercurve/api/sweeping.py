@@ -81,6 +81,9 @@ def sweep(
             recipe = repeated(recipe, baseline) if baseline else recipe
             study = Study.of(recipe, _review(recipe), baseline)
             inputs = inputs_hash(study)
+        if store and recipe.method.runs_users_code:
+            fingerprint = recipe.method.fingerprint(recipe.checkpoint.model)
+            store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
         if folder:
             folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
             folder.begin(inputs)

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -25,6 +24,7 @@ from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import ActivationEdit
 from steercurve.engine.engine import Engine
+from steercurve.engine.model import LanguageModel
 from steercurve.engine.sinks import SparingSinks, find_sinks
 from steercurve.spec.sections import Spec
 
@@ -94,6 +94,7 @@ class Method(Section):
     has_one_direction: ClassVar[bool] = True  # for each block
     spans_model: ClassVar[bool] = False  # whether it steers all blocks together, unless layers are named
     follows_words: ClassVar[bool] = False  # whether its edits count positions from the user's first word
+    runs_users_code: ClassVar[bool] = False  # then no other sweep is served its responses
 
     @abstractmethod
     def edits(self, steering: "Steering", block: int, layers: Layers, alpha: float) -> list[ActivationEdit]:
@@ -107,8 +108,8 @@ class Method(Section):
         """With the files that its options name read from the sweep file's folder."""
         return self
 
-    @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self, model: LanguageModel) -> str:
+        """A user's function is tried on activations that suit the model."""
         return content_hash(self.name, self.model_dump())
 
     def axis(self, spec: Spec, source: VectorSource) -> Axis:

@@ -78,7 +78,7 @@ def inputs_hash(study: Study) -> str:
     sifter = study.review.judge.fingerprint if recipe.unanswered else None
     content = recipe.source.fingerprint, sifter, grid, repeated, recipe.axis, study.instruction, evals
     scope = response_scope(recipe.checkpoint.info)
-    return content_hash(scope, content, recipe.method.fingerprint, _as_written(recipe.spec))
+    return content_hash(scope, content, recipe.method.fingerprint(recipe.checkpoint.model), _as_written(recipe.spec))
 
 
 def _as_written(value: Any) -> Any:

@@ -96,7 +96,7 @@ def _describe(study: Study, fitted: Fitted, plan: Plan, inputs: str) -> Manifest
         vector=fitted.info.model_copy(update={"source": source.name, "audit": audit}),
         method=method.name,
         method_options=method.model_dump(mode="json", exclude_defaults=True, fallback=str),
-        method_fingerprint=method.fingerprint,
+        method_fingerprint=method.fingerprint(study.recipe.checkpoint.model),
         exportable=method.exportable,
         before_words=encoder.before_words(encoder.templated) if method.follows_words else None,
         settings=plan.settings,
