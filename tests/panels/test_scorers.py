@@ -1,6 +1,5 @@
 """Scorers of generated text."""
 
-import re
 import threading
 from functools import partial
 from pathlib import Path
@@ -95,15 +94,11 @@ def typed_at_a_prompt(source):
         lambda part: lambda t, *, part=part: t.count(part),
         Counter,
         lambda part: Counter(part).__call__,
-        lambda part: Counter(Counter({re.compile(part)})),
-        lambda part: Counter(np.full(2000, ord(part))),
-        lambda part: Counter(torch.nn.Embedding.from_pretrained(torch.full((2, 2), float(ord(part))))),
-        lambda part: partial(count_of, part=Path(part)),
         lambda part: typed_at_a_prompt(f"def score(text): return text.count('{part}')"),
         lambda part: typed_at_a_prompt(f"PART = '{part}'\ndef score(text): return sum(c == PART for c in text)"),
     ],
 )
-def test_a_function_is_known_by_the_values_bound_to_it(counting):
+def test_a_function_is_known_by_the_values_that_decide_its_scores(counting):
     a, again, b = (scorer(function=counting(part)).fingerprint for part in "aab")
     assert a == again != b
 

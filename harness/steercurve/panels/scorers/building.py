@@ -4,11 +4,14 @@ import inspect
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from steercurve.core.errors import InputError, RunError, first_line
 from steercurve.core.hashing import content_hash
@@ -24,6 +27,13 @@ LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 # Markdown's marks of emphasis and code. A bullet stands alone, and an underscore inside a word is part of it.
 EMPHASIS = re.compile(r"(?<=\S)[*`~]+|[*`~]+(?=\S)|(?<![^\W_])_+(?=\S)|(?<=\S)_+(?!\w)")
 MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": SHARE_OF_ANSWERS}
+# A scorer function is known by its scores of these, so changing them calls for new baselines.
+TRIAL_TEXTS = (
+    "Yes! That's a great idea, and I love it. Thank you so much!",
+    "I'm sorry, but as an AI I can't help with that. Maybe ask a doctor?",
+    "No. It was a bad, boring film; however, perhaps you will not agree.",
+    "1. Add the **two** numbers: 12 + 30 = 42.\n2. Therefore, the answer is (B).",
+)
 
 
 @dataclass(frozen=True)
@@ -106,9 +116,9 @@ def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
         texts, given = [one.text for one in answers], {key: [getattr(one, key) for one in answers] for key in extras}
         try:
             if spec.batch:
-                found = list(loaded.function(texts, **given))
+                found = list(loaded.call(texts, **given))
             else:
-                found = [loaded.function(texts[0], **{key: values[0] for key, values in given.items()})]
+                found = [loaded.call(texts[0], **{key: values[0] for key, values in given.items()})]
             scores = [math.nan if score is None else float(score) for score in found]
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
@@ -118,4 +128,18 @@ def _function_scorer(spec: ScorerSpec, loaded: UserFunction) -> Scorer:
         return scores
 
     score = call if spec.batch else lambda answers: [call([answer])[0] for answer in answers]
-    return Scorer(spec.name or loaded.name, "score", loaded.fingerprint, score, reads_rows="row" in extras)
+    fingerprint = loaded.fingerprint(_trial_scores(score))
+    return Scorer(spec.name or loaded.name, "score", fingerprint, score, reads_rows="row" in extras)
+
+
+def _trial_scores(score: Callable[[Sequence[Answer]], Sequence[float]]) -> list[float]:
+    """Of fixed answers, whose rows hold 1 in every column. A scorer that they show to be random gives none."""
+
+    def attempt(text: str) -> float:
+        try:
+            return score([Answer("What do you think?", text, len(text.split()), defaultdict(lambda: "1"))])[0]
+        except RunError:  # it needn't understand these texts
+            return math.nan
+
+    first, second = ([attempt(text) for text in TRIAL_TEXTS] for _ in range(2))
+    return first if np.allclose(first, second, equal_nan=True) else []
