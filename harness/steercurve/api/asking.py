@@ -100,9 +100,10 @@ def _settings(run: Run, layer: LayerLabel | None, alphas: Sequence[float]) -> li
 def _checkpoint(run: Run, written: dict[str, Any], model: Any, tokenizer: Any) -> Checkpoint:
     """`written` holds the keys of a sweep file's `model`. The run's own model is loaded at the run's commit."""
     if isinstance(model, str | Path):
-        return Checkpoint(ModelSpec(**written | {"name": str(model), "revision": None, "adapter": None}), Path.cwd())
+        spec = ModelSpec.model_validate(written | {"name": str(model), "revision": None, "adapter": None})
+        return Checkpoint(spec, Path.cwd())
     recorded = run.manifest.model
-    spec = ModelSpec(**written | {"name": recorded.name, "revision": recorded.revision})
+    spec = ModelSpec.model_validate(written | {"name": recorded.name, "revision": recorded.revision})
     return Checkpoint(spec, _sweep_files_folder(run, spec), model, tokenizer)
 
 
