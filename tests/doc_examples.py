@@ -106,6 +106,7 @@ def finished_run(folder):
     records = synthetic.records(
         name=Path(folder).name, layers=[12, 15], alphas=(-0.1, 0.0, 0.1, 0.2), questions=0, generate="target"
     )
+    records.manifest.model.blocks, records.manifest.model.width = DEPTH, tiny.WIDTH
     Path(folder).mkdir(parents=True, exist_ok=True)
     save_records(replace(records, vector=_vector([12, 15])), Path(folder))
 
