@@ -83,6 +83,9 @@ def sweep(
             inputs = inputs_hash(study)
             if baseline is None:  # a baseline's answers are meant for other weights
                 recipe.refuse_stale_answers()
+        if store and recipe.method.runs_users_code:
+            fingerprint = recipe.method.fingerprint(recipe.checkpoint.model)
+            store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
         if folder:
             folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
             folder.begin(inputs, {swept.name: swept.info.judge_signature for swept in study.evals})
