@@ -96,3 +96,11 @@ def test_answers_that_don_t_say_how_they_were_made_serve_any_model(found, run, w
     rewrite_answers(run, lambda row: {key: row[key] for key in ["prompt", "positive", "negative", "use", *wordings]})
     fitted = steercurve.extract(edited(run, model=str(found / "other")))
     assert fitted.info.pairs == steercurve.Run.load(run).manifest.vector.pairs
+
+
+def test_answering_anew_into_the_same_folder_keeps_the_edited_answers(found, run):
+    rewrite_answers(run, lambda row: row | {"positive": row["positive"] + " matey"})
+    corrected = (run / "answers.jsonl").read_bytes()
+    steercurve.sweep(edited(run, {"answers": None}, model=str(found / "other")), run, overwrite=True, quiet=True)
+    [kept] = run.glob("answers.edited-*.jsonl")
+    assert kept.read_bytes() == corrected != (run / "answers.jsonl").read_bytes()

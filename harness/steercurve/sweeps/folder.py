@@ -87,9 +87,14 @@ class RunFolder:
             Ledger(self.path / MADE).refuse_to_replace(planned)
 
     def leave(self, files: Mapping[str, bytes]) -> None:
-        """These may be the next sweep's inputs, so no run removes them."""
+        """These may be the next sweep's inputs, so no run removes them, and one that was edited is kept aside."""
         hashes, ledger = {name: digest(content) for name, content in files.items()}, Ledger(self.path / MADE)
         self.refuse_to_leave(hashes)
+        for name in files:
+            if (found := ledger.found(name)) and found not in (hashes[name], ledger.hashes.get(name)):
+                aside = Path(name).with_suffix(f".edited-{found[:8]}{Path(name).suffix}")
+                write_file(self.path / aside, (self.path / name).read_bytes())
+                hashes[str(aside)] = found
         ledger.save(ledger.hashes | hashes)
         for name, content in files.items():
             write_file(self.path / name, content)
