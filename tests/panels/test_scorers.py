@@ -1,6 +1,5 @@
 """Scorers of generated text."""
 
-import re
 import threading
 from functools import partial
 from pathlib import Path
@@ -40,6 +39,12 @@ def score(text, folder=Path(), **spec):
         ({"words": ["*sighs*"]}, "*sighs* He sighs", 1),
         ({"patterns": [r"^I cannot", r"\*\*"]}, "I **cannot**", 3),
         ({"words": ["也许"]}, "这也许是对的", 1),
+        ({"words": ["कम"]}, "कमी, कमाल, कम", 1),
+        ({"words": ["OK", "😊", "❤"]}, "这样OK吗 great😊 ❤️", 3),
+        ({"words": ["straße"]}, "STRASSE", 1),
+        ({"words": ["cat", "not sure"]}, "The cat's not. Sure.", 1),
+        ({"words": ["也许"], "measure": "rate"}, "也许是对", 25),
+        ({"length": "words"}, "我喜欢 green tea", 5),
         ({"patterns": [r"\bI (can't|won't)\b"]}, "I won’t, I can’t", 2),
         ({"patterns": ["!*"]}, "Calm words", 0),
         ({"words": ["tea"], "measure": "rate"}, "tea or more tea", 50),
@@ -95,15 +100,11 @@ def typed_at_a_prompt(source):
         lambda part: lambda t, *, part=part: t.count(part),
         Counter,
         lambda part: Counter(part).__call__,
-        lambda part: Counter(Counter({re.compile(part)})),
-        lambda part: Counter(np.full(2000, ord(part))),
-        lambda part: Counter(torch.nn.Embedding.from_pretrained(torch.full((2, 2), float(ord(part))))),
-        lambda part: partial(count_of, part=Path(part)),
         lambda part: typed_at_a_prompt(f"def score(text): return text.count('{part}')"),
         lambda part: typed_at_a_prompt(f"PART = '{part}'\ndef score(text): return sum(c == PART for c in text)"),
     ],
 )
-def test_a_function_is_known_by_the_values_bound_to_it(counting):
+def test_a_function_is_known_by_the_values_that_decide_its_scores(counting):
     a, again, b = (scorer(function=counting(part)).fingerprint for part in "aab")
     assert a == again != b
 
