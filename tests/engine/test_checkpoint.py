@@ -284,3 +284,45 @@ def test_only_a_change_that_the_weights_do_not_show_gives_a_loaded_model_another
     with model.get_input_embeddings().register_forward_hook(lambda _, __, output: output + 0.1):
         hooked = identity(model)
     assert hooked != identity(model)
+
+
+def give_processor_template(folder, name="chat_template.json", template=tiny.TEMPLATE):
+    (folder / name).write_text(json.dumps({"chat_template": template}))
+
+
+@pytest.mark.parametrize("name", ["chat_template.json", "processor_config.json"])
+def test_a_template_that_only_the_processor_reads_is_used(study, name):
+    expected = study.sweep(loaded(tiny.model(), template=tiny.TEMPLATE))
+    give_processor_template(study.folder / "model", name)
+    assert scores(study.sweep(), "logit_diff") == pytest.approx(scores(expected, "logit_diff"), abs=1e-3)
+
+
+def test_a_processors_template_is_found_on_the_hub_at_the_models_revision(study, hub):
+    give_processor_template(hub / "snapshots" / ("b2" * 20))
+    assert named(study.folder, name="org/tiny", revision="old").encoder.tokenizer.chat_template == tiny.TEMPLATE
+    assert not named(study.folder, name="org/tiny").encoder.templated
+
+
+def test_a_processors_template_is_found_for_a_loaded_tokenizer_which_stays_as_it_was(study):
+    give_processor_template(study.folder / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(study.folder / "model")
+    encoder = Checkpoint(None, study.folder, tiny.model(), tokenizer).encoder
+    assert encoder.fingerprint() == named(study.folder, name="./model").encoder.fingerprint()
+    assert encoder.templated and tokenizer.chat_template is None
+
+
+@pytest.mark.parametrize("holder", ["model", "adapter"])
+def test_a_processors_template_is_found_with_an_adapter(study, adapted, holder):
+    give_processor_template(study.folder / holder)
+    assert named(study.folder, **ADAPTED).encoder.tokenizer.chat_template == tiny.TEMPLATE
+
+
+def test_the_tokenizers_own_template_comes_before_a_processors(tmp_path):
+    give_processor_template(tiny.save(tmp_path / "model", template=tiny.TEMPLATE), template="other")
+    assert named(tmp_path, name="./model").encoder.tokenizer.chat_template == tiny.TEMPLATE
+
+
+def test_a_damaged_template_file_is_named(study):
+    (study.folder / "model/chat_template.json").write_text("{")
+    with pytest.raises(InputError, match=r"chat_template\.json"):
+        study.sweep()

@@ -11,6 +11,7 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import CHAT_TEMPLATE_FILE, cached_file, has_file
 
 from steercurve.core.errors import InputError
+from steercurve.engine.templates import processor_template
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 
@@ -35,7 +36,7 @@ class Adapter:
     def chat_template(self) -> Any:
         if has_file(self._location, CHAT_TEMPLATE_FILE):
             return Path(str(cached_file(self._location, CHAT_TEMPLATE_FILE))).read_text(encoding="utf-8-sig")
-        return get_tokenizer_config(self._location).get("chat_template")
+        return get_tokenizer_config(self._location).get("chat_template") or processor_template(self._location)
 
     def applied_to(self, model: Any, tokenizer: Any) -> Any:
         self._fit_vocabulary(model, tokenizer)

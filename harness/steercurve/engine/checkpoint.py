@@ -1,5 +1,6 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
@@ -20,6 +21,7 @@ from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
 from steercurve.engine.model import LanguageModel, context_limit
 from steercurve.engine.stamps import Memory, stamp_of
+from steercurve.engine.templates import processor_template
 from steercurve.engine.text import Encoder
 
 
@@ -57,7 +59,9 @@ class Checkpoint:
     @cached_property
     def encoder(self) -> Encoder:
         limit = context_limit(self.config.get_text_config(decoder=True))
-        return Encoder(self._load_tokenizer() if self._tokenizer is None else self._tokenizer, self.spec, limit)
+        return Encoder(
+            self._load_tokenizer() if self._tokenizer is None else self._callers_tokenizer(), self.spec, limit
+        )
 
     @property
     def depth(self) -> int:
@@ -157,13 +161,28 @@ class Checkpoint:
 
     def _load_tokenizer(self) -> Any:
         """An adapter's own tokenizer or chat template is the one that it was trained with."""
-        if not self._adapter:
-            return self._from_pretrained(transformers.AutoTokenizer)
-        with self._explaining_adapter():
-            tokenizer = self._adapter.tokenizer(self.config, self.spec.trust_remote_code)
-            if tokenizer is None:
-                tokenizer = self._from_pretrained(transformers.AutoTokenizer)
-                tokenizer.chat_template = self._adapter.chat_template() or tokenizer.chat_template
+        tokenizer = template = None
+        if self._adapter:
+            with self._explaining_adapter():
+                tokenizer = self._adapter.tokenizer(self.config, self.spec.trust_remote_code)
+                template = getattr(tokenizer, "chat_template", None) or self._adapter.chat_template()
+        if tokenizer is None:
+            tokenizer = self._from_pretrained(transformers.AutoTokenizer)
+        with explaining_failure(f"model '{self.spec.name}'"):
+            location = locate(self.spec.name, self.folder)
+            tokenizer.chat_template = template or tokenizer.chat_template or processor_template(location, self.revision)
+        return tokenizer
+
+    def _callers_tokenizer(self) -> Any:
+        """A copy with its processor's chat template, if that is the only one."""
+        tokenizer, location = self._tokenizer, self._tokenizer.name_or_path
+        if tokenizer.chat_template or not location or self.spec.chat_template is False:
+            return tokenizer
+        # For what is already loaded, the Hub is asked only if the model is of a kind that has a processor.
+        if Path(location).is_dir() or type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            tokenizer = copy.copy(tokenizer)
+            with explaining_failure(f"the chat template of '{location}'"):
+                tokenizer.chat_template = processor_template(location, self.revision)
         return tokenizer
 
     @cached_property
