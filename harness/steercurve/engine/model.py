@@ -63,19 +63,36 @@ class LanguageModel:
     @property
     def takes_any_mask(self) -> bool:
         """Other kernels, such as flash attention's, read a mask as padding, and on a GPU may crash on a tree's."""
-        return self.config._attn_implementation in ("sdpa", "eager")
+        return self._attention in ("sdpa", "eager")
 
     @property
     def has_replaceable_attention(self) -> bool:
-        return self.config._attn_implementation == "sdpa" and bool(self.module.is_backend_compatible())
+        try:
+            if self._attention != "sdpa" or not self.module.is_backend_compatible():
+                return False
+            with self.attending_with("eager"):
+                return self._attention != "sdpa"
+        except Exception:  # a model's own code, or another transformers, may refuse in any way at all
+            return False
 
     @contextmanager
     def attending_with(self, implementation: str) -> Iterator[None]:
-        usual, self.config._attn_implementation = self.config._attn_implementation, {"": implementation}
+        usual = self._attention
+        self._decoder.set_attn_implementation({"": implementation})  # in this form, models nested in it keep their own
         try:
             yield
         finally:
-            self.config._attn_implementation = {"": usual}  # in this form, configurations nested in it keep their own
+            self._decoder.set_attn_implementation({"": usual})
+
+    @property
+    def _attention(self) -> str | None:
+        """transformers has no public way to ask. Without an answer, no shortcut that depends on it is taken."""
+        return getattr(self.config, "_attn_implementation", None)
+
+    @cached_property
+    def _decoder(self) -> Any:
+        """The text model, without any image encoder beside it."""
+        return next(part for part in self.module.modules() if getattr(part, "config", None) is self.config)
 
     @cached_property
     def causal_blocks_path(self) -> str:

@@ -20,7 +20,27 @@ TYPICAL_ROWS = 256
 def applies_to(model: Any) -> bool:
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     on_cpu = all(weight.is_cpu for weight in model.parameters())
-    return on_x86 and on_cpu and model.dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
+    return on_x86 and on_cpu and model.dtype == torch.float32 and _onednn_multiplies()
+
+
+def _onednn_multiplies() -> bool:
+    """Its operators are private to torch, so any release may drop or change them."""
+    inputs, weight, bias = torch.arange(6.0).view(2, 1, 3), torch.arange(12.0).view(4, 3), torch.arange(4.0)
+    try:
+        found = [_onednn_linear(inputs, laid_out, bias) for laid_out in (weight, _onednn_layout(weight))]
+        return all(torch.equal(outputs, nn.functional.linear(inputs, weight, bias)) for outputs in found)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
+
+
+def _onednn_layout(weight: Tensor) -> Tensor:
+    laid_out: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS)
+    return laid_out
 
 
 def linear_forwards(model: Any) -> list[tuple[nn.Module, Callable[..., Any]]]:
@@ -41,11 +61,8 @@ class _Product:
         # the head and a step of generation have: they come as [rows, 1, in].
         if not self._has_avx512 and inputs.shape[-2:-1] != (1,):
             return nn.functional.linear(inputs, self._weight, self._bias)
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._laid_out, self._bias, "none", [], "")
-        return outputs
+        return _onednn_linear(inputs, self._laid_out, self._bias)
 
     @cached_property
-    def _laid_out(self) -> Any:
-        if not self._may_copy:
-            return self._weight
-        return torch.ops.mkldnn._reorder_linear_weight(self._weight.contiguous(), TYPICAL_ROWS)
+    def _laid_out(self) -> Tensor:
+        return _onednn_layout(self._weight) if self._may_copy else self._weight
