@@ -52,6 +52,7 @@ class Generate:
     top_p: float = 1.0
     seed: int = 0
     stop: tuple[str, ...] = field(default=(), kw_only=True)  # it ends with the token that completes one of these
+    stops_after_reasoning: bool = field(default=False, kw_only=True)  # in a chat reply's answer, and not before it
     # Where the engine can say cheaply, an answer of at least so many tokens gets its `unsteered_logprob`.
     reread_from: int | None = field(default=None, kw_only=True)
 

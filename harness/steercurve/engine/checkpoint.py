@@ -90,7 +90,7 @@ class Checkpoint:
         module = self._model if self.is_callers else self._load_weights()
         if module.get_output_embeddings() is None:
             raise InputError(f"{type(module).__name__} has no language-model head; load it with AutoModelForCausalLM")
-        return LanguageModel(module, self.encoder.tokenizer, self.spec.blocks)
+        return LanguageModel(module, self.encoder, self.spec.blocks)
 
     @cached_property
     def info(self) -> ModelInfo:

@@ -18,6 +18,7 @@ from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.engine.batching import is_out_of_memory
 from steercurve.engine.hooks import overriding
+from steercurve.engine.text import Encoder
 
 PROBE_TOKENS = (1, 2, 3)
 # Configuration keys that give a length beyond which attention, or the position encoding, changes its rule.
@@ -25,17 +26,17 @@ HORIZON_KEYS = ("sliding_window", "window_size", "attention_chunk_size", "origin
 
 
 class LanguageModel:
-    """A model with its text decoder's blocks. `tokenizer` serves only to tell where a generation ends."""
+    """A model with its text decoder's blocks. `encoder` serves only to tell where a generation ends."""
 
-    def __init__(self, model: Any, tokenizer: Any = None, blocks_path: str | None = None) -> None:
+    def __init__(self, model: Any, encoder: Encoder | None = None, blocks_path: str | None = None) -> None:
         self.module = _without_wrapper(model)
         self.config = self.module.config.get_text_config(decoder=True)
         self.device: torch.device = self.module.get_input_embeddings().weight.device
         if self.device.type == "meta":  # offloaded by accelerate, which moves the inputs itself
             self.device = torch.device("cpu")
         self.dtype: torch.dtype = self.module.dtype
-        self.tokenizer = tokenizer
-        self.end_tokens = _end_tokens(self.module, tokenizer)
+        self.encoder = encoder
+        self.end_tokens = _end_tokens(self.module, encoder and encoder.tokenizer)
         self._arguments = inspect.signature(type(self.module).forward).parameters
         self.cache_argument = next(iter(self.accepted(cache=None, cache_params=None)), "past_key_values")
         self.blocks_path, outputs = self._find_blocks(blocks_path)

@@ -55,21 +55,39 @@ class Draft:
     """An answer that is being written."""
 
     def __init__(self, model: LanguageModel, request: Generate) -> None:
-        self._model, self._request = model, request
+        self._encoder, self._request = model.encoder, request
+        self._end_tokens = set(model.end_tokens)
+        if request.stop and model.encoder:
+            # A special token is never part of prose, so as a stop it ends reasoning too.
+            special = model.encoder.special_tokens
+            self._end_tokens.update(special[stop] for stop in request.stop if stop in special)
         # A token has at least one byte, and one more keeps the space that decoding drops from a text's start.
         self._tail = 1 + max((len(stop.encode()) for stop in request.stop), default=0)
         self._logprob, self._finished = 0.0, False
         self.tokens: list[int] = []
 
     def add(self, token: int, logprob: float) -> None:
-        if token in self._model.end_tokens and not math.isnan(logprob):
+        if math.isnan(logprob):
+            self._logprob = logprob
+        elif token in self._end_tokens:
             self._finished = True
-            return
-        self._logprob += logprob
-        if not math.isnan(logprob):
+        else:
+            self._logprob += logprob
             self.tokens.append(token)
-            tail = self._model.tokenizer.decode(self.tokens[-self._tail :]) if self._request.stop else ""
-            self._finished = any(stop in tail for stop in self._request.stop)
+            self._finished = self._has_reached_stop()
+
+    def _has_reached_stop(self) -> bool:
+        request, encoder = self._request, self._encoder
+        if not request.stop:
+            return False
+        assert encoder is not None
+        tail = encoder.tokenizer.decode(self.tokens[-self._tail :])
+        if not any(stop in tail for stop in request.stop):
+            return False
+        if not request.stops_after_reasoning:
+            return True
+        answer = encoder.after_reasoning(request.context, tuple(self.tokens), templated=True) or ""
+        return any(stop in answer for stop in request.stop)
 
     @property
     def is_over(self) -> bool:

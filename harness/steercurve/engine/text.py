@@ -1,5 +1,6 @@
 """Text to tokens and back: templates, joining and special tokens, decided in one place."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -12,7 +13,15 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.prompt import Prompt, Turn, as_prompt
 from steercurve.core.requests import Score, Tokens, before_stop, shared_length
-from steercurve.engine.chat import QUESTION, REASONING_FIELDS, USUAL_OPENINGS, ChatTemplate, Message, without_thinking
+from steercurve.engine.chat import (
+    QUESTION,
+    REASONING_FIELDS,
+    TAG,
+    USUAL_OPENINGS,
+    ChatTemplate,
+    Message,
+    without_thinking,
+)
 
 THINKING_OPTIONS = ("enable_thinking", "thinking")
 REASONING_TOKENS = 1024
@@ -40,6 +49,12 @@ class Encoder:
                 return int(token)
         raise InputError("the tokenizer has neither a BOS nor an EOS token to start a text with; give it one")
 
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        """Their ids by their text. Tags such as `</think>` count, though tokenizers often don't call them special."""
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {token.content: number for number, token in added if token.special or re.fullmatch(TAG, token.content)}
+
     @property
     def moves_answer(self) -> bool:
         return self._chat.moves_answer
@@ -59,7 +74,7 @@ class Encoder:
                 return {option: False}
         return {}
 
-    @property
+    @cached_property
     def thinks(self) -> bool:
         """Whether answers may begin with reasoning, under the options as they are."""
         is_off = self.thinking_switch and self._prompt_with(self.thinking_switch) == self._prompt_with({})
@@ -67,7 +82,9 @@ class Encoder:
 
     def with_room(self, answer_tokens: int) -> int:
         """A limit on generation that leaves so many tokens for the answer."""
-        return answer_tokens + self.thinks * min(REASONING_TOKENS, (self.context_limit or 2 * REASONING_TOKENS) // 2)
+        if not self.thinks:
+            return answer_tokens
+        return answer_tokens + min(REASONING_TOKENS, (self.context_limit or 2 * REASONING_TOKENS) // 2)
 
     def _prompt_with(self, options: dict[str, JsonValue]) -> str:
         return ChatTemplate(self.tokenizer, self._spec.template_options | options).prompt(self._messages(QUESTION))
@@ -110,29 +127,37 @@ class Encoder:
     def words(self, prompt: str) -> Tokens:
         """A prompt's own tokens, as they follow `before_words`."""
         before = self.rendered(QUESTION, True).partition(QUESTION)[0] if self.templated else ""
-        return self.bare_tokens(" " * before.endswith(" ") + prompt)
+        return self.bare_tokens(" " + prompt if before.endswith(" ") else prompt)
 
     def text(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
     def answer(self, context: Tokens, tokens: Tokens, templated: bool, stops: Sequence[str] = ()) -> str | None:
         """What a chat client would show of generated tokens. None if they end while the model is still reasoning."""
-        shown = self._shown(context, tokens, templated)
-        # A stop string may be white space, which an answer loses at its ends.
-        whole = shown if shown != self.text(tokens).strip() else self.text(tokens)
-        return whole and before_stop(whole, stops).strip()
+        if (whole := self.after_reasoning(context, tokens, templated)) is None:
+            return None
+        kept = before_stop(whole, stops)
+        return self.text(tokens if kept == self.tokenizer.decode(tokens) else self.bare_tokens(kept)).strip()
 
-    def _shown(self, context: Tokens, tokens: Tokens, templated: bool) -> str | None:
+    def after_reasoning(self, context: Tokens, tokens: Tokens, templated: bool) -> str | None:
+        """The text in which stops count, with its special tokens. None if the model is still reasoning."""
+        reply = str(self.tokenizer.decode(tokens))
+        shown = self._shown(context, tokens, reply, templated)
+        if shown is None:
+            return None
+        # A stop may be white space. Where reasoning can come first, the gap before an answer is no part of it.
+        shown = shown.strip()
+        if shown == reply.strip() and not (templated and self.thinks):
+            return reply
+        return shown and shown + reply[len(reply.rstrip()) :]
+
+    def _shown(self, context: Tokens, tokens: Tokens, reply: str, templated: bool) -> str | None:
         if templated and tokens and getattr(self.tokenizer, "response_template", None):
             with suppress(ValueError):  # broken text may lack a part that the parser requires
                 parts = self.tokenizer.parse_response(list(tokens), prefix=list(context))
                 reasoned = any(parts.get(name) for name in REASONING_FIELDS)
                 return str(parts.get("content") or "").strip() or (None if reasoned else "")
-        reply = self.tokenizer.decode(tokens)
-        shown = self._chat.answer_in(reply) if templated else without_thinking(reply)
-        if shown is None:
-            return None
-        return self.text(tokens if shown == reply.rstrip() else self.bare_tokens(shown)).strip()
+        return self._chat.answer_in(reply) if templated else without_thinking(reply)
 
     def check_fits(self, length: int, where: str, remedy: str = "shorten or remove it") -> None:
         if self.context_limit is not None and length > self.context_limit:
@@ -157,7 +182,10 @@ def _as_bare_text(prompt: Prompt | str) -> str:
     """A reply follows its prompt as a completion does, and a blank line follows the reply."""
     text = ""
     for role, content in (turn for turn in as_prompt(prompt) if turn.content):
-        text = _join(text, content, False) if role == "assistant" else text + BLANK_LINE * bool(text) + content
+        if role == "assistant":
+            text = _join(text, content, False)
+        else:
+            text = text + BLANK_LINE + content if text else content
     return text
 
 
