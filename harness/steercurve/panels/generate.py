@@ -100,10 +100,17 @@ class Generation(PromptedEval[PromptItem]):
         spec = self.spec
         sampling = (spec.temperature, spec.top_p, self._seeds[at]) if spec.temperature else ()
         # A stop string in the reasoning ends nothing.
-        stops = () if self._stops and self.templated and self.encoder.thinks else self._stops
+        after_reasoning = bool(self._stops) and self.templated and self.encoder.thinks
         # Word salad is looked for without the instruction.
         reread_from = FEWEST_TOKENS if instruction is None else None
-        return Generate(self._context(prompt), spec.max_new_tokens, *sampling, stop=stops, reread_from=reread_from)
+        return Generate(
+            self._context(prompt),
+            spec.max_new_tokens,
+            *sampling,
+            stop=self._stops,
+            stops_after_reasoning=after_reasoning,
+            reread_from=reread_from,
+        )
 
     def _prompts(self, instruction: str | None, reply: Callable[[int, Prompt], str | None]) -> list[Prompt]:
         """Of each step, as far as the replies that they follow are known."""
