@@ -37,6 +37,12 @@ class Score:
         return len(self.context) + max(map(len, self.continuations)) - 1
 
     @property
+    def pass_lengths(self) -> list[int]:
+        """Of the forward passes that would answer it one sequence at a time."""
+        contexts = [self.context] if self.reference is None else [self.context, self.reference]
+        return [len(context) + len(answer) - 1 for context in contexts for answer in self.continuations]
+
+    @property
     def size(self) -> int:
         """Tokens to compute if the context is read once."""
         return len(self.context) + sum(len(continuation) - 1 for continuation in self.continuations)
@@ -59,6 +65,11 @@ class Generate:
     @property
     def length(self) -> int:
         return len(self.context) + self.max_new_tokens - 1
+
+    @property
+    def pass_lengths(self) -> list[int]:
+        """Of the first step, and of the last that there may be."""
+        return [len(self.context), self.length]
 
     @property
     def size(self) -> int:

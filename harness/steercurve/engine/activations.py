@@ -36,8 +36,13 @@ def read_means(
 def _read_as_rows(model: LanguageModel, readings: list[Reading], sites: Sequence[Site], tuning: Tuning) -> Means:
     budget = tuning.batch_tokens if tuning.uses("batch") else 0
     longest_first = sorted(readings, key=lambda reading: -len(reading[0]))
+
+    def fits(batch: list[Reading]) -> bool:
+        longest, shortest = len(batch[0][0]), len(batch[-1][0])
+        return len(batch) * longest <= budget and model.rotary_scale(longest) == model.rotary_scale(shortest)
+
     means: Means = {}
-    for batch in greedily(longest_first, lambda batch: len(batch) * len(batch[0][0]) <= budget):
+    for batch in greedily(longest_first, fits):
         means |= _read(model, batch, sites, pack_rows, tuning)
     return means
 

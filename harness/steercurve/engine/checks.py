@@ -168,6 +168,9 @@ def _generation_difference(
     is_nan = math.isnan(response.logprob)
     tokens_read = response.tokens if response.finished or is_nan else response.tokens[:-1]
     table = plain.predictions(model, request.context, tokens_read, intervention).cpu()  # [steps, V]
+    for switch in reversed(model.rotary_switches):  # the steps before it were taken at the shorter text's scale
+        if 0 <= (written := switch - len(request.context)) < len(tokens_read):
+            table[: written + 1] = plain.predictions(model, request.context, tokens_read[:written], intervention)
     if is_nan:
         return 0.0 if table.isnan().any() else math.inf
     ours, theirs = [response.logprob], [sum(float(table[at, token]) for at, token in enumerate(response.tokens))]

@@ -10,7 +10,7 @@ from more_itertools import map_reduce
 from torch import nn
 
 from steercurve.core.errors import RunError
-from steercurve.core.requests import BRIEF_GENERATION, Generate, Request, Response, Score
+from steercurve.core.requests import BRIEF_GENERATION, Request, Response, Score
 from steercurve.core.vector import Float32Array
 from steercurve.engine import generation, plain, products, scoring
 from steercurve.engine.activations import Reading, read_means
@@ -49,7 +49,7 @@ class Engine:
     def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         """Responses by request, then by intervention."""
         with torch.inference_mode():
-            return self._within_memory(lambda: self._answer(requests, interventions))
+            return self._within_memory(lambda: self._answer(requests, interventions, self.tuning))
 
     def read(self, readings: Sequence[Reading], sites: Sequence[Site]) -> Float32Array:
         """The unsteered model's activations [readings, sites, width]."""
@@ -74,30 +74,39 @@ class Engine:
     def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
         return products.linear_forwards(self.model.module)
 
-    def _answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
+    def _answer(
+        self, requests: Sequence[Request], interventions: Sequence[Intervention], tuning: Tuning
+    ) -> list[list[Response]]:
         # The unsteered model has no position mode of its own, and rides with the first intervention that has.
-        usual = next((one for one in interventions if one.edits), UNSTEERED).positions
-        moded = [one if one.edits else replace(one, positions=usual) for one in interventions]
+        usual = next((steering for steering in interventions if steering.edits), UNSTEERED).positions
+        moded = [steering if steering.edits else replace(steering, positions=usual) for steering in interventions]
         responses: dict[tuple[Request, int], Response] = {}
         for indices in map_reduce(range(len(moded)), lambda index: moded[index].positions).values():
-            for alike in map_reduce(dict.fromkeys(requests), _batch_key).values():
-                for request, answers in self._answer_alike(alike, [moded[index] for index in indices]).items():
+            same_mode = [moded[index] for index in indices]
+            for alike in map_reduce(dict.fromkeys(requests), self._batch_key).values():
+                for request, answers in self._answer_alike(alike, same_mode, tuning).items():
                     responses.update(zip(((request, index) for index in indices), answers, strict=True))
         return [[responses[request, index] for index in range(len(moded))] for request in requests]
 
-    def _answer_alike(self, requests: list[Any], interventions: list[Intervention]) -> Mapping[Any, Sequence[Response]]:
-        model, tuning = self.model, self.tuning
-        if isinstance(requests[0], Score):
-            if tuning.uses("batch"):
-                return scoring.score(model, requests, interventions, tuning)
-            return {request: [plain.score(model, request, one) for one in interventions] for request in requests}
-        if tuning.uses("kv_cache"):
-            return generation.generate(model, requests, interventions, tuning)
-        return {request: [plain.generate(model, request, one) for one in interventions] for request in requests}
+    def _answer_alike(
+        self, requests: list[Any], interventions: list[Intervention], tuning: Tuning
+    ) -> Mapping[Any, Sequence[Response]]:
+        is_scoring = isinstance(requests[0], Score)
+        if is_scoring and tuning.uses("batch") and len(self._rotary_scales(requests[0])) == 1:
+            return scoring.score(self.model, requests, interventions, tuning)
+        if not is_scoring and tuning.uses("kv_cache"):
+            return generation.generate(self.model, requests, interventions, tuning)
+        answer: Callable[..., Response] = plain.score if is_scoring else plain.generate
+        return {request: [answer(self.model, request, steering) for steering in interventions] for request in requests}
 
-
-def _batch_key(request: Request) -> Hashable:
-    if isinstance(request, Generate):
+    def _batch_key(self, request: Request) -> Hashable:
+        scales = self._rotary_scales(request)
+        if isinstance(request, Score):
+            return request.reference is None, scales
+        # Answers that change scale must do so at the same step.
+        start = len(request.context) if len(scales) > 1 else None
         # Only brief limits mix: a long prompt that is padded beside a long answer could pass the model's context.
-        return max(request.max_new_tokens, BRIEF_GENERATION), request.temperature, request.top_p
-    return request.reference is None
+        return max(request.max_new_tokens, BRIEF_GENERATION), request.temperature, request.top_p, scales, start
+
+    def _rotary_scales(self, request: Request) -> frozenset[int]:
+        return frozenset(map(self.model.rotary_scale, request.pass_lengths))

@@ -24,7 +24,7 @@ from steercurve.engine.sampling import Draft, TokenPicker
 def generate(
     model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
 ) -> dict[Generate, list[Generated]]:
-    """Answer requests that differ only in context, limit and seed, under interventions with one position mode."""
+    """Answer requests that sample alike and change rotary scale at the same step if at all, under one position mode."""
     longest_first = sorted(requests, key=lambda request: -len(request.context))
     rows = tuning.generation_rows(requests) if tuning.uses("batch_generation") else 1
     steers_prompts = interventions[0].positions != "response"
@@ -80,6 +80,10 @@ def _decode(
             stack.enter_context(rereader.keeping())
         stack.enter_context(editing(model.blocks, interventions, rows))
         for step, end in enumerate(range(width, span + 1)):
+            if model.rotary_scale(end) != model.rotary_scale(end - 1):
+                # The cached keys have the old frequencies, so the whole text is read again.
+                cache, start = None, 0
+                tokens = model.tensor([left_padded(drafts[row].whole_text, end) for row in live])
             if isinstance(cache, pages.PagedCache):
                 cache.turn_to(live, step)
             if rereader:
@@ -89,9 +93,9 @@ def _decode(
             inputs: dict[str, Any] = model.accepted(position_ids=rows.positions, logits_to_keep=1)
             inputs |= {model.cache_argument: cache, "attention_mask": mask[..., :end] if is_padded else None}
             output = model(tokens, use_cache=True, **inputs)
+            if cache is None:
+                reserve(output[model.cache_argument], span)
             cache, start = output[model.cache_argument], end
-            if step == 0:  # without a shared prefill, the model has only now made the cache
-                reserve(cache, span)
             logprobs = model.normalised(output.logits[:, -1])
             tokens = pick(logprobs, asked, step)[:, None]
             # float32 holds a token's id exactly, up to 16 million.

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
@@ -114,8 +115,27 @@ class LanguageModel:
     def horizon(self) -> float:
         """The length up to which every token attends to all before it, by one rule."""
         settings = {**self.config.to_dict(), **(getattr(self.config, "rope_parameters", None) or {})}
-        limits = [context_limit(self.config), *(settings.get(key) for key in HORIZON_KEYS)]
+        limits = [context_limit(self.config), *self.rotary_switches, *(settings.get(key) for key in HORIZON_KEYS)]
         return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
+
+    @cached_property
+    def rotary_switches(self) -> list[int]:
+        """The lengths beyond which longrope gives every position in a pass, in all its rows, other frequencies.
+
+        Dynamic scaling does the like only beyond the context limit, which no request may pass.
+        """
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        by_layer_type = [part for part in rope.values() if isinstance(part, dict)] or [rope]
+        key = "original_max_position_embeddings"
+        return sorted(
+            part.get(key) or getattr(self.config, key)
+            for part in by_layer_type
+            if {part.get("rope_type"), part.get("type")} & {"longrope", "su"}
+        )
+
+    def rotary_scale(self, length: int) -> int:
+        """How many of those a sequence passes. Only sequences that are alike in this may share a pass."""
+        return bisect_left(self.rotary_switches, length)
 
     @cached_property
     def cached_bytes_per_token(self) -> int:

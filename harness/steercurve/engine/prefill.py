@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from steercurve.core.requests import Generate
-from steercurve.engine.batching import Tuning, greedily, is_within
+from steercurve.engine.batching import Tuning, greedily, is_within, span_of
 from steercurve.engine.caches import KeysValues, reserve
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.forward import PackRunner
@@ -50,8 +50,11 @@ class Prefill:
         cls, model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
     ) -> Self | None:
         """None where trees can't hold the prompts. The requests are in order of context."""
-        prompts, largest = [Generate(one.context, 0) for one in requests], tuning.largest_tree(model.horizon)
-        if not tuning.uses("tree") or not all(0 < one.size <= largest for one in prompts):
+        if not tuning.uses("tree") or model.rotary_scale(span_of(requests)) > 0:
+            return None
+        prompts = [Generate(request.context, 0) for request in requests]
+        largest = tuning.largest_tree(model.horizon)
+        if not all(0 < prompt.size <= largest for prompt in prompts):
             return None
         batches = greedily(prompts, lambda batch: is_within(batch, tuning.tree_tokens, largest))
         return cls(model, batches, interventions, tuning)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steercurve.core.requests import Generate, Generated
+from steercurve.core.requests import Generate, Generated, Tokens
 from steercurve.engine.model import LanguageModel
 
 CACHED_ROWS = 16  # whose probabilities stay in a CPU's cache from one operation to the next
@@ -88,6 +88,10 @@ class Draft:
             return True
         answer = encoder.after_reasoning(request.context, tuple(self.tokens), templated=True) or ""
         return any(stop in answer for stop in request.stop)
+
+    @property
+    def whole_text(self) -> Tokens:
+        return self._request.context + tuple(self.tokens)
 
     @property
     def is_over(self) -> bool:

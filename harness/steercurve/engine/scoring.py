@@ -21,7 +21,7 @@ def score(
     tuning: Tuning,
     resuming: Callable[[list[Score], Pack], AbstractContextManager[None]] = lambda *_: nullcontext(),
 ) -> dict[Score, list[Scored]]:
-    """Answer requests that all have a reference or all have none, under interventions with one position mode.
+    """Answer requests of one rotary scale, all with a reference or all without, under one position mode.
 
     `resuming` is put around the unsteered pass over each pack, by a caller who knows a part of it.
     """
@@ -55,8 +55,7 @@ def _packs(
 
     def rows_fit(batch: list[Score]) -> bool:
         rows = sum(len(set(_sequences(request))) for request in batch)
-        same_rule = (batch[0].length > model.horizon) == (batch[-1].length > model.horizon)
-        return same_rule and rows * batch[0].length <= tuning.batch_tokens
+        return rows * batch[0].length <= tuning.batch_tokens
 
     for batch in greedily(sorted(for_rows, key=lambda request: -request.length), rows_fit):
         yield batch, pack_rows([sequence for request in batch for sequence in _sequences(request)], mode)
