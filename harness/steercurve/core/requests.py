@@ -88,6 +88,10 @@ class Scored:
     kl: tuple[float, ...] = ()
     is_greedy: tuple[bool, ...] = ()
 
+    @property
+    def has_nan(self) -> bool:
+        return any(map(math.isnan, self.logprobs + self.kl))
+
 
 @dataclass(frozen=True)
 class Generated:
@@ -95,6 +99,10 @@ class Generated:
     finished: bool  # by an end token or a stop string, not by the limit
     logprob: float  # of `tokens`; NaN if the model's output was ever not a distribution
     unsteered_logprob: float | None = None
+
+    @property
+    def has_nan(self) -> bool:
+        return math.isnan(self.logprob) or math.isnan(self.unsteered_logprob or 0.0)
 
 
 Request = Score | Generate

@@ -114,4 +114,6 @@ def read_text(model: LanguageModel, tokens: Tokens, layers: Sequence[int]) -> Fl
     """The layers' outputs [layers, tokens, width]."""
     with recording(model.blocks, map(Site, layers)) as recorded:
         model(model.tensor([tokens]))
-    return np.stack([recorded[Site(layer)][0].float().cpu().numpy() for layer in layers])
+    hidden = torch.stack([recorded[Site(layer)][0].float().cpu() for layer in layers])
+    model.require_finite(hidden)
+    return hidden.numpy()

@@ -48,6 +48,7 @@ def confirm_arrival(model: LanguageModel, layers: Sequence[int]) -> None:
     receivers = {Site(layer + 1, side="input"): partial(receive, layer) for layer in layers if layer < last}
     with intercepting(model.blocks, {**senders, **receivers}):
         steered = model(tokens).logits
+    model.require_finite(steered.float().softmax(-1))
     changed = not torch.equal(steered, model.probe_logits)
     for layer in layers:
         if not changed or (layer < last and layer not in arrived):
@@ -147,11 +148,14 @@ def _trial(
     def disagreement(shortcuts: frozenset[str]) -> float | str:
         engine.tuning = replace(engine.tuning, shortcuts=shortcuts)
         try:
-            responses = engine.answer(requests, interventions)
+            together = engine.answer_together(requests, interventions)
+            redone = engine.redo_overflows(requests, interventions, together)
         except RunError:
             raise
         except Exception as error:  # a model may refuse a shortcut in any way at all
             return f"{type(error).__name__}: {first_line(error)}"
+        # Where nothing overflows alone, a NaN is the shortcuts' own.
+        responses = redone if any(response.has_nan for answers in redone for response in answers) else together
         # The last intervention's rows show a mix-up between rows. The unsteered ones show what a strong push drowns.
         answered = list(zip(requests, responses, strict=True))
         return max(

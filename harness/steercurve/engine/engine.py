@@ -48,8 +48,30 @@ class Engine:
 
     def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         """Responses by request, then by intervention."""
-        with torch.inference_mode():
-            return self._within_memory(lambda: self._answer(requests, interventions, self.tuning))
+        return self.redo_overflows(requests, interventions, self.answer_together(requests, interventions))
+
+    def answer_together(
+        self, requests: Sequence[Request], interventions: Sequence[Intervention]
+    ) -> list[list[Response]]:
+        """A token that overflows makes NaN of its whole row or tree here: a mask weighs it by 0, and 0 * inf is NaN."""
+        return self._within_memory(lambda: self._answer(requests, interventions, self.tuning))
+
+    def redo_overflows(
+        self, requests: Sequence[Request], interventions: Sequence[Intervention], responses: list[list[Response]]
+    ) -> list[list[Response]]:
+        """Answer alone whatever is NaN, so that it stays so only if its own tokens overflow."""
+
+        def alone(request: Request, intervention: Intervention) -> Response:
+            tuning = replace(self.tuning, shortcuts=self.tuning.shortcuts & {"kv_cache"})
+            return self._within_memory(lambda: self._answer([request], [intervention], tuning))[0][0]
+
+        return [
+            [
+                alone(request, intervention) if response.has_nan else response
+                for intervention, response in zip(interventions, answers, strict=True)
+            ]
+            for request, answers in zip(requests, responses, strict=True)
+        ]
 
     def read(self, readings: Sequence[Reading], sites: Sequence[Site]) -> Float32Array:
         """The unsteered model's activations [readings, sites, width]."""
@@ -59,7 +81,7 @@ class Engine:
         """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                with overriding(self._linears if self.tuning.uses("products") else []):
+                with torch.inference_mode(), overriding(self._linears if self.tuning.uses("products") else []):
                     return work()
             except RuntimeError as error:
                 if not is_out_of_memory(error):

@@ -15,7 +15,7 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
-from steercurve.core.errors import InputError
+from steercurve.core.errors import InputError, RunError
 from steercurve.core.hashing import content_hash
 from steercurve.engine.batching import is_out_of_memory
 from steercurve.engine.hooks import overriding
@@ -167,6 +167,14 @@ class LanguageModel:
         """Log-probabilities in float32 from `logits` [n, V], whose memory they may take over."""
         logits = logits.float().contiguous()
         return torch.log_softmax(logits, -1, out=logits).to(self.device)
+
+    def require_finite(self, values: Tensor) -> None:
+        """For what the model makes of a fixed text, without which nothing can be measured."""
+        if values.isfinite().all():
+            return
+        if self.dtype == torch.float16:
+            raise RunError("the model's activations overflow in float16; set model.dtype to bfloat16 or float32")
+        raise RunError("the model's activations are NaN or infinite on a fixed text; check its weights")
 
     @cached_property
     def weights_digest(self) -> str:
