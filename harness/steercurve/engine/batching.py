@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from steercurve.core.requests import Generate, Request, shared_length
+from steercurve.core.requests import Generate, Request, Score, shared_length
 
 T = TypeVar("T")
 
@@ -61,7 +61,8 @@ class Tuning:
 
     def generation_prompts(self, requests: Sequence[Generate], settings: int) -> int:
         """Those that fit a batch under all settings, or more if each setting must first read a long shared start."""
-        rows, shared = self.generation_rows(requests), shared_length([one.context[:-1] for one in requests])
+        rows = self.generation_rows(requests)
+        shared = shared_length([request.context[:-1] for request in requests])
         enough = math.ceil(GENERATED_MULTIPLE * shared / (span_of(requests) - shared))
         return max(1, rows // settings, min(enough, rows // FEWEST_SETTINGS))
 
@@ -93,8 +94,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 def is_within(requests: Sequence[Request], tokens: int, at_most: float = math.inf) -> bool:
     """Whether requests, in order of context, are few enough for a batch of usually so many tokens."""
     shared = shared_length([requests[0].context[:-1], requests[-1].context[:-1]])
-    references = (one.size for one in requests if getattr(one, "reference", None) not in (None, one.context))
-    size = shared + sum(one.size - shared for one in requests) + sum(references)  # an upper bound
+    size = shared  # an upper bound
+    for request in requests:
+        size += request.size - shared
+        if isinstance(request, Score) and request.reference not in (None, request.context):
+            size += request.size
     return size <= min(at_most, max(tokens, SHARED_START_MULTIPLE * shared))
 
 

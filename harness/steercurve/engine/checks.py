@@ -99,7 +99,8 @@ def _some_of(interventions: Sequence[Intervention], depth: int) -> list[Interven
     if not steered:
         return [UNSTEERED]
     # Skipping the most blocks while some still run shows whether those need more from them than their output.
-    deepest = max(steered, key=lambda one: one.last_clean_block if one.last_clean_block < depth - 1 else -1)
+    resumed = [intervention for intervention in steered if intervention.last_clean_block < depth - 1]
+    deepest = max(resumed, key=lambda intervention: intervention.last_clean_block, default=steered[0])
     return [UNSTEERED, *dict.fromkeys([steered[0], deepest]), steered[len(steered) * 2 // 3]]
 
 

@@ -55,7 +55,8 @@ class PackRunner:
                 self._unchanged.append(index)
 
         cache = SharedPrefix({}, keep=self._keep or pack.clean > 0)
-        clean_blocks = {one.last_clean_block for one in interventions if one.edits and tuning.uses("resume")}
+        resumed = [intervention for intervention in interventions if intervention.edits and tuning.uses("resume")]
+        clean_blocks = {intervention.last_clean_block for intervention in resumed}
         sites = {self._last, *(Site(block) for block in clean_blocks if block >= 0)}
         with recording(model.blocks, sites) as self.saved:
             run_pack(model, pack, tuning, cache=cache)

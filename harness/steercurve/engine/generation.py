@@ -67,7 +67,8 @@ def _decode(
     sees_all = prefill is not None and span <= model.horizon
     mask, start = _mask(model, positions, is_final=sees_all), width - 1 if prefill else 0
 
-    pick, drafts = TokenPicker(model, requests), [Draft(model, one) for _ in interventions for one in requests]
+    pick = TokenPicker(model, requests)
+    drafts = [Draft(model, request) for _ in interventions for request in requests]
     rows = Rows(live // len(requests), positions, positions)
     tokens = tokens[:, start:]
     with ExitStack() as stack:

@@ -141,7 +141,7 @@ class LanguageModel:
     def cached_bytes_per_token(self) -> int:
         heads = getattr(self.config, "num_attention_heads", None) or 1
         stated = getattr(self.config, "num_key_value_heads", None), getattr(self.config, "head_dim", None)
-        shared_heads, head_size = (one if isinstance(one, int) else None for one in stated)
+        shared_heads, head_size = (size if isinstance(size, int) else None for size in stated)
         width = (shared_heads or heads) * (head_size or self.width // heads) if isinstance(heads, int) else self.width
         return 2 * len(self.blocks) * width * self.dtype.itemsize
 

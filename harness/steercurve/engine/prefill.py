@@ -33,7 +33,7 @@ class Prefill:
         self._outputs: list[dict[Site, Tensor]] = []
         nodes = 0
         for batch in batches:
-            sequences = [TokenSequence(one.context[:-1], len(one.context)) for one in batch]
+            sequences = [TokenSequence(request.context[:-1], len(request.context)) for request in batch]
             pack = pack_tree(sequences, interventions[0].positions)
             runner = PackRunner(model, pack, interventions, tuning, keep=True)
             self.paths += [[nodes + node for node in path] for path in pack.paths]

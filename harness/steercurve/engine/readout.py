@@ -64,7 +64,8 @@ class Readout:
         for request in self._requests:
             own = slice(first, first := first + len(request.continuations))
             parts = logprobs[:, own], kl[:, own if self._with_kl else []], is_greedy[:, own if request.greedy else []]
-            responses[request] = [Scored(*map(tuple, one)) for one in zip(*(x.tolist() for x in parts), strict=True)]
+            by_setting = zip(*(part.tolist() for part in parts), strict=True)
+            responses[request] = [Scored(*map(tuple, fields)) for fields in by_setting]
         return responses
 
     def _at(self, run: Pass, nodes: NDArray[np.int64]) -> Tensor:

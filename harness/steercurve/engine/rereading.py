@@ -47,10 +47,9 @@ class Rereader:
         tuning: Tuning,
     ) -> Self | None:
         """None where nothing is asked for, or nothing would be saved."""
-        block = min((one.last_clean_block for one in interventions if one.edits), default=-1)
-        if block < 0 or not (
-            tuning.uses("reread") and tuning.uses("resume") and any(one.reread_from for one in requests)
-        ):
+        block = min((steering.last_clean_block for steering in interventions if steering.edits), default=-1)
+        is_asked = any(request.reread_from for request in requests)
+        if block < 0 or not (is_asked and tuning.uses("reread") and tuning.uses("resume")):
             return None
         return cls(model, prefill, list(product(interventions, requests)), block, tuning)
 
@@ -76,8 +75,8 @@ class Rereader:
             for row, (_, request) in enumerate(self._rows)
             if request.rereads(responses[row])
         }
-        known = {one: responses[row].logprob for row, one in asked.items() if not self._rows[row][0].edits}
-        places = {one: self._places[row][: one.length] for row, one in asked.items() if one not in known}
+        known = {score: responses[row].logprob for row, score in asked.items() if not self._rows[row][0].edits}
+        places = {score: self._places[row][: score.length] for row, score in asked.items() if score not in known}
         outputs = torch.cat(self._outputs)
 
         def resuming(batch: list[Score], pack: Pack) -> AbstractContextManager[None]:
@@ -87,8 +86,8 @@ class Rereader:
             return self._model.resuming_after(self._block, outputs[self._model.tensor(sources).to(outputs.device)])
 
         scored = scoring.score(self._model, list(places), [UNSTEERED], self._tuning, resuming)
-        known |= {one: answer.logprobs[0] for one, [answer] in scored.items()}
+        known |= {score: answer.logprobs[0] for score, [answer] in scored.items()}
         return [
-            replace(one, unsteered_logprob=known[asked[row]]) if row in asked else one
-            for row, one in enumerate(responses)
+            replace(response, unsteered_logprob=known[asked[row]]) if row in asked else response
+            for row, response in enumerate(responses)
         ]

@@ -20,7 +20,7 @@ class Memory(Protocol):
 def stamp_of(folder: Path) -> str | None:
     """A copy may keep a file's size and modification time, but not its inode's change time. None if it can't tell."""
     files = {str(path.resolve()): path.stat() for path in folder.iterdir() if path.is_file()}
-    if any(one.st_ctime > time.time() - SETTLED_SECONDS for one in files.values()):
+    if any(stat.st_ctime > time.time() - SETTLED_SECONDS for stat in files.values()):
         return None
-    facts = {name: (one.st_size, one.st_ino, one.st_mtime_ns, one.st_ctime_ns) for name, one in files.items()}
+    facts = {name: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in files.items()}
     return content_hash(facts, version("torch"), version("transformers"))
