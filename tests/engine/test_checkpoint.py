@@ -191,7 +191,7 @@ def test_a_small_adapter_on_quantised_weights_takes_effect_and_its_scale_is_part
     model = peft.get_peft_model(base, config).eval()
     model.save_pretrained(study.folder / "adapter")
     checkpoint = named(study.folder, **ADAPTED, device="cpu")
-    ours, true = ((logits(one) - before).flatten() for one in (checkpoint.model.module, model))
+    ours, true = ((logits(adapted_model) - before).flatten() for adapted_model in (checkpoint.model.module, model))
     assert torch.cosine_similarity(ours, true, dim=0) > 0.99
     config.lora_alpha = 1
     config.save_pretrained(study.folder / "adapter")

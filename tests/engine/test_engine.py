@@ -33,7 +33,7 @@ def tokens(most):
 
 def part_at_a_tie(model, request, intervention, answers):
     """Two tokens that are equally likely but for rounding may change places."""
-    pairs = zip(*(getattr(one, "tokens", ()) for one in answers), strict=False)
+    pairs = zip(*(getattr(answer, "tokens", ()) for answer in answers), strict=False)
     for at, (ours, theirs) in enumerate(pairs):
         if ours != theirs:
             logprobs = predictions(model, request.context, answers[0].tokens[:at], intervention)[-1]
@@ -82,9 +82,9 @@ def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, pag
             assume(not part_at_a_tie(MODELS[name], request, intervention, answers))
     assert numbers(fast) == pytest.approx(numbers(slow), abs=1e-3)
     for request, row in zip(requests, fast, strict=True):
-        for one in (one for one in row if getattr(one, "unsteered_logprob", None) is not None):
-            expected = reference.logprob(MODELS[name].module, request.context, one.tokens, {}, "all")
-            assert request.reread_from and one.unsteered_logprob == pytest.approx(expected, abs=1e-3)
+        for answer in (answer for answer in row if getattr(answer, "unsteered_logprob", None) is not None):
+            expected = reference.logprob(MODELS[name].module, request.context, answer.tokens, {}, "all")
+            assert request.reread_from and answer.unsteered_logprob == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("mode", MODES)

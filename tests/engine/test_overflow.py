@@ -43,7 +43,10 @@ def test_an_item_that_overflows_spoils_no_other(ask):
 
 
 def test_padding_that_overflows_spoils_no_item():
-    model, requests = overflowing_at(0), [Score(CONTEXT, ((20,), (21, 22, 23))), Generate(CONTEXT, 2), Generate((9,), 2)]
+    model, requests = (
+        overflowing_at(0),
+        [Score(CONTEXT, ((20,), (21, 22, 23))), Generate(CONTEXT, 2), Generate((9,), 2)],
+    )
     answers = Engine(LanguageModel(model), shortcuts={"batch", "kv_cache", "batch_generation"}).answer(requests, GRID)
     assert numbers(answers) == pytest.approx(plain(model, requests, GRID), abs=0.05)
 

@@ -184,8 +184,10 @@ def _as_bare_text(prompt: Prompt | str) -> str:
     for role, content in (turn for turn in as_prompt(prompt) if turn.content):
         if role == "assistant":
             text = _join(text, content, False)
+        elif text:
+            text += BLANK_LINE + content
         else:
-            text = text + BLANK_LINE + content if text else content
+            text = content
     return text
 
 
