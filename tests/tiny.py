@@ -1,6 +1,7 @@
 """Tiny random models and a tokenizer, built offline."""
 
 from functools import cache
+from itertools import pairwise
 
 import torch
 import transformers
@@ -155,6 +156,21 @@ def tokenizer(template=None, special="$A", **options):
     backend.post_processor = processors.TemplateProcessing(single=special, special_tokens=[("<s>", 0), ("</s>", 1)])
     options = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>", "chat_template": template, **options}
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **options)
+
+
+def reciting(pieces, template=TEMPLATE):
+    """A model and its tokenizer. Whatever it is asked, it writes these tokens, and then the last of them for ever."""
+    words = tokenizer(template)
+    words.add_tokens(["<|done|>"], special_tokens=True)
+    words.add_tokens(["<think>", "</think>", *(piece for piece in pieces if piece != "<|done|>")])
+    prompt = words.apply_chat_template([{"role": "user", "content": "Go"}], add_generation_prompt=True)
+    chain = [prompt["input_ids"][-1], *words.convert_tokens_to_ids([*pieces, pieces[-1]])]
+    built = model(vocab_size=len(words), tie_word_embeddings=False).requires_grad_(False)
+    built.lm_head.weight.zero_()
+    for feature, (token, following) in enumerate(pairwise(chain)):
+        built.model.embed_tokens.weight[token] = 1000 * torch.eye(WIDTH)[feature]
+        built.lm_head.weight[following, feature] = 5
+    return {"model": built, "tokenizer": words}
 
 
 def save(folder, architecture="llama", seed=0, template=None):

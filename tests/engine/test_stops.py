@@ -1,29 +1,11 @@
 """Stop strings, on a model that can reason and whose reply is known."""
 
-from itertools import pairwise
-
 import pytest
-import torch
 
 import tiny
 from tiny_study import CHAT, Study, scores
 
 OPENS_REASONING = tiny.TEMPLATE.replace("\n{% endif", "\n<think>{% endif")
-
-
-def reciting(pieces, template=tiny.TEMPLATE):
-    """A model that writes these tokens, whatever it is asked, and then repeats the last of them for ever."""
-    tokenizer = tiny.tokenizer(template)
-    tokenizer.add_tokens(["<|done|>"], special_tokens=True)
-    tokenizer.add_tokens(["<think>", "</think>", *(piece for piece in pieces if piece != "<|done|>")])
-    prompt = tokenizer.apply_chat_template([{"role": "user", "content": "Go"}], add_generation_prompt=True)
-    chain = [prompt["input_ids"][-1], *tokenizer.convert_tokens_to_ids([*pieces, pieces[-1]])]
-    model = tiny.model(vocab_size=len(tokenizer), tie_word_embeddings=False).requires_grad_(False)
-    model.lm_head.weight.zero_()
-    for feature, (token, following) in enumerate(pairwise(chain)):
-        model.model.embed_tokens.weight[token] = 1000 * torch.eye(tiny.WIDTH)[feature]
-        model.lm_head.weight[following, feature] = 5
-    return {"model": model, "tokenizer": tokenizer}
 
 
 def outcome(folder, options, stop):
@@ -47,11 +29,11 @@ def outcome(folder, options, stop):
     ids=["no reasoning", "reasoning", "a gap after reasoning", "a gap before reasoning"],
 )
 def test_a_stop_ends_the_answer_and_not_the_reasoning(tmp_path, pieces, stop, answer, written):
-    assert outcome(tmp_path, reciting(pieces), stop) == (answer, written, set())
+    assert outcome(tmp_path, tiny.reciting(pieces), stop) == (answer, written, set())
 
 
 def test_a_stop_waits_for_reasoning_that_the_template_opened_on_the_plain_path_too(tmp_path):
-    options = reciting(["Hm.", "</think>", "Yes.", " la"], OPENS_REASONING) | {"plain": True}
+    options = tiny.reciting(["Hm.", "</think>", "Yes.", " la"], OPENS_REASONING) | {"plain": True}
     assert outcome(tmp_path, options, ".") == ("Yes", 3, set())
 
 
@@ -66,11 +48,11 @@ def test_a_stop_waits_for_reasoning_that_the_template_opened_on_the_plain_path_t
     ids=["after the answer", "as part of a stop", "while reasoning", "the end of reasoning"],
 )
 def test_a_special_token_stops_a_model_that_reasons(tmp_path, pieces, stop, answer, written):
-    assert outcome(tmp_path, reciting(pieces), stop) == (answer, written, set())
+    assert outcome(tmp_path, tiny.reciting(pieces), stop) == (answer, written, set())
 
 
 def test_a_stop_in_the_tokenizers_own_kind_of_reasoning_ends_nothing(tmp_path):
-    options = reciting(["((", "Hm.", "))", "Yes.", " la"])
+    options = tiny.reciting(["((", "Hm.", "))", "Yes.", " la"])
     fields = {"thinking": {"open": "((", "close": "))"}, "content": {}}
     options["tokenizer"].response_template = {"start_anchor": "[assistant]\n", "fields": fields}
     assert outcome(tmp_path, options, ".") == ("Yes", 4, set())
