@@ -1,8 +1,15 @@
 """Stop strings, on a model that can reason and whose reply is known."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
 import tiny
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.edits import UNSTEERED
+from steercurve.engine.engine import Engine
+from steercurve.panels.lm_eval.asking import Asker
 from tiny_study import CHAT, Study, scores
 
 OPENS_REASONING = tiny.TEMPLATE.replace("\n{% endif", "\n<think>{% endif")
@@ -56,3 +63,15 @@ def test_a_stop_in_the_tokenizers_own_kind_of_reasoning_ends_nothing(tmp_path):
     fields = {"thinking": {"open": "((", "close": "))"}, "content": {}}
     options["tokenizer"].response_template = {"start_anchor": "[assistant]\n", "fields": fields}
     assert outcome(tmp_path, options, ".") == ("Yes", 4, set())
+
+
+def test_an_lm_eval_task_stops_at_a_special_token_after_reasoning():
+    pytest.importorskip("lm_eval")
+    checkpoint = Checkpoint(None, Path(), **tiny.reciting(["<think>", "Hm.", "</think>", "Yes", "<|done|>", " la"]))
+    text = checkpoint.encoder.rendered("Go", True)
+    instance = SimpleNamespace(
+        request_type="generate_until", args=(text, {"until": [".", "<|done|>"]}), doc_id=0, repeats=1
+    )
+    [asking] = Asker(checkpoint.encoder, True, None, 24, 0).askings(None, [instance], None)
+    [responses] = Engine(checkpoint.model).answer(asking.requests, [UNSTEERED])
+    assert asking.read(responses) == [["Yes"]]

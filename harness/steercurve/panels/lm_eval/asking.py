@@ -112,10 +112,11 @@ class Asker:
         seeds = [int(content_hash(self.seed, instance.doc_id, copy), 16) for copy in range(instance.repeats)]
         sampling = [(temperature, options.get("top_p") or 1.0, seed) if temperature else () for seed in seeds]
         # A stop string in the reasoning ends nothing.
-        requests = [Generate(context, limit, *one, stop=() if thinks else stops) for one in sampling]
+        requests = [Generate(context, limit, *one, stop=stops, stops_after_reasoning=thinks) for one in sampling]
 
         def answer(response: Generated) -> str:
-            shown = encoder.answer(context, response.tokens, True) if thinks else encoder.text(response.tokens)
-            return before_stop(shown or "", stops)
+            if thinks:
+                return encoder.answer(context, response.tokens, True, stops) or ""
+            return before_stop(encoder.text(response.tokens), stops)
 
         return Asking([instance], requests, lambda responses: [list(map(answer, responses))])
