@@ -59,6 +59,7 @@ class Generate:
     seed: int = 0
     stop: tuple[str, ...] = field(default=(), kw_only=True)  # it ends with the token that completes one of these
     stops_after_reasoning: bool = field(default=False, kw_only=True)  # in a chat reply's answer, and not before it
+    answer_tokens: int | None = field(default=None, kw_only=True)  # a limit on what follows a chat reply's reasoning
     # Where the engine can say cheaply, an answer of at least so many tokens gets its `unsteered_logprob`.
     reread_from: int | None = field(default=None, kw_only=True)
 

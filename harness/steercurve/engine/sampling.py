@@ -64,6 +64,7 @@ class Draft:
         # A token has at least one byte, and one more keeps the space that decoding drops from a text's start.
         self._tail = 1 + max((len(stop.encode()) for stop in request.stop), default=0)
         self._logprob, self._finished = 0.0, False
+        self._limit = request.answer_tokens or request.max_new_tokens
         self.tokens: list[int] = []
 
     def add(self, token: int, logprob: float) -> None:
@@ -75,6 +76,14 @@ class Draft:
             self._logprob += logprob
             self.tokens.append(token)
             self._finished = self._has_reached_stop()
+            if self._request.answer_tokens and len(self.tokens) == self._limit:
+                self._extend_past_reasoning(self._request.answer_tokens)
+
+    def _extend_past_reasoning(self, answer_tokens: int) -> None:
+        """By as many tokens as the answer still lacks."""
+        assert self._encoder is not None
+        written = self._encoder.answer_length(self._request.context, tuple(self.tokens))
+        self._limit = min(self._limit + answer_tokens - written, self._request.max_new_tokens)
 
     def _has_reached_stop(self) -> bool:
         request, encoder = self._request, self._encoder
@@ -95,7 +104,7 @@ class Draft:
 
     @property
     def is_over(self) -> bool:
-        return self._finished or math.isnan(self._logprob) or len(self.tokens) == self._request.max_new_tokens
+        return self._finished or math.isnan(self._logprob) or len(self.tokens) >= self._limit
 
     def response(self) -> Generated:
         return Generated(tuple(self.tokens), self._finished, self._logprob)

@@ -139,6 +139,13 @@ class Encoder:
         kept = before_stop(whole, stops)
         return self.text(tokens if kept == self.tokenizer.decode(tokens) else self.bare_tokens(kept)).strip()
 
+    def answer_length(self, context: Tokens, tokens: Tokens) -> int:
+        """The tokens of a chat reply that follow its reasoning."""
+        answer = self.after_reasoning(context, tokens, True)
+        if answer is not None and answer.strip() == self.tokenizer.decode(tokens).strip():
+            return len(tokens)
+        return self.count(answer or "")
+
     def after_reasoning(self, context: Tokens, tokens: Tokens, templated: bool) -> str | None:
         """The text in which stops count, with its special tokens. None if the model is still reasoning."""
         reply = str(self.tokenizer.decode(tokens))

@@ -72,6 +72,10 @@ class Generation(PromptedEval[PromptItem]):
         # Left alone, a model goes on from bare examples to invent the next one.
         ends_at_gap = examples and not self.templated and not any(BLANK_LINE in one.content for one in examples[1::2])
         self._stops = tuple([BLANK_LINE] * bool(ends_at_gap) if self.spec.stop is None else self.spec.stop)
+        # A length that the sweep file doesn't set is the answer's, and reasoning comes on top of it.
+        is_default = placement.located.inherits_length or "max_new_tokens" not in self.spec.model_fields_set
+        has_room = is_default and self.templated and self.encoder.thinks
+        self._limit = self.encoder.with_room(self.spec.max_new_tokens) if has_room else self.spec.max_new_tokens
         # Seeds follow the prompt and not its row, so that editing the file changes no other prompt's luck.
         copies: Counter[str] = Counter()
         self._seeds = []
@@ -105,8 +109,9 @@ class Generation(PromptedEval[PromptItem]):
         reread_from = FEWEST_TOKENS if instruction is None else None
         return Generate(
             self._context(prompt),
-            spec.max_new_tokens,
+            self._limit,
             *sampling,
+            answer_tokens=spec.max_new_tokens if self._limit > spec.max_new_tokens else None,
             stop=self._stops,
             stops_after_reasoning=after_reasoning,
             reread_from=reread_from,
@@ -266,7 +271,7 @@ class Generation(PromptedEval[PromptItem]):
         scorers = [(one.name, one.fingerprint) for one in self._scorers]
         if any(isinstance(one, Scorer) and one.reads_rows for one in self._scorers):
             scorers += sorted((item.prompt, json.dumps(list(item.cells.items()), default=repr)) for item in self.items)
-        return super().options(), spec.max_new_tokens, sampling, scorers, spec.span, *self._stops
+        return super().options(), self._limit, sampling, scorers, spec.span, *self._stops
 
     def details(self) -> dict[str, Any]:
         return {"span": self.spec.span, "turns": self._turns if self._turns > 1 else None}

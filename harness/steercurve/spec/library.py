@@ -44,6 +44,7 @@ class LocatedEval:
     behaviours: tuple[str, ...]  # what it measures: its own name or its folder's, then any other name for that
     contrast: EvalSpec | None = None  # its library folder's contrast items, on which a judge can be tested
     examples_folder: Path | None = None  # where a sweep file gave a library folder's eval its examples
+    inherits_length: bool = False  # whether `max_new_tokens` is a library folder's, and not the sweep file's
 
 
 def built_in(kind: LibraryKind) -> dict[str, Path]:
@@ -83,5 +84,7 @@ def resolve(spec: EvalSpec, folder: Path, prefer: LibraryKind) -> list[LocatedEv
         if spec.name and len(chosen) > 1:  # "verbosity-text" becomes "wordy-text"
             name = f"{spec.name}-{one.name}".replace(f"-{entry.name}", "", 1)
         behaviours = (entry.name, *filter(None, [changed.behaviour]))
-        located.append(LocatedEval(name, changed, entry.folder, behaviours, contrast, folder if spec.fewshot else None))
+        examples_folder = folder if spec.fewshot else None
+        inherits_length = "max_new_tokens" not in changes
+        located.append(LocatedEval(name, changed, entry.folder, behaviours, contrast, examples_folder, inherits_length))
     return located
