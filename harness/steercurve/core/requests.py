@@ -37,6 +37,12 @@ class Score:
         return len(self.context) + max(map(len, self.continuations)) - 1
 
     @property
+    def pass_lengths(self) -> list[int]:
+        """Of the forward passes that would answer it one sequence at a time."""
+        contexts = [self.context] if self.reference is None else [self.context, self.reference]
+        return [len(context) + len(answer) - 1 for context in contexts for answer in self.continuations]
+
+    @property
     def size(self) -> int:
         """Tokens to compute if the context is read once."""
         return len(self.context) + sum(len(continuation) - 1 for continuation in self.continuations)
@@ -52,12 +58,19 @@ class Generate:
     top_p: float = 1.0
     seed: int = 0
     stop: tuple[str, ...] = field(default=(), kw_only=True)  # it ends with the token that completes one of these
+    stops_after_reasoning: bool = field(default=False, kw_only=True)  # in a chat reply's answer, and not before it
+    answer_tokens: int | None = field(default=None, kw_only=True)  # a limit on what follows a chat reply's reasoning
     # Where the engine can say cheaply, an answer of at least so many tokens gets its `unsteered_logprob`.
     reread_from: int | None = field(default=None, kw_only=True)
 
     @property
     def length(self) -> int:
         return len(self.context) + self.max_new_tokens - 1
+
+    @property
+    def pass_lengths(self) -> list[int]:
+        """Of the first step, and of the last that there may be."""
+        return [len(self.context), self.length]
 
     @property
     def size(self) -> int:
@@ -76,6 +89,10 @@ class Scored:
     kl: tuple[float, ...] = ()
     is_greedy: tuple[bool, ...] = ()
 
+    @property
+    def has_nan(self) -> bool:
+        return any(map(math.isnan, self.logprobs + self.kl))
+
 
 @dataclass(frozen=True)
 class Generated:
@@ -83,6 +100,10 @@ class Generated:
     finished: bool  # by an end token or a stop string, not by the limit
     logprob: float  # of `tokens`; NaN if the model's output was ever not a distribution
     unsteered_logprob: float | None = None
+
+    @property
+    def has_nan(self) -> bool:
+        return math.isnan(self.logprob) or math.isnan(self.unsteered_logprob or 0.0)
 
 
 Request = Score | Generate

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
@@ -14,10 +15,11 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
-from steercurve.core.errors import InputError
+from steercurve.core.errors import InputError, RunError
 from steercurve.core.hashing import content_hash
 from steercurve.engine.batching import is_out_of_memory
 from steercurve.engine.hooks import overriding
+from steercurve.engine.text import Encoder
 
 PROBE_TOKENS = (1, 2, 3)
 # Configuration keys that give a length beyond which attention, or the position encoding, changes its rule.
@@ -25,17 +27,17 @@ HORIZON_KEYS = ("sliding_window", "window_size", "attention_chunk_size", "origin
 
 
 class LanguageModel:
-    """A model with its text decoder's blocks. `tokenizer` serves only to tell where a generation ends."""
+    """A model with its text decoder's blocks. `encoder` serves only to tell where a generation ends."""
 
-    def __init__(self, model: Any, tokenizer: Any = None, blocks_path: str | None = None) -> None:
+    def __init__(self, model: Any, encoder: Encoder | None = None, blocks_path: str | None = None) -> None:
         self.module = _without_wrapper(model)
         self.config = self.module.config.get_text_config(decoder=True)
         self.device: torch.device = self.module.get_input_embeddings().weight.device
         if self.device.type == "meta":  # offloaded by accelerate, which moves the inputs itself
             self.device = torch.device("cpu")
         self.dtype: torch.dtype = self.module.dtype
-        self.tokenizer = tokenizer
-        self.end_tokens = _end_tokens(self.module, tokenizer)
+        self.encoder = encoder
+        self.end_tokens = _end_tokens(self.module, encoder and encoder.tokenizer)
         self._arguments = inspect.signature(type(self.module).forward).parameters
         self.cache_argument = next(iter(self.accepted(cache=None, cache_params=None)), "past_key_values")
         self.blocks_path, outputs = self._find_blocks(blocks_path)
@@ -63,19 +65,36 @@ class LanguageModel:
     @property
     def takes_any_mask(self) -> bool:
         """Other kernels, such as flash attention's, read a mask as padding, and on a GPU may crash on a tree's."""
-        return self.config._attn_implementation in ("sdpa", "eager")
+        return self._attention in ("sdpa", "eager")
 
     @property
     def has_replaceable_attention(self) -> bool:
-        return self.config._attn_implementation == "sdpa" and bool(self.module.is_backend_compatible())
+        try:
+            if self._attention != "sdpa" or not self.module.is_backend_compatible():
+                return False
+            with self.attending_with("eager"):
+                return self._attention != "sdpa"
+        except Exception:  # a model's own code, or another transformers, may refuse in any way at all
+            return False
 
     @contextmanager
     def attending_with(self, implementation: str) -> Iterator[None]:
-        usual, self.config._attn_implementation = self.config._attn_implementation, {"": implementation}
+        usual = self._attention
+        self._decoder.set_attn_implementation({"": implementation})  # in this form, models nested in it keep their own
         try:
             yield
         finally:
-            self.config._attn_implementation = {"": usual}  # in this form, configurations nested in it keep their own
+            self._decoder.set_attn_implementation({"": usual})
+
+    @property
+    def _attention(self) -> str | None:
+        """transformers has no public way to ask. Without an answer, no shortcut that depends on it is taken."""
+        return getattr(self.config, "_attn_implementation", None)
+
+    @cached_property
+    def _decoder(self) -> Any:
+        """The text model, without any image encoder beside it."""
+        return next(part for part in self.module.modules() if getattr(part, "config", None) is self.config)
 
     @cached_property
     def causal_blocks_path(self) -> str:
@@ -96,14 +115,33 @@ class LanguageModel:
     def horizon(self) -> float:
         """The length up to which every token attends to all before it, by one rule."""
         settings = {**self.config.to_dict(), **(getattr(self.config, "rope_parameters", None) or {})}
-        limits = [context_limit(self.config), *(settings.get(key) for key in HORIZON_KEYS)]
+        limits = [context_limit(self.config), *self.rotary_switches, *(settings.get(key) for key in HORIZON_KEYS)]
         return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
+
+    @cached_property
+    def rotary_switches(self) -> list[int]:
+        """The lengths beyond which longrope gives every position in a pass, in all its rows, other frequencies.
+
+        Dynamic scaling does the like only beyond the context limit, which no request may pass.
+        """
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        by_layer_type = [part for part in rope.values() if isinstance(part, dict)] or [rope]
+        key = "original_max_position_embeddings"
+        return sorted(
+            part.get(key) or getattr(self.config, key)
+            for part in by_layer_type
+            if {part.get("rope_type"), part.get("type")} & {"longrope", "su"}
+        )
+
+    def rotary_scale(self, length: int) -> int:
+        """How many of those a sequence passes. Only sequences that are alike in this may share a pass."""
+        return bisect_left(self.rotary_switches, length)
 
     @cached_property
     def cached_bytes_per_token(self) -> int:
         heads = getattr(self.config, "num_attention_heads", None) or 1
         stated = getattr(self.config, "num_key_value_heads", None), getattr(self.config, "head_dim", None)
-        shared_heads, head_size = (one if isinstance(one, int) else None for one in stated)
+        shared_heads, head_size = (size if isinstance(size, int) else None for size in stated)
         width = (shared_heads or heads) * (head_size or self.width // heads) if isinstance(heads, int) else self.width
         return 2 * len(self.blocks) * width * self.dtype.itemsize
 
@@ -129,6 +167,14 @@ class LanguageModel:
         """Log-probabilities in float32 from `logits` [n, V], whose memory they may take over."""
         logits = logits.float().contiguous()
         return torch.log_softmax(logits, -1, out=logits).to(self.device)
+
+    def require_finite(self, values: Tensor) -> None:
+        """For what the model makes of a fixed text, without which nothing can be measured."""
+        if values.isfinite().all():
+            return
+        if self.dtype == torch.float16:
+            raise RunError("the model's activations overflow in float16; set model.dtype to bfloat16 or float32")
+        raise RunError("the model's activations are NaN or infinite on a fixed text; check its weights")
 
     @cached_property
     def weights_digest(self) -> str:
