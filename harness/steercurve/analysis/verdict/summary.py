@@ -23,7 +23,8 @@ OPENINGS: dict[Reason, str] = {
     "judge-failed": "Inconclusive: the judge failed its test, and no other target can decide.",
     "judge-unproven": "Inconclusive: no gain shows, but this judge can't rule one out. Read the answers.",
     "no-wanted-alpha": "Inconclusive: the sweep asks for {want} of the behaviour, but has no {wanted} alpha.",
-    "invalid-baseline": "Inconclusive: some of the unsteered model's own scores are not finite.",
+    "invalid-baseline": "Inconclusive: some of the unsteered model's own scores are not finite. "
+    "If model.dtype is float16, they overflowed: use bfloat16 or float32.",
     "nothing-sound": "Inconclusive: every {wanted} alpha is degenerate or invalid. Try smaller ones.",
     "too-few-items": "Inconclusive: no gain shows, but one that matters can't be ruled out. Add target items.",
     "like-random": "Inconclusive: the target moves, but random directions move it as far. Try other layers or pairs.",
