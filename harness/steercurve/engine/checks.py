@@ -48,6 +48,7 @@ def confirm_arrival(model: LanguageModel, layers: Sequence[int]) -> None:
     receivers = {Site(layer + 1, side="input"): partial(receive, layer) for layer in layers if layer < last}
     with intercepting(model.blocks, {**senders, **receivers}):
         steered = model(tokens).logits
+    model.require_finite(steered.float().softmax(-1))
     changed = not torch.equal(steered, model.probe_logits)
     for layer in layers:
         if not changed or (layer < last and layer not in arrived):
@@ -98,7 +99,8 @@ def _some_of(interventions: Sequence[Intervention], depth: int) -> list[Interven
     if not steered:
         return [UNSTEERED]
     # Skipping the most blocks while some still run shows whether those need more from them than their output.
-    deepest = max(steered, key=lambda one: one.last_clean_block if one.last_clean_block < depth - 1 else -1)
+    resumed = [intervention for intervention in steered if intervention.last_clean_block < depth - 1]
+    deepest = max(resumed, key=lambda intervention: intervention.last_clean_block, default=steered[0])
     return [UNSTEERED, *dict.fromkeys([steered[0], deepest]), steered[len(steered) * 2 // 3]]
 
 
@@ -147,11 +149,14 @@ def _trial(
     def disagreement(shortcuts: frozenset[str]) -> float | str:
         engine.tuning = replace(engine.tuning, shortcuts=shortcuts)
         try:
-            responses = engine.answer(requests, interventions)
+            together = engine.answer_together(requests, interventions)
+            redone = engine.redo_overflows(requests, interventions, together)
         except RunError:
             raise
         except Exception as error:  # a model may refuse a shortcut in any way at all
             return f"{type(error).__name__}: {first_line(error)}"
+        # Where nothing overflows alone, a NaN is the shortcuts' own.
+        responses = redone if any(response.has_nan for answers in redone for response in answers) else together
         # The last intervention's rows show a mix-up between rows. The unsteered ones show what a strong push drowns.
         answered = list(zip(requests, responses, strict=True))
         return max(
@@ -168,6 +173,9 @@ def _generation_difference(
     is_nan = math.isnan(response.logprob)
     tokens_read = response.tokens if response.finished or is_nan else response.tokens[:-1]
     table = plain.predictions(model, request.context, tokens_read, intervention).cpu()  # [steps, V]
+    for switch in reversed(model.rotary_switches):  # the steps before it were taken at the shorter text's scale
+        if 0 <= (written := switch - len(request.context)) < len(tokens_read):
+            table[: written + 1] = plain.predictions(model, request.context, tokens_read[:written], intervention)
     if is_nan:
         return 0.0 if table.isnan().any() else math.inf
     ours, theirs = [response.logprob], [sum(float(table[at, token]) for at, token in enumerate(response.tokens))]
