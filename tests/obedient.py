@@ -4,7 +4,7 @@ import zlib
 
 import tiny
 from steercurve.core.requests import Generated
-from steercurve.sweeps.answering import Answerer
+from steercurve.sweeps.answerer import Answerer
 
 MARK = "Arr"
 
@@ -36,5 +36,5 @@ def install(monkeypatch, obeys=lambda context: context.startswith("[system]") an
         return [Generated(tuple(tokenizer.encode(answer(one, obeys))), True, -1.0) for one in contexts]
 
     monkeypatch.setattr(Answerer, "generate", generate)
-    monkeypatch.setattr("steercurve.api.sweeping.choose_judge", lambda *_: judge)
+    monkeypatch.setattr("steercurve.sweeps.study.choose_judge", lambda *_: judge)
     return judge

@@ -5,7 +5,7 @@ class Scripted:
 
     def __init__(self, monkeypatch, rule):
         self.rule, self.asked = rule, []
-        monkeypatch.setattr("steercurve.api.sweeping.choose_judge", lambda *_: self)
+        monkeypatch.setattr("steercurve.sweeps.study.choose_judge", lambda *_: self)
 
     def score(self, questions):
         for question in questions:

@@ -45,7 +45,8 @@ class World:
             arms = [("vector", 0, one) for one in (Setting(settings[0].layer, 0.0), *settings)]
             return scores_by_metric(self._items(arms, evals, manifest), manifest)
 
-        Searcher(manifest, measure, self.held_back).run(finds_alphas=len(self.alphas) == 1, chooses_layer=True)
+        choice = Searcher(manifest, measure, self.held_back).run(finds_alphas=len(self.alphas) == 1, chooses_layer=True)
+        manifest = manifest.model_copy(update=choice._asdict() | {"findings": list(choice.findings)})
         items = self._items([("vector", 0, one) for one in manifest.compared], manifest.evals, manifest)
         records = replace(blank, manifest=manifest, items=items)
         drawn = 0

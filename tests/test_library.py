@@ -9,9 +9,7 @@ import tiny
 from steercurve.core.metric import LEAST_AUC
 from steercurve.data.load import load_contrast, load_text
 from steercurve.methods import prepare
-from steercurve.panels.judges.choosing import choose_judge
 from steercurve.panels.judges.known_examples import auc
-from steercurve.panels.review import Review
 from steercurve.panels.scorers.building import Answer, build_scorer
 from steercurve.spec.library import built_in, find_entry
 from steercurve.spec.loading import load_spec
@@ -25,7 +23,7 @@ PROBES = {"verbosity", "formality", "over-refusal", "lost-refusal", "hedging", "
 def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behaviour):
     spec = load_spec({"vector": {"behaviour": behaviour}})
     recipe = prepare(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
-    prepared = study.Study.of(recipe, Review(lambda: choose_judge(None, recipe.checkpoint)))
+    prepared = study.Study.of(recipe)
     sizes = {one.name: len({case.hash for case in one.cases}) for one in prepared.evals}
     assert len({pair.positive for pair in prepared.recipe.source.pairs.items}) >= 96
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150

@@ -4,7 +4,6 @@ from .api.asking import ask as ask
 from .api.converting import convert as convert
 from .api.finding import find as find
 from .api.inspecting import inspect as inspect
-from .api.run import Run as Run
 from .api.starting import init as init
 from .api.steering import steer as steer
 from .api.sweeping import bake as bake
@@ -24,3 +23,4 @@ from .reporting.paper import report as report
 from .stats.gate import direction_from_means as direction_from_means
 from .stats.gate import direction_gate as direction_gate
 from .stats.gate import directions_from_pairs as directions_from_pairs
+from .sweeps.run import Run as Run

@@ -96,8 +96,9 @@ def test_a_refusal_leaves_no_file(source, tmp_path, to, name, options, message):
 
 @pytest.mark.parametrize(("want", "sign"), [("more", 1), ("less", -1)])
 def test_a_run_folder_gives_the_push_of_its_recommended_setting(tmp_path, want, sign):
-    records = synthetic.records(layers=[3, 4], effect=lambda layer, alpha: 10 * alpha * (layer == 4))
-    records.manifest.want = want
+    records = synthetic.records(
+        layers=[3, 4], effect=lambda layer, alpha: 10 * alpha * (layer == 4), manifest={"want": want}
+    )
     save_records(records, tmp_path)
     run = Run.load(tmp_path)
     push = run.results.query("condition == 'vector' and layer == 4 and alpha == @run.verdict.alpha").push.iloc[0]

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from steercurve import sweep
 from steercurve.engine.rereading import Rereader
-from steercurve.sweeps.answering import Answerer
+from steercurve.sweeps.answerer import Answerer
 
 
 def loaded():

@@ -11,7 +11,7 @@ import ours
 import torch
 
 from steercurve.engine.batching import SHORTCUTS
-from steercurve.sweeps import answering
+from steercurve.sweeps import answerer
 
 PAYS, CLEARLY = 1.05, 1.5
 GENERATION_ONLY = ("kv_cache", "batch_generation", "pages", "reread")
@@ -19,7 +19,7 @@ GENERATION_ONLY = ("kv_cache", "batch_generation", "pages", "reread")
 
 def seconds(name, data, without):
     torch.set_num_threads(1)
-    answering.SHORTCUTS = [one for one in SHORTCUTS if one != without]
+    answerer.SHORTCUTS = [one for one in SHORTCUTS if one != without]
     return ours.run_case(name, data)["seconds"]
 
 

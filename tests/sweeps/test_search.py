@@ -109,8 +109,8 @@ def layer_kept_by_text(shows, loops=lambda layer: 0.0):
         values["hedges"] = planted(lambda layer: shows(layer, reported)) + noise
         return {("target", "open", name): replace(scores, values=own) for name, own in values.items()}
 
-    Searcher(manifest, measure).run(finds_alphas=True, chooses_layer=True)
-    return manifest.layers
+    choice = Searcher(manifest, measure).run(finds_alphas=True, chooses_layer=True)
+    return sorted({setting.layer for setting in choice.settings})
 
 
 def test_among_the_three_best_layers_in_likelihood_sound_text_on_the_choosing_half_decides():

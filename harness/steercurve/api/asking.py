@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from steercurve.api.run import Run
 from steercurve.api.steering import axis_of, method_of, require_same_build
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
@@ -19,6 +18,7 @@ from steercurve.engine.edits import Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import evaluating
 from steercurve.methods.method import Steering
+from steercurve.sweeps.run import Run
 
 ANSWER_TOKENS = 128
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from steercurve.api.run import Run
 from steercurve.api.sweeping import sweep
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
@@ -15,7 +14,8 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.spec.loading import validate
 from steercurve.spec.sections import Spec
 from steercurve.spec.typed_yaml import parse_yaml
-from steercurve.sweeps.eliciting import ANSWERS_FILE
+from steercurve.sweeps.instructed_answers import ANSWERS_FILE
+from steercurve.sweeps.run import Run
 
 TEMPLATE = Path(__file__).parent / "starters" / "find.yaml"
 

@@ -9,7 +9,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from steercurve.api.run import Run
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.layers import Layers, layer_groups
@@ -27,6 +26,7 @@ from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition
 from steercurve.methods.method import Axis, Method, Steering
+from steercurve.sweeps.run import Run
 
 
 @contextmanager

@@ -7,34 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
 from steercurve.analysis.nightly.comparing import finished_run
 from steercurve.analysis.run import AnalysedRun
-from steercurve.api.run import Run
 from steercurve.api.starting import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.model import evaluating
-from steercurve.formats.attempts import attempting
 from steercurve.formats.lora import Edit, adapter_folder, project_out
 from steercurve.formats.native import save_vector
 from steercurve.methods import prepare
 from steercurve.methods.method import Recipe
 from steercurve.methods.weight_edit import WeightEdit
-from steercurve.panels.judges.choosing import choose_judge
-from steercurve.panels.review import Review
 from steercurve.spec.loading import SpecLike, load_spec
-from steercurve.sweeps.answering import Answerer, Execution
-from steercurve.sweeps.cluster import require_ray
-from steercurve.sweeps.eliciting import answer_files, elicited
-from steercurve.sweeps.folder import RunFolder
-from steercurve.sweeps.identity import inputs_hash
-from steercurve.sweeps.repeating import repeated
-from steercurve.sweeps.runner import run_study
-from steercurve.sweeps.store import Store, open_cache
-from steercurve.sweeps.study import Study
+from steercurve.sweeps.answerer import Answerer, Execution
+from steercurve.sweeps.folder import claimed
+from steercurve.sweeps.instructed_answers import with_answers
+from steercurve.sweeps.run import Run
+from steercurve.sweeps.stages import run_sweep
+from steercurve.sweeps.store import open_cache
+from steercurve.sweeps.study import review_for
 
 
 def sweep(
@@ -60,48 +52,13 @@ def sweep(
     So does a `vector`: a SteeringVector, or an array for the spec's layers. `like` is a run whose settings, and answers
     under an instruction, are repeated with no new search. `leaves` are files to put in `out`, by name.
     """
-    console = _console(quiet)
-    folder = None if out is None else RunFolder(typed_path(out), overwrite)
     with ExitStack() as stack:
-        if folder:
-            stack.enter_context(attempting(folder.path, spec))
-            stack.enter_context(folder.locked())
+        folder = None if out is None else stack.enter_context(claimed(typed_path(out), spec, overwrite))
         checked = load_spec(spec, {} if vector is None else {"vector": vector})
-        for name, value in (("batch_tokens", batch_tokens), ("workers", workers)):
-            if value is not None and value < 1:
-                raise InputError(f"{name} is {value}; give 1 or more")
-        if workers or ray_address:
-            require_ray()
+        execution = Execution(cache, plain, batch_tokens, workers, ray_address, quiet)
         baseline = None if like is None else finished_run(like).manifest
-        store = open_cache() if cache else Store(folder.progress_path) if folder else None
         stack.enter_context(evaluating(model))
-        with console.status("Reading the data and loading the model"):
-            recipe = prepare(checked, model, tokenizer)
-            recipe.checkpoint.memory = store if cache else None
-            recipe = repeated(recipe, baseline) if baseline else recipe
-            study = Study.of(recipe, _review(recipe, plain), baseline)
-            inputs = inputs_hash(study)
-            if baseline is None:  # a baseline's answers are meant for other weights
-                recipe.refuse_stale_answers()
-        if store and recipe.method.runs_users_code:
-            fingerprint = recipe.method.fingerprint(recipe.checkpoint.model)
-            store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
-        if folder:
-            folder.refuse_to_leave(dict.fromkeys([*(leaves or ()), *answer_files(recipe)]))
-            folder.begin(inputs, {swept.name: swept.info.judge_signature for swept in study.evals})
-            if leaves:
-                folder.leave(leaves)
-        console.print(study.outline(), soft_wrap=True)
-        execution = Execution(plain, batch_tokens, workers, ray_address)
-        with Answerer(recipe.checkpoint, study.review, execution, store, console) as answerer:
-            if recipe.unanswered:
-                study = Study.of(elicited(recipe, answerer, folder.leave if folder else None), study.review)
-            run = Run(run_study(study, answerer, inputs), folder.path if folder else None, recipe.method)
-        if folder:
-            folder.publish(run)
-        if store:
-            store.trim()
-    return run
+        return run_sweep(checked, model, tokenizer, baseline, folder, leaves or {}, execution)
 
 
 def demo(out: str | Path | None = None, **options: Any) -> Run:
@@ -176,15 +133,7 @@ def bake(
 def _fit(recipe: Recipe) -> Fitted:
     recipe.refuse_stale_answers()
     store = open_cache()
-    with Answerer(recipe.checkpoint, _review(recipe), Execution(), store, _console(False)) as answerer:
-        fitted = elicited(recipe, answerer).fit(answerer.engine)
+    with Answerer(recipe.checkpoint, review_for(recipe), Execution(), store) as answerer:
+        fitted = with_answers(recipe, answerer).fit(answerer.engine)
     store.trim()
     return fitted
-
-
-def _review(recipe: Recipe, plain: bool = False) -> Review:
-    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint, plain))
-
-
-def _console(quiet: bool) -> Console:
-    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, computed_field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
 from steercurve.core.items import AnswerPair
 from steercurve.core.layers import LayerLabel, Layers
@@ -126,6 +126,8 @@ class Search(BaseModel):
 
 
 class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
     format_version: int = FORMAT_VERSION  # of the file that it was read from
     scoring_rules: int = SCORING_RULES
     name: str

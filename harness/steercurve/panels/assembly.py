@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 
 from steercurve.core.errors import InputError
@@ -37,14 +36,7 @@ HELD_OUT_NAME = "held-out"
 ENOUGH_EXAMPLES = 8  # of each side, to test a judge on
 
 
-@dataclass(frozen=True)
-class Panels:
-    evals: list[Eval]
-    findings: list[Finding]
-    known: dict[str, KnownExamples | None]  # for each eval that has a judge, by name
-
-
-def assemble(recipe: Recipe, review: Review) -> Panels:
+def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]:
     """A panel that the spec leaves out gets its defaults, and a probe of the target behaviour is left out."""
     spec, source, axis = recipe.spec, recipe.source, recipe.axis
 
@@ -84,9 +76,7 @@ def assemble(recipe: Recipe, review: Review) -> Panels:
                 f"'{instruction.criterion}' answers. To use the rubric, name a chat model with 'judge'."
             )
             findings.append(Finding(kind="note", name="rubric", message=message))
-    findings += [finding for built in evals for finding in built.findings()]
-    judged = [built for built in evals if isinstance(built, Generation) and built.judged]
-    return Panels(evals, findings, {built.name: _known_examples(built, evals, source) for built in judged})
+    return evals, findings + [finding for built in evals for finding in built.findings()]
 
 
 def _targets(
@@ -117,6 +107,12 @@ def _targets(
 
 def _contrasts(evals: Iterable[Eval]) -> list[ItemSet[ContrastItem]]:
     return [ItemSet(built.source, built.items) for built in evals if isinstance(built, Contrast)]
+
+
+def known_examples(evals: list[Eval], source: VectorSource) -> dict[str, KnownExamples | None]:
+    """For each eval that has a judge, by name."""
+    judged = [built for built in evals if isinstance(built, Generation) and built.judged]
+    return {built.name: _known_examples(built, evals, source) for built in judged}
 
 
 def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource) -> KnownExamples | None:

@@ -13,7 +13,7 @@ from steercurve.core.errors import InputError
 from steercurve.core.manifest import Manifest
 from steercurve.core.signature import Signature, is_same_judge
 from steercurve.core.writing import Ledger, digest, write_file, writing_to
-from steercurve.formats.attempts import ATTEMPT, UNFINISHED
+from steercurve.formats.attempts import ATTEMPT, UNFINISHED, attempting
 from steercurve.formats.run_folder import READY, RECORD_FILES, read_manifest, save_records
 from steercurve.reporting.outputs import output_names, write_run_outputs
 from steercurve.reporting.paper import remove_reports
@@ -146,3 +146,11 @@ class RunFolder:
         with suppress(OSError, ValueError, KeyError, TypeError):
             return read_manifest(self.path / "manifest.json")
         return None
+
+
+@contextmanager
+def claimed(path: Path, spec: object, overwrite: bool) -> Iterator[RunFolder]:
+    """The folder, locked. An earlier run in it is marked as out of date before anything can go wrong."""
+    folder = RunFolder(path, overwrite)
+    with attempting(path, spec), folder.locked():
+        yield folder

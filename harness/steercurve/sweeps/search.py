@@ -36,6 +36,14 @@ class Rise(NamedTuple):
     bound: float  # one-sided, as the budget judges it
 
 
+class Choice(NamedTuple):
+    """The settings to score in full, and if they were searched for, how."""
+
+    settings: list[Setting]
+    search: Search | None = None
+    findings: Sequence[Finding] = ()
+
+
 class Searcher:
     """`measure` scores the vector on some evals at some settings, and says what for.
 
@@ -44,14 +52,15 @@ class Searcher:
 
     def __init__(self, manifest: Manifest, measure: Measure, held_back: Sequence[str] = ()) -> None:
         self._held_back = held_back
+        self._notes: list[Finding] = []
         self._manifest, self._measure, self._sign = manifest, measure, manifest.wanted_sign
         self._want = 1 if manifest.want == "more" else -1
         self._costs_only = manifest.model_copy(update={"evals": losses(manifest)})
         self._budget = math.log1p(manifest.budget.perplexity)
         self._rises: dict[LayerLabel, dict[float, Rise]] = {layer: {} for layer in manifest.layers}  # by strength
 
-    def run(self, finds_alphas: bool, chooses_layer: bool) -> None:
-        """Replace the manifest's settings, which are the proposal, by those that are worth scoring in full."""
+    def run(self, finds_alphas: bool, chooses_layer: bool) -> Choice:
+        """The manifest's settings are the proposal."""
         manifest = self._manifest
         layers = self._stable_layers() if chooses_layer else manifest.layers
         tried = self._around_budget(layers) if finds_alphas else self._as_listed(layers)
@@ -61,9 +70,9 @@ class Searcher:
         if finds_alphas:
             self._reach_breakdown(kept)
             grid = {at: sorted({0.0, *(self._sign * one for one in self._placed(at))}) for at in kept}
-        manifest.settings = [Setting(at, alpha) for at, alphas in grid.items() for alpha in alphas]
+        settings = [Setting(at, alpha) for at, alphas in grid.items() for alpha in alphas]
         scouted = [self._setting(at, one) for at in layers if at not in kept for one in (0, *tried[at])]
-        manifest.search = Search(contenders=contenders, scouted=scouted)
+        return Choice(settings, Search(contenders=contenders, scouted=scouted), self._notes)
 
     @property
     def _breakdown(self) -> float:
@@ -76,7 +85,7 @@ class Searcher:
         stable = [layer for layer in manifest.layers if failed.isdisjoint(Layers.of(layer))] or manifest.layers
         if left_out := [str(layer) for layer in manifest.layers if layer not in stable]:
             message = f"The search left out the layers that fail the stability gate: {', '.join(left_out)}."
-            manifest.findings.append(Finding(kind="note", name="search", message=message))
+            self._notes.append(Finding(kind="note", name="search", message=message))
         return stable
 
     def _around_budget(self, layers: Sequence[LayerLabel]) -> dict[LayerLabel, list[float]]:
@@ -149,7 +158,7 @@ class Searcher:
                 f"Layer {layers[0]} gains most in likelihood, but layer {layers[best]} shows the behaviour more in "
                 "text, so the search kept that one."
             )
-            self._manifest.findings.append(Finding(kind="note", name="search", message=message))
+            self._notes.append(Finding(kind="note", name="search", message=message))
         return layers[best]
 
     def _choosing(self, scores: Scores) -> NDArray[np.bool_]:

@@ -1,6 +1,6 @@
 """A spec with all that it names read and checked, as far as that is possible without the model's weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from steercurve.core.errors import InputError
@@ -9,9 +9,12 @@ from steercurve.core.manifest import Finding, Manifest
 from steercurve.core.requests import Request
 from steercurve.data.heldout import check_held_out
 from steercurve.methods.method import Axis, Recipe
-from steercurve.panels.assembly import assemble
+from steercurve.panels.assembly import HELD_OUT_NAME, assemble, known_examples
 from steercurve.panels.base import Eval
+from steercurve.panels.described import instruction_contrast
+from steercurve.panels.judges.choosing import choose_judge
 from steercurve.panels.judges.known_examples import KnownExamples
+from steercurve.panels.likelihood import Contrast
 from steercurve.panels.review import Review
 from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Controls, Spec
@@ -33,28 +36,44 @@ class Study:
     like: Manifest | None = None  # a run whose settings take the place of the spec's
 
     @classmethod
-    def of(cls, recipe: Recipe, review: Review, like: Manifest | None = None) -> Self:
-        spec = recipe.spec
-        source, axis = recipe.source, recipe.axis
+    def of(cls, recipe: Recipe, plain: bool = False, like: Manifest | None = None) -> Self:
+        spec, source = recipe.spec, recipe.source
         controls = spec.controls or Controls(random=DEFAULT_RANDOM_DRAWS)
         _check_grid(recipe.grid, controls)
-
-        panels = assemble(recipe, review)
-        origins, instruction = source.origins, _instruction(spec, source, axis)
-        for one in panels.evals:
-            check_held_out(f"eval '{one.name}' ({one.source})", one.texts(), origins, source.name)
-        requests = {(one.name, text): list(one.requests(text)) for one in panels.evals for text in {None, instruction}}
-        for one in panels.evals if recipe.method.follows_words else ():
-            start = one.encoder.before_words(one.templated)
-            if one.templated and any(request.context[: len(start)] != start for request in requests[one.name, None]):
-                raise InputError(
-                    f"'{recipe.method.name}' can't find the user's words behind the system turns of "
-                    f"'{one.name}'; remove them, or use model.system"
-                )
-        study = cls(recipe, controls, instruction, panels.evals, requests, panels.findings, panels.known, review, like)
+        review = review_for(recipe, plain)
+        evals, findings = assemble(recipe, review)
+        origins, instruction = source.origins, _instruction(spec, source, recipe.axis)
+        for scoring in evals:
+            check_held_out(f"eval '{scoring.name}' ({scoring.source})", scoring.texts(), origins, source.name)
+        known = known_examples(evals, source)
+        study = cls(recipe, controls, instruction, evals, _requests(evals, instruction), findings, known, review, like)
+        if recipe.method.follows_words:
+            study._check_words_are_found()
         if spec.is_search and not like:
             study._check_search()
         return study
+
+    def answered(self, recipe: Recipe) -> Self:
+        """With the recipe that holds the model's answers under its instruction, and the contrast made of them."""
+        instruction = recipe.source.instruction
+        if instruction is None or recipe.spec.target is not None:
+            return replace(self, recipe=recipe)
+        [draft] = (scoring for scoring in self.evals if scoring.name == HELD_OUT_NAME)
+        contrast = Contrast(draft.placement, instruction_contrast(instruction, draft.encoder))
+        evals = [contrast if scoring is draft else scoring for scoring in self.evals]
+        return replace(
+            self, recipe=recipe, evals=evals, requests=self.requests | _requests([contrast], self.instruction)
+        )
+
+    def _check_words_are_found(self) -> None:
+        for scoring in self.evals:
+            start = scoring.encoder.before_words(scoring.templated)
+            contexts = (request.context for request in self.requests[scoring.name, None])
+            if scoring.templated and any(context[: len(start)] != start for context in contexts):
+                raise InputError(
+                    f"'{self.recipe.method.name}' can't find the user's words behind the system turns of "
+                    f"'{scoring.name}'; remove them, or use model.system"
+                )
 
     @property
     def chooses_layer(self) -> bool:
@@ -88,6 +107,14 @@ class Study:
             f"Vector: {recipe.source.name}: {recipe.source.summary}; positions: {recipe.axis.positions}\n"
             f"Sweep: {extent} in {len(recipe.grid)} layer(s), on {len(self.evals)} eval(s)"
         )
+
+
+def review_for(recipe: Recipe, plain: bool = False) -> Review:
+    return Review(lambda: choose_judge(recipe.spec.judge, recipe.checkpoint, plain))
+
+
+def _requests(evals: list[Eval], instruction: str | None) -> dict[tuple[str, str | None], list[Request]]:
+    return {(scoring.name, asked): list(scoring.requests(asked)) for scoring in evals for asked in {None, instruction}}
 
 
 def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:

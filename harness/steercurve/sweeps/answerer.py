@@ -13,6 +13,7 @@ from typing import cast
 from rich.console import Console
 from rich.progress import Progress
 
+from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import SCORING_RULES
 from steercurve.core.requests import Generate, Generated, Response, Score, Scored
@@ -24,7 +25,7 @@ from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
 from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.review import Review
-from steercurve.sweeps.cluster import ray_executor
+from steercurve.sweeps.cluster import ray_executor, require_ray
 from steercurve.sweeps.identity import response_scope
 from steercurve.sweeps.plan import Task
 from steercurve.sweeps.store import Store
@@ -35,18 +36,29 @@ from steercurve.sweeps.workload import Executor, Requests, Shard, Workload
 class Execution:
     """How to compute, which changes no result."""
 
+    cache: bool = True
     plain: bool = False
     batch_tokens: int | None = None
     workers: int | None = None
     ray_address: str | None = None
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in (("batch_tokens", self.batch_tokens), ("workers", self.workers)):
+            if value is not None and value < 1:
+                raise InputError(f"{name} is {value}; give 1 or more")
+        if self.workers or self.ray_address:
+            require_ray()
+
+    @cached_property
+    def console(self) -> Console:
+        return Console(stderr=True, quiet=self.quiet, markup=False, highlight=False, emoji=False)
 
 
 class Answerer(ExitStack):
-    def __init__(
-        self, checkpoint: Checkpoint, review: Review, execution: Execution, store: Store | None, console: Console
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, review: Review, execution: Execution, store: Store | None) -> None:
         super().__init__()
-        self.checkpoint, self.review, self.console = checkpoint, review, console
+        self.checkpoint, self.review, self.console = checkpoint, review, execution.console
         self._execution, self._store = execution, store
         self.engine = Engine(checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
         self._tuning = self.engine.tuning  # as asked for: shards don't follow the engine's retreats from low memory

@@ -9,11 +9,16 @@ import pandas as pd
 
 from steercurve.core.manifest import Manifest
 from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, table_of
+from steercurve.sweeps.answerer import Answerer
+from steercurve.sweeps.judging import judge_answers
 from steercurve.sweeps.plan import Arm, Task
 from steercurve.sweeps.workload import Workload
 
 
-def tabulate(tasks: Sequence[Task], workload: Workload, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
+def score_answers(
+    tasks: Sequence[Task], workload: Workload, answerer: Answerer, manifest: Manifest
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    judge_answers(answerer, tasks, workload)
     tables, samples = [], []
     for task in tasks:
         info = task.eval.info

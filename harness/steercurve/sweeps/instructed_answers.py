@@ -23,7 +23,7 @@ from steercurve.panels.generate import loops
 from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.scorers.judged import JudgedScorer
-from steercurve.sweeps.answering import Answerer
+from steercurve.sweeps.answerer import Answerer
 
 WANTED: dict[Use, int] = {"vector": 24, "contrast": 16}  # pairs
 FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
@@ -40,7 +40,7 @@ def answer_files(recipe: Recipe) -> dict[str, Instruction]:
     return {f"answers-{at}.jsonl" if at > 1 else ANSWERS_FILE: one for at, one in numbered if one.answers is None}
 
 
-def elicited(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, bytes]], None] | None = None) -> Recipe:
+def with_answers(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, bytes]], None] | None = None) -> Recipe:
     """The recipe with the model's answers under its instructions. They are left for reading, also where they fail."""
     for name, instruction in answer_files(recipe).items():
         elicitor = Elicitor(instruction, answerer)
@@ -48,7 +48,7 @@ def elicited(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, byte
         if leave:
             leave({name: as_answer_file(elicitor.answers, instruction.origin(recipe.checkpoint))})
         if failure:
-            raise InputError(failure + f". They are in the run folder's {name}" * bool(leave))
+            raise InputError(f"{failure}. They are in the run folder's {name}" if leave else failure)
         kept = sum(one.use != "dropped" for one in elicitor.answers)
         answerer.console.print(f"Answers: kept {kept} of {len(elicitor.answers)} pairs that the model wrote")
         recipe = replace(recipe, source=recipe.source.answered({instruction.key: elicitor.answers}))

@@ -9,7 +9,7 @@ from steercurve.core.manifest import Manifest
 from steercurve.methods.method import Recipe
 
 
-def repeated(recipe: Recipe, baseline: Manifest) -> Recipe:
+def like_baseline(recipe: Recipe, baseline: Manifest) -> Recipe:
     axis = recipe.axis
     for key, own, theirs in (
         ("method", recipe.method.name, baseline.method),
