@@ -11,8 +11,8 @@ SLOW = (
     "analysis/test_comparison.py::test_batching_noise",
     "analysis/test_comparison.py::test_losing_a_quarter",
     "analysis/test_layers.py",
-    "api/test_finding.py::test_find_leaves",
-    "api/test_steering.py",
+    "api/test_find.py::test_find_leaves",
+    "api/test_steer.py",
     "data/test_ambiguous_files.py",
     "data/test_named_sets.py",
     "data/test_public_files.py",
@@ -80,8 +80,8 @@ def tiny_default_judge(request, monkeypatch):
     """Only tests of real models download the real one."""
     if not request.node.get_closest_marker("real_model"):
         folder = request.getfixturevalue("tiny_judge_folder")
-        monkeypatch.setattr("steercurve.panels.judges.choosing.DEFAULT_JUDGE", str(folder))
-        monkeypatch.setattr("steercurve.panels.judges.choosing.DEFAULT_REVISION", None)
+        monkeypatch.setattr("steercurve.panels.judges.from_spec.DEFAULT_JUDGE", str(folder))
+        monkeypatch.setattr("steercurve.panels.judges.from_spec.DEFAULT_REVISION", None)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from steercurve.core.metric import LEAST_AUC
 from steercurve.data.load import load_contrast, load_text
 from steercurve.methods import prepare
 from steercurve.panels.judges.known_examples import auc
-from steercurve.panels.scorers.building import Answer, build_scorer
+from steercurve.panels.scorers.scorer import Answer, build_scorer
 from steercurve.spec.library import built_in, find_entry
 from steercurve.spec.loading import load_spec
 from steercurve.sweeps import study

@@ -6,7 +6,7 @@ import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import steercurve
-from steercurve.core.source import DataSource
+from steercurve.core.data_source import DataSource
 from steercurve.sources import read_source
 from steercurve.spec.loading import load_spec
 from steercurve.spec.sections import Controls, EvalSpec, VectorSpec

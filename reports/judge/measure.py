@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 
 from steercurve.data.load import load_contrast, load_pairs
-from steercurve.panels.judges.choosing import DEFAULT_JUDGE, DEFAULT_REVISION
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.files import ModelFiles
+from steercurve.panels.judges.from_spec import DEFAULT_JUDGE, DEFAULT_REVISION
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.review import Review

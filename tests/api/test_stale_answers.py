@@ -31,7 +31,7 @@ def found(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         obedient.install(patch)
-        patch.setattr("steercurve.api.finding.sweep", smaller)
+        patch.setattr("steercurve.api.find.sweep", smaller)
         steercurve.find("Talk like a pirate.", folder / "model", folder / "run", quiet=True, cache=False)
     return folder
 

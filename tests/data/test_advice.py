@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from steercurve import InputError
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import ContrastItem, Pair
 from steercurve.core.prompt import Turn
-from steercurve.core.source import DataSource
 from steercurve.data.groups import load_groups, load_labelled
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 

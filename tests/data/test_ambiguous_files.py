@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from steercurve import InputError
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import Pair, PromptItem
-from steercurve.core.source import DataSource
 from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.heldout import check_held_out, item_texts, source_keys
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from steercurve import InputError
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import PromptItem
-from steercurve.core.source import DataSource
 from steercurve.data.load import load_prompts
 from steercurve.panels.dialogue import steps_of
 from steercurve.spec.loading import load_spec

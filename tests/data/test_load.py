@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from steercurve import InputError
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import ChoiceItem, ContrastItem, Pair
-from steercurve.core.source import DataSource
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 from steercurve.spec.loading import validate
 

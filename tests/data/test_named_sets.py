@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from steercurve import InputError
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import ChoiceItem
-from steercurve.core.source import DataSource
 from steercurve.data.load import load_choices, load_text
 from steercurve.spec.sections import EvalSpec
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from steercurve.core.source import DataSource
+from steercurve.core.data_source import DataSource
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 
 

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from steercurve import InputError
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import ContrastItem, Pair
-from steercurve.core.source import DataSource
 from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 

@@ -10,10 +10,10 @@ import reference
 import tiny
 from steercurve.core.requests import Generate, Score
 from steercurve.engine import pages, tiles
-from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.self_check import confirm_arrival, drop_wrong_shortcuts
 
 RANDOM = np.random.default_rng(0)
 SHIFTS = [

@@ -11,11 +11,11 @@ import tiny
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Generate, Score
 from steercurve.engine.batching import SHORTCUTS
-from steercurve.engine.checks import confirm_arrival, drop_wrong_shortcuts
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.prefill import Prefill
+from steercurve.engine.self_check import confirm_arrival, drop_wrong_shortcuts
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 

@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 import reference
 import tiny
-from steercurve.engine import products
+from steercurve.engine import onednn
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
@@ -43,7 +43,7 @@ def test_without_onednns_operators_products_are_torchs_own(monkeypatch, operator
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**operators))
     assert_right(Engine(LanguageModel(tiny.model())))
-    assert not products.applies_to(tiny.model())
+    assert not onednn.applies_to(tiny.model())
 
 
 def test_a_model_that_does_not_say_which_attention_it_has_gets_no_tree():

@@ -9,10 +9,10 @@ import tiny
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Generate, Score
 from steercurve.engine.activations import reference_text
-from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.self_check import drop_wrong_shortcuts
 from tiny_requests import CONTEXT, numbers, plain, steering
 from tiny_study import Study
 

@@ -8,10 +8,10 @@ import reference
 import tiny
 from steercurve.core.requests import Generate, Score
 from steercurve.engine.batching import SHORTCUTS
-from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.self_check import drop_wrong_shortcuts
 from tiny_requests import numbers, plain, steering
 
 SWITCH = 16

@@ -15,7 +15,7 @@ import tiny
 from method_cases import UNIT, fitted, inputs_of, spec, unit_file
 from steercurve import InputError, SteeringVector, steer
 from steercurve.core.errors import RunError
-from steercurve.engine.functions import UserFunction
+from steercurve.engine.user_function import UserFunction
 from steercurve.sweeps.folder import RunFolder
 from tiny_study import ALL_PANELS, VECTOR, Study, scores
 

@@ -11,7 +11,7 @@ import tiny
 from method_cases import fitted, spec, sweep, unit_file
 from steercurve.analysis.layers import rank_layers
 from steercurve.core.hashing import content_hash
-from steercurve.engine import products
+from steercurve.engine import onednn
 from steercurve.engine.batching import SHORTCUTS
 
 PAIR = {"positive": "It may rain", "negative": "cold"}
@@ -35,7 +35,7 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     model, settings = tiny.model("gpt2"), spec(tmp_path, **usual | METHODS[name])
     fast, again, plain = sweep(settings, model), sweep(settings, model), sweep(settings, model, plain=True)
     assert fast.manifest.method == name and not fast.manifest.dropped_shortcuts
-    assert fast.manifest.shortcuts == [one for one in SHORTCUTS if one != "products" or products.applies_to(model)]
+    assert fast.manifest.shortcuts == [one for one in SHORTCUTS if one != "products" or onednn.applies_to(model)]
     assert (plain.manifest.computed, plain.manifest.shortcuts) == (fast.manifest.computed, [])
     assert fast.items.value.tolist() == pytest.approx(plain.items.value.tolist(), abs=1e-3, rel=1e-3)
     assert fast.samples.text.tolist() == plain.samples.text.tolist()

@@ -11,7 +11,7 @@ import steercurve
 import tiny
 from steercurve import InputError
 from steercurve.analysis.persistence import persistence_table
-from steercurve.core.source import DataSource
+from steercurve.core.data_source import DataSource
 from steercurve.data.load import load_prompts
 from tiny_study import CHAT, QUIZ, TARGET, THINGS, VECTOR, Study, scores
 

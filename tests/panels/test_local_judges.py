@@ -10,10 +10,10 @@ import tiny_judge
 from steercurve import InputError
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.requests import Score, Scored, shared_length
-from steercurve.engine import products
+from steercurve.engine import onednn
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.panels.judges import chat, entailment
-from steercurve.panels.judges.choosing import choose_judge
+from steercurve.panels.judges.from_spec import choose_judge
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.review import ON_TOPIC
@@ -67,8 +67,8 @@ def without_its_operators(monkeypatch):
     def missing(inputs):
         raise AttributeError("mkldnn has no attribute '_linear_pointwise'")
 
-    monkeypatch.setattr(products, "applies_to", lambda model: True)
-    monkeypatch.setattr(products, "linear_forwards", lambda model: [(model.classifier, missing)])
+    monkeypatch.setattr(onednn, "applies_to", lambda model: True)
+    monkeypatch.setattr(onednn, "linear_forwards", lambda model: [(model.classifier, missing)])
 
 
 def with_a_renamed_method(monkeypatch):
@@ -108,7 +108,7 @@ def test_a_plain_sweeps_entailment_judge_takes_no_shortcut_and_no_score_from_one
     model.register_forward_hook(lambda _, __, output: batches.append(len(output.logits)))
     monkeypatch.setattr(entailment.EntailmentJudge, "_model", model)
     monkeypatch.setattr(entailment, "with_distances_under", lambda *_: taken.append("distances"))
-    monkeypatch.setattr(products, "linear_forwards", lambda _: taken.append("products"))
+    monkeypatch.setattr(onednn, "linear_forwards", lambda _: taken.append("products"))
     study.sweep({"plain": True}, target=target, judge="./judge")
     assert set(batches) == {1} and not taken
 

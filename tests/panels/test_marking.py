@@ -10,7 +10,7 @@ import pytest
 from steercurve import InputError
 from steercurve.core.items import ItemSet, PromptItem
 from steercurve.panels.generate import Generation
-from steercurve.panels.scorers.marking import check_markable, is_right, is_unread
+from steercurve.panels.scorers.correctness import check_markable, is_right, is_unread
 from steercurve.spec.sections import ScorerSpec
 from tiny_study import CHAT, Study
 

@@ -13,7 +13,7 @@ import tiny
 from steercurve import InputError
 from steercurve.core.errors import RunError
 from steercurve.core.hashing import content_hash
-from steercurve.panels.scorers.building import Answer, build_scorer
+from steercurve.panels.scorers.scorer import Answer, build_scorer
 from steercurve.spec.sections import ScorerSpec
 
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from typer.core import TyperCommand
 
 import steercurve
-from steercurve.api.starting import DEMO_SPEC
+from steercurve.api.init import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.formats.attempts import attempting, mark_attempt

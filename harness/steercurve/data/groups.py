@@ -5,9 +5,9 @@ from pathlib import Path
 
 from more_itertools import map_reduce
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.items import Groups, Pair
-from steercurve.core.source import DataSource
 from steercurve.data.load import PAIR_SHAPES, form_of, system_of
 from steercurve.data.row import Row
 from steercurve.data.selection import UNPAIRED, is_unpaired, sample, select_rows

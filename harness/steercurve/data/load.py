@@ -11,10 +11,10 @@ from typing import Literal
 
 from more_itertools import map_reduce
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.items import ChoiceItem, ContrastItem, ItemSet, Pair, PromptItem
 from steercurve.core.requests import shared_length
-from steercurve.core.source import DataSource
 from steercurve.core.text_files import not_text, opened
 from steercurve.data.answers import Question, accepted_answers, negatives_of, read_question, right_choices
 from steercurve.data.cloze import CLOZE_SHAPES, cloze_items, is_cloze

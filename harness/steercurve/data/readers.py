@@ -9,9 +9,9 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, first_line, suggestion
 from steercurve.core.files import typed_path
-from steercurve.core.source import DataSource
 from steercurve.core.text_files import MAX_ROW_CHARS, ROW_TOO_LONG, lines_of, opened, opened_bytes
 from steercurve.data.row import Row, as_list, plain_name
 from steercurve.data.spreadsheet import HEADER_WITHIN, IsHeader, is_table, read_spreadsheet

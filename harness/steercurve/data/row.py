@@ -8,9 +8,9 @@ from dataclasses import field as dataclass_field
 from functools import lru_cache
 from typing import Any
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.prompt import Prompt
-from steercurve.core.source import DataSource
 
 # The columns that stand for a field unless the spec names one, best first.
 USUAL_COLUMNS = {

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from more_itertools import map_reduce, spy, take
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
-from steercurve.core.source import DataSource
 from steercurve.data.conversations import unfolded
 from steercurve.data.readers import has_rows, read_rows
 from steercurve.data.row import Row, as_list

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import get_args
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.items import AnswerPair, Use
-from steercurve.core.source import DataSource
 from steercurve.data.row import Row
 from steercurve.data.selection import select_rows
 

@@ -9,10 +9,10 @@ from steercurve.core.items import Groups, ItemSet, Pair
 from steercurve.core.manifest import Finding, GateInfo, VectorInfo
 from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
 from steercurve.data.heldout import distinct_pairs, source_keys
+from steercurve.directions.activations import default_rule, read_pairs, readings_of
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import Estimator, mean_difference
 from steercurve.directions.nuisance import NUISANCE_OF, nuisance_directions, without
-from steercurve.directions.reading import default_rule, read_pairs, readings_of
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Site

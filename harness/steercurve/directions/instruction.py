@@ -9,13 +9,13 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, first_line
 from steercurve.core.files import typed_path
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import AnswerPair, ItemSet, Pair, Use
 from steercurve.core.prompt import Prompt, as_prompt
 from steercurve.core.schema import Text
-from steercurve.core.source import DataSource
 from steercurve.core.text_files import opened
 from steercurve.data.heldout import text_key
 from steercurve.data.load import load_prompts

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.items import ItemSet, Pair
-from steercurve.core.source import DataSource
 from steercurve.core.vector import Float32Array, unit_rows
 from steercurve.data.load import load_pairs
-from steercurve.directions.reading import read_pairs, readings_of
+from steercurve.directions.activations import read_pairs, readings_of
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.text import Encoder

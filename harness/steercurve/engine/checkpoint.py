@@ -20,8 +20,8 @@ from steercurve.core.model_spec import ModelSpec
 from steercurve.core.text_files import opened_bytes
 from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
+from steercurve.engine.file_stamps import Memory, stamp_of
 from steercurve.engine.model import LanguageModel, context_limit
-from steercurve.engine.stamps import Memory, stamp_of
 from steercurve.engine.templates import processor_template
 from steercurve.engine.text import Encoder
 

@@ -12,7 +12,7 @@ from torch import nn
 from steercurve.core.errors import RunError
 from steercurve.core.requests import BRIEF_GENERATION, Request, Response, Score
 from steercurve.core.vector import Float32Array
-from steercurve.engine import generation, plain, products, scoring
+from steercurve.engine import generation, onednn, plain, scoring
 from steercurve.engine.activations import Reading, read_means
 from steercurve.engine.batching import (
     LESS_MEMORY,
@@ -39,7 +39,7 @@ class Engine:
             "tiles": splits_attention,
             # Unlike the fused call, it would round attention's scores to half precision.
             "pages": splits_attention and model.dtype == torch.float32,
-            "products": products.applies_to(model.module),
+            "products": onednn.applies_to(model.module),
         }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
         usual = default_batch_tokens(model.device.type)
@@ -94,7 +94,7 @@ class Engine:
 
     @cached_property
     def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
-        return products.linear_forwards(self.model.module)
+        return onednn.linear_forwards(self.model.module)
 
     def _answer(
         self, requests: Sequence[Request], interventions: Sequence[Intervention], tuning: Tuning

@@ -17,8 +17,8 @@ from steercurve.engine.edits import Intervention, is_steered
 from steercurve.engine.hooks import Rows, editing
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.prefill import Prefill, left_padded
-from steercurve.engine.rereading import Rereader
 from steercurve.engine.sampling import Draft, TokenPicker
+from steercurve.engine.unsteered_logprobs import Rereader
 
 
 def generate(

@@ -13,10 +13,10 @@ from steercurve.core.manifest import Finding, VectorInfo
 from steercurve.core.schema import Count
 from steercurve.core.vector import Directions, Float32Array, Parameters, unit_rows
 from steercurve.data.heldout import distinct_pairs
+from steercurve.directions.activations import default_rule, read_pairs, readings_of
 from steercurve.directions.audit import audit_pairs
 from steercurve.directions.estimators import logistic_probe, mean_difference
 from steercurve.directions.extraction import ORDER_STREAM, Fitted, half_flipped, no_gate, shuffle_seeds, with_provenance
-from steercurve.directions.reading import default_rule, read_pairs, readings_of
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.edits import ActivationEdit, Shift, Site
 from steercurve.engine.engine import Engine

@@ -16,8 +16,8 @@ from steercurve.core.layers import Layers
 from steercurve.core.vector import Float32Array, Parameters, unit_rows
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.edits import ActivationEdit, Site, like
-from steercurve.engine.functions import UserFunction
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.user_function import UserFunction
 from steercurve.methods.addition import Addition
 from steercurve.methods.method import Recipe, Steering, sink_parameters
 

@@ -12,8 +12,8 @@ from steercurve.core.layers import Layers
 from steercurve.core.manifest import VectorInfo
 from steercurve.core.requests import Tokens
 from steercurve.core.vector import Float32Array, unit_rows
+from steercurve.directions.activations import read_pairs
 from steercurve.directions.extraction import Fitted, no_gate, with_provenance
-from steercurve.directions.reading import read_pairs
 from steercurve.engine.edits import ActivationEdit, Site, like
 from steercurve.engine.engine import Engine
 from steercurve.engine.text import Encoder

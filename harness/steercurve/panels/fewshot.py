@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.items import Item, ItemSet
 from steercurve.core.prompt import Prompt, Turn
-from steercurve.core.source import DataSource
 from steercurve.data.heldout import normalised, shares_one_prompt
 from steercurve.data.selection import sample
 from steercurve.spec.library import LocatedEval

@@ -31,9 +31,9 @@ from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.review import topic_question
-from steercurve.panels.scorers.building import Answer, Scorer, build_scorer
+from steercurve.panels.scorers.correctness import check_markable, is_unread, readings
 from steercurve.panels.scorers.judged import JudgedScorer
-from steercurve.panels.scorers.marking import check_markable, is_unread, readings
+from steercurve.panels.scorers.scorer import Answer, Scorer, build_scorer
 
 LOOP_NGRAM = 4
 LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it

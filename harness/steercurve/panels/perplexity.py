@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.metric import PERPLEXITY_METRICS
 from steercurve.core.requests import Score, Scored, Tokens
-from steercurve.core.source import DataSource
 from steercurve.data.heldout import corpus_texts
 from steercurve.data.load import load_text
 from steercurve.panels.base import Case, Eval, Placement

@@ -11,7 +11,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import VectorInfo
 from steercurve.core.vector import SteeringVector
-from steercurve.reporting.deploying import deploy_lines
+from steercurve.reporting.deploy_lines import deploy_lines
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.evidence import example_table, vector_tables
 from steercurve.reporting.measures import (

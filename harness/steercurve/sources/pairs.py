@@ -7,19 +7,19 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import ContrastItem, Groups, ItemSet, Pair
 from steercurve.core.manifest import Finding
-from steercurve.core.source import DataSource
 from steercurve.core.vector import Float32Array, SteeringVector
 from steercurve.data.groups import load_groups, load_labelled
 from steercurve.data.heldout import Origins, distinct_pairs, source_keys, split_pairs
 from steercurve.data.load import load_pairs
+from steercurve.directions.activations import readings_of
 from steercurve.directions.estimators import ESTIMATORS, Estimator, mean_difference
 from steercurve.directions.extraction import ORDER_STREAM, Fitted, extract_vector, half_flipped, no_gate, shuffle_seeds
-from steercurve.directions.optimising import learners, requests_of
-from steercurve.directions.reading import readings_of
+from steercurve.directions.gradient_descent import learners, requests_of
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.sources.source import VectorSource, no_target

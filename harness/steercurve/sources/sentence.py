@@ -9,7 +9,7 @@ from steercurve.core.items import ItemSet, Pair
 from steercurve.core.manifest import Finding, VectorInfo
 from steercurve.data.heldout import Origins, source_keys
 from steercurve.directions.extraction import Fitted, no_gate, with_provenance
-from steercurve.directions.optimising import learners, requests_of
+from steercurve.directions.gradient_descent import learners, requests_of
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.sources.source import VectorSource, no_target

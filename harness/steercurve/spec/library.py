@@ -5,10 +5,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
+from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.schema import Section
-from steercurve.core.source import DataSource
 from steercurve.spec.loading import load_section
 from steercurve.spec.sections import KEYS_OF_KIND, EvalSpec
 

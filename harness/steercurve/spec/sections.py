@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_serializer, field_validator, model_validator
 
 from steercurve.core.address import without_secrets
+from steercurve.core.data_source import DataSource
 from steercurve.core.manifest import Budget, EvalKind
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.schema import Count, Section, Text
 from steercurve.core.setting import AlphaUnit, Positions
-from steercurve.core.source import DataSource
 
 Nuisance = Literal["length", "form", "case"]
 ReadRule = Literal["last", "mean"]

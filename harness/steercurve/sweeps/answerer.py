@@ -20,9 +20,9 @@ from steercurve.core.requests import Generate, Generated, Response, Score, Score
 from steercurve.core.signature import Signature, is_same_judge
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
+from steercurve.engine.self_check import drop_wrong_shortcuts
 from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.review import Review
 from steercurve.sweeps.cluster import ray_executor, require_ray

@@ -16,8 +16,8 @@ from steercurve.core.manifest import EvalInfo, Finding, Manifest
 from steercurve.core.records import Records
 from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
-from steercurve.engine.checks import confirm_arrival
-from steercurve.engine.functions import name_of
+from steercurve.engine.self_check import confirm_arrival
+from steercurve.engine.user_function import name_of
 from steercurve.methods import prepare
 from steercurve.spec.sections import Spec
 from steercurve.sweeps.answerer import Answerer, Execution

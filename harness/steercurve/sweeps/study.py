@@ -12,7 +12,7 @@ from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import HELD_OUT_NAME, assemble, known_examples
 from steercurve.panels.base import Eval
 from steercurve.panels.described import instruction_contrast
-from steercurve.panels.judges.choosing import choose_judge
+from steercurve.panels.judges.from_spec import choose_judge
 from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.likelihood import Contrast
 from steercurve.panels.review import Review

@@ -8,10 +8,10 @@ from functools import cached_property
 
 from steercurve.core.requests import Score, Scored
 from steercurve.engine.batching import SHORTCUTS, greedily, is_within
-from steercurve.engine.checks import drop_wrong_shortcuts
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
+from steercurve.engine.self_check import drop_wrong_shortcuts
 from steercurve.engine.text import Encoder
 from steercurve.panels.judges.judge import Question
 

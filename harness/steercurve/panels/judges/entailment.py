@@ -10,12 +10,12 @@ import transformers
 from torch import Tensor, nn
 
 from steercurve.core.errors import InputError
-from steercurve.engine import products
+from steercurve.engine import onednn
 from steercurve.engine.batching import default_batch_tokens, greedily
 from steercurve.engine.checkpoint import explaining_failure, require_all_weights
-from steercurve.engine.checks import FLOAT32_TOLERANCE
 from steercurve.engine.hooks import overriding
 from steercurve.engine.model import context_limit
+from steercurve.engine.self_check import FLOAT32_TOLERANCE
 from steercurve.panels.judges.distances import with_distances_under
 from steercurve.panels.judges.files import ModelFiles
 from steercurve.panels.judges.judge import Question
@@ -113,7 +113,7 @@ class EntailmentJudge:
 
     @cached_property
     def _linears(self) -> list[tuple[nn.Module, Callable[..., Any]]]:
-        return products.linear_forwards(self._model) if products.applies_to(self._model) else []
+        return onednn.linear_forwards(self._model) if onednn.applies_to(self._model) else []
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -15,9 +15,9 @@ import numpy as np
 from steercurve.core.errors import InputError, RunError, first_line
 from steercurve.core.hashing import content_hash
 from steercurve.core.metric import SHARE_OF_ANSWERS
-from steercurve.engine.functions import UserFunction
+from steercurve.engine.user_function import UserFunction
 from steercurve.panels.scorers.classifier import Classifier
-from steercurve.panels.scorers.marking import is_right
+from steercurve.panels.scorers.correctness import is_right
 from steercurve.panels.scorers.words import STRAIGHT_QUOTES, count_phrases, count_words, pieces, plain
 from steercurve.spec.sections import ScorerSpec
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from steercurve.analysis.nightly.comparing import finished_run
 from steercurve.analysis.run import AnalysedRun
-from steercurve.api.starting import DEMO_SPEC
+from steercurve.api.init import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.directions.extraction import Fitted

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from steercurve.api.steering import axis_of, method_of, require_same_build
+from steercurve.api.steer import axis_of, method_of, require_same_build
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.layers import LayerLabel, Layers

@@ -18,7 +18,7 @@ from steercurve.formats.control_vector import write_gguf
 from steercurve.formats.lm_eval import write_lm_eval
 from steercurve.formats.read import read_vector
 from steercurve.formats.vector_file import VectorFile
-from steercurve.reporting.deploying import prompting
+from steercurve.reporting.deploy_lines import prompting
 
 SUFFIXES = {"gguf": (".gguf",), "lm-eval": (".pt", ".pth")}  # lm-eval tells its files by their suffix
 USUAL_HOOK_PATH = "layers"

@@ -12,10 +12,10 @@ import synthetic
 import tiny
 from command_line import assert_refused
 from steercurve import Run
-from steercurve.api import finding
+from steercurve.api import find as find_api
 from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.text import Encoder
-from steercurve.reporting.deploying import deploy_lines
+from steercurve.reporting.deploy_lines import deploy_lines
 from tiny_study import CHAT, Study
 
 SENTENCE = 'Say "no": it costs $5, # matey {é}\u00a0🏴\u200d☠️'
@@ -26,7 +26,7 @@ NO_THINKING = {"name": "toy", "template_options": {"enable_thinking": False}}
 def found(monkeypatch):
     """The sweep files that `find` would have run."""
     files = []
-    monkeypatch.setattr(finding, "sweep", lambda spec, out, leaves, **_: files.append(leaves["sweep.yaml"]))
+    monkeypatch.setattr(find_api, "sweep", lambda spec, out, leaves, **_: files.append(leaves["sweep.yaml"]))
     return files
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from steercurve.api.sweeping import sweep
+from steercurve.api.sweep import sweep
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.model_spec import ModelSpec
