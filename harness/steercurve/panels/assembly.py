@@ -52,9 +52,14 @@ def assemble(recipe: Recipe, review: Review) -> Panels:
         entries = [EvalSpec(use=name) for name in defaults] if given is None else given
         return [one for entry in entries for one in resolve(entry, spec.folder, "probes" if is_probe else "evals")]
 
+    def generation_config() -> dict[str, object]:
+        return dict(recipe.checkpoint.model.module.generation_config.to_diff_dict())
+
     def placed(located: LocatedEval, panel: Panel) -> Placement:
         known = _known_sides(located, panel, source)
-        return Placement(located, panel, encoder, axis.positions, spec.seed, review, axis.want, known)
+        return Placement(
+            located, panel, encoder, axis.positions, spec.seed, review, axis.want, known, generation_config
+        )
 
     target = listed(spec.target, [str(spec.vector.behaviour)] if behaviour else [])
     capability = listed(spec.capability, list(DEFAULT_CAPABILITY))

@@ -1,7 +1,7 @@
 """What every kind of eval offers to a sweep."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -45,6 +45,7 @@ class Placement:
     review: Review
     want: Literal["more", "less"]
     known: Sides | None = None  # texts to test its judges on
+    generation_config: Callable[[], Mapping[str, Any]] = dict  # the options that the model sets; it loads the model
 
 
 class Eval(ABC):
