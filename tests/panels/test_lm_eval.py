@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import random
 import shutil
 import sys
 from contextlib import chdir
@@ -14,6 +16,9 @@ import yaml
 
 import tiny
 from steercurve import InputError, compare
+from steercurve.core.model_spec import ModelSpec
+from steercurve.engine.text import Encoder
+from steercurve.panels.lm_eval.requests import RequestBuilder
 from tiny_study import THINGS, VECTOR, Study, scores
 
 lm_eval = pytest.importorskip("lm_eval")
@@ -42,6 +47,7 @@ TASKS = {
     "read": {"output_type": "loglikelihood_rolling", "doc_to_text": "", "doc_to_target": "{{q * (1 + 40 * gold)}}"},
     "code": CHOICE | {"unsafe_code": True},
 }
+THINKING_TEMPLATE = tiny.TEMPLATE.replace("[assistant]\n", "[assistant]\n<think>\n")
 GROUPS = {"both": True, "evenly": False}
 
 
@@ -64,6 +70,19 @@ def study(tmp_path, local_datasets):
 def swept(study, task, panel="capability", changes=(), **keys):
     entry = {"lm_eval": task, "include_path": "tasks"} | keys
     return study.sweep(**{"target": [], "alphas": [2.0], panel: [entry], **dict(changes)})
+
+
+def own_task(study, base, code="", functions="", **keys):
+    """The task `own`: another with some keys changed, `code` as its utils.py, and YAML that names its functions."""
+    config = yaml.safe_load((study.folder / "tasks" / f"{base}.yaml").read_text()) | {"task": "own"} | keys
+    kept = {key: value for key, value in config.items() if value is not None}
+    (study.folder / "tasks/own.yaml").write_text(yaml.safe_dump(kept) + functions)
+    (study.folder / "tasks/utils.py").write_text(code)
+    return "own"
+
+
+def identity(study, task):
+    return swept(study, task, limit=3).manifest.evals[0].fingerprint
 
 
 def theirs(study, task, alpha, vector=VECTOR, **options):
@@ -124,7 +143,7 @@ def test_gsm8k_as_lm_eval_defines_it(study, shared_data):
         found = theirs(study, "gsm8k", alpha, vector, limit=2, num_fewshot=2, gen_kwargs={"max_gen_toks": 16})
         assert_same(run, found, "gsm8k", alpha)
     assert run.samples.answer.nunique() > 2
-    assert [one.name for one in run.manifest.evals[0].metrics[:2]] == [
+    assert [metric.name for metric in run.manifest.evals[0].metrics[:2]] == [
         "exact_match,strict-match",
         "exact_match,flexible-extract",
     ]
@@ -134,7 +153,7 @@ def test_gsm8k_as_lm_eval_defines_it(study, shared_data):
 def test_a_group_is_one_eval_with_lm_evals_aggregate(study, group):
     run = swept(study, group)
     [info] = run.manifest.evals
-    assert (info.name, info.items, [one.name for one in info.metrics]) == (group, 12, ["acc"])
+    assert (info.name, info.items, [metric.name for metric in info.metrics]) == (group, 12, ["acc"])
     study.folder.joinpath("tasks/other.yaml").write_text(
         study.folder.joinpath("tasks/other.yaml").read_text().replace("- metric: f1\n", "")
     )
@@ -149,7 +168,10 @@ def test_a_task_serves_as_target_and_cost_with_controls_and_passes_a_night(study
         "capability": [{"lm_eval": "read", "include_path": "tasks"}],
     }
     run = swept(study, "pick", "target", changes, metrics=["acc_norm", "acc"], fewshot=1, limit=6)
-    assert [(one.items, one.headline.name) for one in run.manifest.evals] == [(6, "acc_norm"), (8, "word_perplexity")]
+    assert [(info.items, info.headline.name) for info in run.manifest.evals] == [
+        (6, "acc_norm"),
+        (8, "word_perplexity"),
+    ]
     assert run.manifest.evals[0].chance == pytest.approx(1 / 3)
     assert [(cost.metric, cost.kind) for cost in run.verdict.costs] == [("word_perplexity", "loss")]
     assert scores(run, "word_perplexity", condition="prompt") != scores(run, "word_perplexity", alpha=0)
@@ -158,6 +180,181 @@ def test_a_task_serves_as_target_and_cost_with_controls_and_passes_a_night(study
     assert compare(
         run, swept(study, "pick", "target", changes, metrics=["acc_norm", "acc"], fewshot=2, limit=6)
     ).obstacles
+
+
+MARKED_BY_CODE = "process_results: !function utils.process_results\n"
+ACCURACY = [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}]
+SPACES = """
+def process_results(doc, results):
+    return {"acc": len(results[0]) - len(results[0].lstrip())}
+"""
+
+
+def test_an_answer_that_the_task_begins_is_lm_evals_under_a_template_that_opens_reasoning(study):
+    tiny.tokenizer(THINKING_TEMPLATE).save_pretrained(study.folder / "model")
+    task = own_task(study, "write", gen_prefix="It is", num_fewshot=0)
+    run = swept(study, task, chat_template=True)
+    assert run.samples.answer.str.len().min() > 0
+    assert_same(run, theirs(study, task, 2.0, apply_chat_template=True), task, 2.0)
+
+
+@pytest.mark.parametrize("prefix", ["def f():\n", None])
+def test_an_answer_keeps_its_indentation_where_the_model_could_have_reasoned(study, prefix):
+    tokenizer = tiny.tokenizer(tiny.TEMPLATE)
+    tokenizer.add_tokens(["<think>"])
+    tokenizer.save_pretrained(study.folder / "model")
+    keys = {"gen_prefix": prefix, "metric_list": ACCURACY, "filter_list": None}
+    task = own_task(study, "write", SPACES, MARKED_BY_CODE, **keys)
+    model = tiny.model()
+    model.lm_head = torch.nn.Linear(tiny.WIDTH, tiny.VOCABULARY)
+    model.lm_head.bias.data[tokenizer.encode(" was")[0]] = 100
+    options = {"model": model, "tokenizer": tokenizer}
+    entry = {"lm_eval": task, "include_path": "tasks", "chat_template": True, "max_new_tokens": 2}
+    assert set(scores(study.sweep(options, target=[], capability=[entry]), "acc")) == {1}
+
+
+def test_the_prompt_of_a_begun_answer_is_lm_evals_in_public_templates(shared_data):
+    templates = sorted((shared_data / "chat-templates").glob("*.jinja"))
+    messages = [{"role": "user", "content": "Add."}, {"role": "assistant", "content": "\n```python\n"}]
+    assert len(templates) > 10
+    for template in templates:
+        if template.stem in ("gptoss", "smolvlm"):  # one prints today's date, and the other takes no plain text
+            continue
+        tokenizer = tiny.tokenizer(template.read_text(encoding="utf-8"))
+        builder = RequestBuilder(Encoder(tokenizer, ModelSpec(name="tiny"), None), True, None, None, 0)
+        expected = tokenizer.apply_chat_template(messages, tokenize=False, continue_final_message=True)
+        assert builder.rendered(True, messages, add_generation_prompt=False) == expected, template.stem
+
+
+def test_a_metric_that_returns_several_gives_each_as_humaneval_does(study):
+    code = """
+def pass_at_k(references, predictions, k):
+    return {f"pass@{tries}": float(len(predictions[0]) % (tries + 1) > 0) for tries in k}
+"""
+    listed = "metric_list: [{metric: !function utils.pass_at_k, aggregation: mean, higher_is_better: true, k: [1, 2]}]"
+    task = own_task(study, "write", code, listed, filter_list=None)
+    run = swept(study, task)
+    assert [metric.name for metric in run.manifest.evals[0].metrics[:2]] == ["pass@1", "pass@2"]
+    assert_same(run, theirs(study, task, 2.0), task, 2.0)
+
+
+def test_a_metric_that_only_some_items_have_is_the_mean_of_those(study):
+    code = """
+def process_results(doc, results):
+    return {"acc": float(results[0][0] > results[1][0])} | ({"first": results[0][0]} if doc["gold"] else {})
+"""
+    listed = [*ACCURACY, ACCURACY[0] | {"metric": "first"}]
+    task = own_task(study, "pick", code, MARKED_BY_CODE, metric_list=listed)
+    assert_same(swept(study, task), theirs(study, task, 2.0), task, 2.0)
+
+
+@pytest.mark.parametrize(
+    ("module", "mark"),
+    [
+        ("random", "random.random()"),
+        ("numpy", "numpy.random.random()"),
+        ("langdetect", "langdetect.detect_langs(doc['q'][-5:] + ' la de')[0].prob"),
+    ],
+)
+def test_a_task_that_marks_at_random_gives_an_item_one_mark_whatever_the_sweep_and_setting(study, module, mark):
+    pytest.importorskip(module)
+    code = f"import {module}\ndef process_results(doc, results): return {{'acc': {mark}}}"
+    task = own_task(study, "word", code, MARKED_BY_CODE, metric_list=ACCURACY)
+    random.seed(1)
+    run = swept(study, task)
+    callers_draw = random.random()
+    random.seed(2)
+    marks = scores(run, "acc", alpha=0)
+    assert len(set(marks)) == 8 and marks == scores(run, "acc", alpha=2)
+    assert scores(swept(study, task, limit=3), "acc", alpha=2) == marks[:3]
+    assert random.random() != callers_draw  # the caller's generator isn't left with our seed
+
+
+TRUE_MASS = """
+import numpy as np
+def process_results(doc, results):
+    chances = np.exp([logprob for logprob, _ in results])
+    return {"acc": chances[:3].sum() / chances.sum()}
+"""
+
+
+@pytest.mark.parametrize(
+    "keys", [{"code": TRUE_MASS, "functions": MARKED_BY_CODE, "doc_to_target": 0}, {"doc_to_target": "{{[0, 2, 4]}}"}]
+)
+def test_chance_counts_every_true_option(study, keys):
+    task = own_task(study, "pick", doc_to_choice=list("abcdef"), metric_list=ACCURACY, num_fewshot=0, **keys)
+    assert swept(study, task).manifest.evals[0].chance == pytest.approx(0.5)
+
+
+def test_an_option_of_the_models_own_that_lm_eval_would_apply_is_named(study):
+    def notes(task):
+        return [found.message for found in swept(study, task, limit=2).verdict.findings if "lm-eval" in found.message]
+
+    assert not notes("write")
+    usual = {"do_sample": True, "top_k": 20, "temperature": 0.7, "eos_token_id": 1, "repetition_penalty": 1.5}
+    (study.folder / "model/generation_config.json").write_text(json.dumps(usual))
+    [note] = notes("write")
+    assert "repetition_penalty=1.5" in note and "top_k" not in note
+    assert not notes("pick")
+    [note] = notes(own_task(study, "write", generation_kwargs={"temperature": 1.0, "max_gen_toks": 2}))
+    assert "top_k=20" in note
+    task = own_task(study, "write", generation_kwargs={"until": ["\n"], "max_gen_toks": 12, "repetition_penalty": 1.0})
+    assert not notes(task)
+    assert_same(swept(study, task), theirs(study, task, 2.0), task, 2.0)
+
+
+@pytest.mark.parametrize("option", [{"suppress_tokens": [5]}, {"min_new_tokens": 1}, {"num_beams": 2}])
+def test_a_tasks_option_that_the_engine_lacks_is_refused_by_name(study, option):
+    with pytest.raises(InputError, match=f"sets '{next(iter(option))}'"):
+        swept(study, own_task(study, "write", generation_kwargs={"max_gen_toks": 2} | option))
+
+
+def test_a_task_with_another_target_is_another_eval(study):
+    baseline = swept(study, own_task(study, "other", num_fewshot=0))
+    run = swept(study, own_task(study, "other", num_fewshot=0, doc_to_target="{{(gold + 1) % 3}}"))
+    assert "other items, scorers or options" in str(compare(baseline, run).obstacles)
+
+
+def test_a_task_whose_marking_changed_in_a_helper_or_a_file_that_it_reads_is_another_eval(study):
+    code = """
+from pathlib import Path
+def is_right(logprob): return logprob > LEAST
+def process_results(doc, results):
+    return {"acc": is_right(results[0][0]) == Path(__file__).with_name("side.txt").exists()}
+"""
+
+    def with_least(least):
+        return own_task(study, "word", code.replace("LEAST", least), MARKED_BY_CODE, metric_list=ACCURACY)
+
+    identities = {identity(study, with_least("-7")), identity(study, with_least("-7.5"))}
+    (study.folder / "tasks/side.txt").touch()
+    assert len(identities | {identity(study, "own")}) == 3
+
+
+def test_a_groups_weights_are_part_of_its_identity(study):
+    assert len({swept(study, group).manifest.evals[0].fingerprint for group in GROUPS}) == 2
+
+
+def test_identity_depends_on_neither_the_model_nor_the_folder_nor_addresses(study, tmp_path_factory):
+    code = """
+from functools import partial
+def mark(words, doc, results): return {"acc": results[0] in words}
+process_results = partial(mark, {"w", "was", "good"})
+"""
+    task = own_task(study, "write", code, MARKED_BY_CODE, metric_list=ACCURACY)
+    elsewhere = Study(tmp_path_factory.mktemp("elsewhere"), "gpt2", THINKING_TEMPLATE)
+    shutil.copytree(study.folder, elsewhere.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model"))
+    assert identity(study, task) == identity(elsewhere, task)
+
+
+def test_a_data_file_that_is_edited_with_its_time_kept_is_read_again(study):
+    before, data = swept(study, "word"), study.folder / "test.jsonl"
+    times = data.stat()
+    data.write_text(data.read_text().replace('" was"', '" bad"'))
+    os.utime(data, ns=(times.st_atime_ns, times.st_mtime_ns))
+    after = swept(study, "word")
+    assert scores(after, "perplexity") != scores(before, "perplexity")
+    assert compare(before, after).obstacles
 
 
 def test_a_metric_of_the_whole_corpus_is_left_out_and_named(study):

@@ -1,16 +1,22 @@
 """Finding and loading a task, a group or a tag."""
 
+import io
 import random
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
+from glob import glob
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+from more_itertools import always_iterable, collapse
 
 from steercurve.core.errors import InputError, first_line
 from steercurve.core.files import typed_path
@@ -32,8 +38,10 @@ class Suite:
 def load_suites(spec: EvalSpec, folder: Path) -> list[Suite]:
     if find_spec("lm_eval") is None:
         raise InputError("'lm_eval' needs steercurve's 'lm-eval' extra; in its clone, run: pip install '.[lm-eval]'")
+    from datasets import load_dataset
+
     name = str(spec.lm_eval)
-    with as_lm_eval_runs(name, folder):
+    with as_lm_eval_runs(name, folder), patch("datasets.load_dataset", partial(_load_afresh, load_dataset)):
         loaded = _load(name, spec, folder)
     for task in loaded["tasks"].values():
         _refuse_unsafe(task.task_name, getattr(task, "UNSAFE_CODE", False), spec)
@@ -53,8 +61,9 @@ def load_suites(spec: EvalSpec, folder: Path) -> list[Suite]:
 def as_lm_eval_runs(name: str, folder: Path) -> Iterator[None]:
     """Tasks shuffle with the global generators, and name their files from the working directory."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(PYTHON_SEED)
-    np.random.seed(NUMPY_SEED)
+    seed_generators(PYTHON_SEED, NUMPY_SEED)
+    if find_spec("langdetect"):  # ifeval marks with it, and it has a generator of its own
+        import_module("langdetect").DetectorFactory.seed = PYTHON_SEED
     try:
         with chdir(folder):
             yield
@@ -65,6 +74,21 @@ def as_lm_eval_runs(name: str, folder: Path) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def seed_generators(python_seed: int, numpy_seed: int) -> None:
+    random.seed(python_seed)
+    np.random.seed(numpy_seed)
+
+
+def _load_afresh(load_dataset: Callable[..., Any], path: str, *arguments: Any, **options: Any) -> Any:
+    """The cache of `datasets` knows a local file by its time alone, so such files are read without it."""
+    files = options.get("data_files")
+    places = collapse([path, options.get("data_dir"), files.values() if isinstance(files, Mapping) else files])
+    if not any(glob(str(place), recursive=True) for place in places if place):  # noqa: PTH207
+        return load_dataset(path, *arguments, **options)
+    with TemporaryDirectory() as empty, redirect_stderr(io.StringIO()):  # its progress bar
+        return load_dataset(path, *arguments, **options | {"cache_dir": empty, "keep_in_memory": True})
 
 
 def _load(name: str, spec: EvalSpec, folder: Path) -> Any:
@@ -104,11 +128,19 @@ def _load_from(manager: Any, name: str, spec: EvalSpec) -> Any:
 def _entries(index: dict[str, Any], name: str) -> list[Any]:
     """An entry of lm-eval's index, and all that it names."""
     entry = index[name]
-    listed = entry.tags if entry.cfg is None else entry.cfg.get("task", []) if "group" in entry.cfg else []
-    members = [listed] if isinstance(listed, str) else listed
-    names = [one if isinstance(one, str) else str(one.get("task")) for one in members]
-    named = [one for one, member in zip(names, members, strict=True) if one is member or one in index]
-    return [entry, *(inner for one in named if one != name for inner in _entries(index, one))]
+    if entry.cfg is None:
+        members = entry.tags
+    elif "group" in entry.cfg:
+        members = entry.cfg.get("task", [])
+    else:
+        return [entry]
+    entries = [entry]
+    for member in always_iterable(members):
+        is_name = isinstance(member, str)
+        inner = member if is_name else str(member.get("task"))
+        if inner != name and (is_name or inner in index):  # a group may also define a task in place
+            entries += _entries(index, inner)
+    return entries
 
 
 def _refuse_unsafe(name: str, is_unsafe: bool, spec: EvalSpec) -> None:

@@ -1,12 +1,13 @@
 """lm-eval's metrics as per-item scores whose mean is its own aggregate."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.metric import PERPLEXITY_METRICS, Metric
+from steercurve.panels.lm_eval.documents import Results
 from steercurve.panels.lm_eval.loading import Suite
 
 NO_FILTER = "none"
@@ -42,6 +43,7 @@ class Mark:
     filter: str
     aggregation: str
     higher_is_better: bool
+    is_partial: bool  # only some items have it, and lm-eval averages over those
 
     @property
     def name(self) -> str:
@@ -50,6 +52,11 @@ class Mark:
     @property
     def is_weighted(self) -> bool:
         return self.aggregation in ("weighted_perplexity", "bits_per_byte")
+
+    def score(self, results: Results) -> float:
+        if self.is_partial and (self.key, self.filter) not in results:
+            return math.nan
+        return PER_ITEM[self.aggregation](results[self.key, self.filter])
 
     def metric(self, is_text: bool, is_first: bool) -> Metric:
         # A text's other perplexities are its first in other units.
@@ -62,23 +69,21 @@ class Mark:
             kind="yes-no" if is_share else "number",
             source="text" if is_text else "likelihood",
             better="higher" if self.higher_is_better else "lower",
-            can_be_missing=self.aggregation == "nanmean",
+            can_be_missing=self.is_partial or self.aggregation == "nanmean",
             **about,
         )
 
 
-def marks_of(suite: Suite, wanted: list[str] | None) -> tuple[list[Mark], list[str]]:
+def marks_of(suite: Suite, wanted: list[str] | None, trials: Sequence[Results]) -> tuple[list[Mark], list[str]]:
     """Those that all the tasks have and that can be paired by item, and the names of any that can't."""
-    first, *others = map(_task_marks, suite.tasks)
+    first, *others = (_task_marks(task, trials) for task in suite.tasks)
     marks = [mark for mark in first if all(mark in other for other in others)]
     if suite.aggregates:
-        pooled = [(one.metric, one.filter_list) for one in suite.aggregates if one.aggregation == "mean"]
-        marks = [
-            one for one in marks if any(one.key == key and one.filter in (own or [one.filter]) for key, own in pooled)
-        ]
+        marks = [mark for mark in marks if any(_pools(aggregate, mark) for aggregate in suite.aggregates)]
     names = {mark.name: mark for mark in marks}
-    for name in (name for name in wanted or () if name not in names):
-        raise InputError(f"lm-eval task '{suite.name}' has no metric '{name}'; {suggestion(name, names)}")
+    for name in wanted or ():
+        if name not in names:
+            raise InputError(f"lm-eval task '{suite.name}' has no metric '{name}'; {suggestion(name, names)}")
     marks = [names[name] for name in dict.fromkeys(wanted or names)]
     whole = [mark.name for mark in marks if mark.aggregation not in PER_ITEM]
     if len(whole) == len(marks) or (whole and wanted):
@@ -89,11 +94,19 @@ def marks_of(suite: Suite, wanted: list[str] | None) -> tuple[list[Mark], list[s
     return [mark for mark in marks if mark.name not in whole], whole
 
 
-def _task_marks(task: Any) -> list[Mark]:
-    filters = [one["name"] for one in task.get_config("filter_list") or ()] or [NO_FILTER]
-    higher = task.higher_is_better()
-    return [
-        Mark(key, name, getattr(function, "__name__", ""), higher.get(key) is not False)
-        for name in filters
-        for key, function in task.aggregation().items()
-    ]
+def _pools(aggregate: Any, mark: Mark) -> bool:
+    has_filter = not aggregate.filter_list or mark.filter in aggregate.filter_list
+    return aggregate.aggregation == "mean" and aggregate.metric == mark.key and has_filter
+
+
+def _task_marks(task: Any, trials: Sequence[Results]) -> list[Mark]:
+    """A listed metric may give others in its place, as `pass_at_k` gives `pass@1`. lm-eval adds them as it marks."""
+    filters = [pipeline["name"] for pipeline in task.get_config("filter_list") or ()] or [NO_FILTER]
+    marks = []
+    for name in filters:
+        for key, function in task.aggregation().items():
+            is_given = [(key, name) in results for results in trials]
+            if any(is_given):
+                higher_is_better = task.higher_is_better().get(key) is not False
+                marks.append(Mark(key, name, getattr(function, "__name__", ""), higher_is_better, not all(is_given)))
+    return marks

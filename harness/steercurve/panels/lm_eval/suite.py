@@ -1,30 +1,38 @@
 """A task, or a group of tasks, as one eval."""
 
+import inspect
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from itertools import islice
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from more_itertools import collapse, map_reduce
+from more_itertools import collapse, flatten
 
-from steercurve.core.errors import InputError, RunError, first_line
-from steercurve.core.hashing import content_hash
+from steercurve.core.errors import InputError, RunError
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import HEALTH_METRICS
 from steercurve.core.requests import Generated, Request
 from steercurve.data.heldout import LABEL_WORDS
 from steercurve.panels.base import Case, Eval, Placement
 from steercurve.panels.generate import loops
-from steercurve.panels.lm_eval.asking import Asker, Asking
+from steercurve.panels.lm_eval.decoding import decoding_of
+from steercurve.panels.lm_eval.documents import Document, marked, marked_on_trial
 from steercurve.panels.lm_eval.loading import Suite, as_lm_eval_runs, load_suites
-from steercurve.panels.lm_eval.marks import PER_ITEM, marks_of
+from steercurve.panels.lm_eval.marks import marks_of
+from steercurve.panels.lm_eval.requests import Query, RequestBuilder
 
-MARKING_KEYS = ("metric_list", "filter_list", "process_results", "repeats")
+MARKING_KEYS = ("metric_list", "filter_list", "process_results", "repeats", "doc_to_choice")
+# Whose trial marks are part of the identity. They are few, since marking with a time limit may differ between runs.
+IDENTIFYING_ITEMS = 8
 
 
 def lm_eval_evals(placement: Placement) -> list[Eval]:
@@ -38,98 +46,107 @@ def lm_eval_evals(placement: Placement) -> list[Eval]:
     ]
 
 
-@dataclass(frozen=True)
-class Document:
-    task: Any
-    instances: list[Any]
-    askings: list[Asking]
-
-    @property
-    def fields(self) -> Any:
-        return self.instances[0].doc
-
-
 class TaskSuite(Eval):
     kind = "lm_eval"
 
     def __init__(self, placement: Placement, suite: Suite) -> None:
         super().__init__(placement)
-        spec, self._suite, self.source = self.spec, suite, f"lm-eval's {suite.name}"
-        self._marks, self._left_out = marks_of(suite, spec.metrics)
+        self._suite = suite
+        self.source = f"lm-eval's {suite.name}"
         self.templated = self.uses_template
-        limit = spec.max_new_tokens if "max_new_tokens" in spec.model_fields_set else None
-        self._asker = Asker(self.encoder, self.templated, spec.limit, limit, placement.seed)
+        limit = self.spec.max_new_tokens if "max_new_tokens" in self.spec.model_fields_set else None
+        self._builder = RequestBuilder(self.encoder, self.templated, self.spec.limit, limit, placement.seed)
+
         # Items are known by their text without the template, which is the model's and may differ between nights.
-        plain = self._read(replace(self._asker, templated=False), None)
-        self._documents = self._read(self._asker, None) if self.templated else plain
-        kinds = {instance.request_type for document in self._documents for instance in document.instances}
-        if "loglikelihood_rolling" in kinds and placement.positions == "prompt":
+        plain = self._read(replace(self._builder, templated=False), None)
+        self._documents = self._read(self._builder, None) if self.templated else plain
+        instances = [instance for document in plain for instance in document.instances]
+        if placement.positions == "prompt" and any(asked.request_type.endswith("rolling") for asked in instances):
             raise InputError(f"{self.source} has no prompt to steer; use a perplexity eval, or other 'positions'")
-        self._is_text = "generate_until" in kinds
-        self.metrics = [mark.metric(self._is_text, at == 0) for at, mark in enumerate(self._marks)]
-        self.metrics += HEALTH_METRICS * self._is_text
 
-        sizes = map_reduce(plain, lambda one: one.task, reducefunc=len)
-        by_size = all(one.weight_by_size for one in suite.aggregates[:1])
-        self.cases = []
-        for row, one in enumerate(plain):
-            digest = content_hash(_as_text([one.fields, [instance.args for instance in one.instances]]))[:16]
-            self.cases.append(Case(row, digest, digest, 1 if by_size else len(plain) / len(sizes) / sizes[one.task]))
+        with self._running():
+            self._decodings = [decoding_of(asked) for asked in instances if asked.request_type == "generate_until"]
+            self._queries = [list(self._builder.queries(document, None)) for document in self._documents]
+            self.cases = self._cases(plain)
+            self._trials = marked_on_trial(plain)
+        self._marks, self._left_out = marks_of(suite, self.spec.metrics, list(flatten(self._trials)))
+        self.metrics = [mark.metric(bool(self._decodings), place == 0) for place, mark in enumerate(self._marks)]
+        if self._decodings:
+            self.metrics += HEALTH_METRICS
 
-    def _read(self, asker: Asker, instruction: str | None) -> list[Document]:
+    def _running(self) -> AbstractContextManager[None]:
+        return as_lm_eval_runs(self._suite.name, self.placement.located.folder)
+
+    def _read(self, builder: RequestBuilder, instruction: str | None) -> list[Document]:
         """Each reading has its own copies of the tasks, since a task holds the instances that it last built."""
-        with as_lm_eval_runs(self._suite.name, self.placement.located.folder):
-            return [
-                Document(task, instances, list(asker.askings(task, instances, instruction)))
-                for task in map(copy, self._suite.tasks)
-                for instances in asker.documents(task, instruction)
-            ]
+        with self._running():
+            return [document for task in self._suite.tasks for document in builder.documents(copy(task), instruction)]
+
+    def _cases(self, documents: Sequence[Document]) -> list[Case]:
+        sizes = Counter(document.task for document in documents)
+        by_size = not self._suite.aggregates or self._suite.aggregates[0].weight_by_size
+        cases = []
+        for row, document in enumerate(documents):
+            weight = 1 if by_size else len(documents) / len(sizes) / sizes[document.task]
+            digest = document.digest()
+            cases.append(Case(row, digest, digest, weight))
+        return cases
 
     def requests(self, instruction: str | None) -> Sequence[Request]:
+        queries: Sequence[Iterable[Query]] = self._queries
+        if instruction:
+            documents = self._read(self._builder, instruction)
+            queries = [self._builder.queries(document, instruction) for document in documents]
         requests: list[Request] = []
-        for document in self._read(self._asker, instruction) if instruction else self._documents:
-            where = f"item {document.instances[0].doc_id} (counted from 0) of lm-eval's {document.task.task_name}"
-            for request in (request for asking in document.askings for request in asking.requests):
+        for query in flatten(queries):
+            instance = query.instances[0]
+            where = f"item {instance.doc_id} (counted from 0) of lm-eval's {instance.task_name}"
+            for request in query.requests:
                 self.encoder.check_fits(request.length, where, "lower 'fewshot' or 'max_new_tokens'")
                 requests.append(request)
         return requests
 
     def scores(self, responses: Sequence[Any]) -> Mapping[str, Sequence[float]]:
-        owned = list(self._fill(responses))
+        by_row = self._hand_out(responses)
+        valid = [row for row, own in enumerate(by_row) if _is_valid(own)]
+        scores = {metric.name: [math.nan] * len(by_row) for metric in self.metrics}
         try:
-            for task in {one.task for one in self._documents}:
-                task.apply_filters()
-            rows = [
-                self._marked(one) if _is_valid(own) else {} for one, own in zip(self._documents, owned, strict=True)
-            ]
-        except Exception as error:  # a task is other people's code, and may fail in any way
-            cause = f"{type(error).__name__}: {first_line(error)}"
-            raise RunError(f"{self.source} couldn't mark an answer ({cause}); the answers are kept") from error
-        for row, document, own in zip(rows, self._documents, owned, strict=True):
-            if row and self._is_text:
-                written = [one for one in own if isinstance(one, Generated)]
-                row["repetition"] = any(loops(one.tokens) for one in written)
-                row["empty"] = not all(text.strip() for text in _answers(document))
-                row["truncated"] = not all(one.finished for one in written)
-        return {metric.name: [float(row.get(metric.name, math.nan)) for row in rows] for metric in self.metrics}
+            with self._running():
+                for row, results in zip(valid, marked([self._documents[row] for row in valid]), strict=True):
+                    for mark in self._marks:
+                        scores[mark.name][row] = mark.score(results)
+        except InputError as error:
+            raise RunError(f"{error} while marking an answer; the answers are kept") from error
+        if self._decodings:
+            for row in valid:
+                written = [response for response in by_row[row] if isinstance(response, Generated)]
+                scores["repetition"][row] = float(any(loops(response.tokens) for response in written))
+                scores["empty"][row] = float(not all(text.strip() for text in self._documents[row].answers))
+                scores["truncated"][row] = float(not all(response.finished for response in written))
+        return scores
 
     def weights(self, metric: str) -> Sequence[float]:
         """A text counts by its words or bytes, which a task gives beside any log-likelihood."""
-        mark = next((one for one in self._marks if one.name == metric and one.is_weighted), None)
-        if mark is None:
-            return super().weights(metric)
-        return [one.task.process_results(one.fields, [0.0])[mark.key][1] for one in self._documents]
+        for mark in self._marks:
+            if mark.name == metric and mark.is_weighted:
+                return [trials[0][mark.key, mark.filter][1] for trials in self._trials]
+        return super().weights(metric)
 
     def samples(self, responses: Sequence[Any]) -> list[dict[str, Any]]:
-        rows = []
-        for case, document, own in zip(self.cases, self._documents, self._fill(responses), strict=True):
-            if first := next((one for one in own if isinstance(one, Generated)), None):
-                question, answer = str(document.task.doc_to_text(document.fields)), _answers(document)[0].strip()
-                written = {"text": self.encoder.text(first.tokens), "tokens": len(first.tokens)}
-                rows.append(
-                    {"item": case.row, "prompt": question, "answer": answer, "finished": first.finished} | written
+        samples = []
+        for row, (document, own) in enumerate(zip(self._documents, self._hand_out(responses), strict=True)):
+            if first := next((response for response in own if isinstance(response, Generated)), None):
+                samples.append(
+                    {
+                        "item": row,
+                        "prompt": str(document.task.doc_to_text(document.fields)),
+                        "answer": document.answers[0].strip(),
+                        "finished": first.finished,
+                        "text": self.encoder.text(first.tokens),
+                        "tokens": len(first.tokens),
+                    }
                 )
-        return rows
+        return samples
 
     def texts(self) -> Iterable[tuple[int, list[str]]]:
         for row, document in enumerate(self._documents):
@@ -137,51 +154,71 @@ class TaskSuite(Eval):
             yield row, [cell for cell in cells if isinstance(cell, str) and len(cell.split()) > LABEL_WORDS]
 
     def findings(self) -> list[Finding]:
-        names = ", ".join(self._left_out)
-        message = f"{self.source} gives {names} only for a whole corpus. That can't be paired by item, and is left out."
-        return [Finding(kind="not-measured", name=f"{self.name} corpus metrics", message=message)] * bool(names)
+        findings = []
+        if names := ", ".join(self._left_out):
+            message = (
+                f"{self.source} gives {names} only for a whole corpus. That can't be paired by item, and is left out."
+            )
+            findings.append(Finding(kind="not-measured", name=f"{self.name} corpus metrics", message=message))
+        if self._decodings:
+            offered = self.placement.generation_config()
+            inherited = dict(flatten(decoding.inherited(offered).items() for decoding in self._decodings))
+            if options := ", ".join(f"{name}={value}" for name, value in inherited.items()):
+                message = (
+                    f"For {self._suite.name}, lm-eval would also use {options}, from the model's generation config. "
+                    "steercurve uses the task's options alone, so its answers may differ from lm-eval's."
+                )
+                findings.append(Finding(kind="note", name=f"{self.name} decoding", message=message))
+        return findings
 
     def options(self) -> object:
-        marking = [[task.dump_config().get(key) for key in MARKING_KEYS] for task in self._suite.tasks]
-        sampled = any(getattr(one, "temperature", 0) for one in self._documents[0].askings[0].requests)
-        asking = self.templated, self._asker.max_new_tokens, self.placement.seed if sampled else None
-        return version("lm_eval"), asking, self._marks, _as_text(marking)
+        """A task's marking is known by its configuration, the files of its code, and its marks of fixed responses."""
+        marking = [[type(task).process_results, *map(task.get_config, MARKING_KEYS)] for task in self._suite.tasks]
+        cases = sorted(self.cases, key=lambda case: case.hash)
+        tried = flatten(self._trials[case.row] for case in cases[:IDENTIFYING_ITEMS])
+        # Last digits may differ between machines.
+        trial_marks = [f"{mark.score(results):.4g}" for results in tried for mark in self._marks]
+        is_sampled = any(decoding.temperature for decoding in self._decodings)
+        asking = self.templated, self._builder.max_new_tokens, self.placement.seed if is_sampled else None
+        weights = [case.weight for case in cases]
+        return version("lm_eval"), asking, self._marks, json.dumps(marking, default=_as_code), trial_marks, weights
 
     def details(self) -> dict[str, Any]:
-        if self.metrics[0].kind != "yes-no" or any(one.OUTPUT_TYPE != "multiple_choice" for one in self._suite.tasks):
+        """A guess is each option as often as any other, as the trials were."""
+        is_choice = all(task.OUTPUT_TYPE == "multiple_choice" for task in self._suite.tasks)
+        if not is_choice or self.metrics[0].kind != "yes-no":
             return {}
-        return {"chance": fmean(1 / len(one.task.doc_to_choice(one.fields)) for one in self._documents)}
+        guesses = [fmean(map(self._marks[0].score, trials)) for trials in self._trials]
+        known = [case for case in self.cases if not math.isnan(guesses[case.row])]
+        return (
+            {"chance": fmean([guesses[case.row] for case in known], [case.weight for case in known])} if known else {}
+        )
 
-    def _fill(self, responses: Sequence[Any]) -> Iterator[list[Any]]:
-        """Give each document's instances their results, and yield its responses."""
+    def _hand_out(self, responses: Sequence[Any]) -> list[list[Any]]:
+        """Give each document's instances their `resps`, and return the responses by document."""
         waiting = iter(responses)
-        for document in self._documents:
+        by_row = []
+        for queries in self._queries:
             own: list[Any] = []
-            for asking in document.askings:
-                own += (found := list(islice(waiting, len(asking.requests))))
-                for instance, results in zip(asking.instances, asking.read(found), strict=True):
+            for query in queries:
+                found = list(islice(waiting, len(query.requests)))
+                for instance, results in zip(query.instances, query.read(found), strict=True):
                     instance.resps = results
-            yield own
-
-    def _marked(self, document: Document) -> dict[str, float]:
-        results = {
-            name: document.task.process_results(
-                document.fields, [one.filtered_resps[name] for one in document.instances]
-            )
-            for name in {mark.filter for mark in self._marks}
-        }
-        return {mark.name: PER_ITEM[mark.aggregation](results[mark.filter][mark.key]) for mark in self._marks}
-
-
-def _answers(document: Document) -> list[str]:
-    return [result for instance in document.instances for result in instance.resps if isinstance(result, str)]
+                own += found
+            by_row.append(own)
+        return by_row
 
 
 def _is_valid(responses: Sequence[Any]) -> bool:
-    logprobs = collapse(one.logprob if isinstance(one, Generated) else one.logprobs for one in responses)
-    return not any(map(math.isnan, logprobs))
+    logprobs = (response.logprob if isinstance(response, Generated) else response.logprobs for response in responses)
+    return not any(map(math.isnan, collapse(logprobs)))
 
 
-def _as_text(value: Any) -> str:
-    """A function counts by its name, since its address differs from run to run."""
-    return json.dumps(value, default=lambda part: getattr(part, "__qualname__", None) or str(part))
+def _as_code(value: Any) -> Any:
+    """A function by its name and its file's text, since its path and address differ from run to run."""
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    code = inspect.unwrap(value)
+    if inspect.isfunction(code) and Path(code.__code__.co_filename).is_file():
+        return [code.__qualname__, Path(code.__code__.co_filename).read_text(encoding="utf-8")]
+    return type(value).__name__
