@@ -9,7 +9,7 @@ import tiny
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import UNSTEERED
 from steercurve.engine.engine import Engine
-from steercurve.panels.lm_eval.asking import Asker
+from steercurve.panels.lm_eval.requests import RequestBuilder
 from tiny_study import CHAT, Study, scores
 
 OPENS_REASONING = tiny.TEMPLATE.replace("\n{% endif", "\n<think>{% endif")
@@ -72,6 +72,8 @@ def test_an_lm_eval_task_stops_at_a_special_token_after_reasoning():
     instance = SimpleNamespace(
         request_type="generate_until", args=(text, {"until": [".", "<|done|>"]}), doc_id=0, repeats=1
     )
-    [asking] = Asker(checkpoint.encoder, True, None, 24, 0).askings(None, [instance], None)
-    [responses] = Engine(checkpoint.model).answer(asking.requests, [UNSTEERED])
-    assert asking.read(responses) == [["Yes"]]
+    task = SimpleNamespace(doc_to_prefix=lambda fields: None)
+    document = SimpleNamespace(task=task, instances=[instance], fields={})
+    [query] = RequestBuilder(checkpoint.encoder, True, None, 24, 0).queries(document, None)
+    [responses] = Engine(checkpoint.model).answer(query.requests, [UNSTEERED])
+    assert query.read(responses) == [["Yes"]]

@@ -44,8 +44,12 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
         entries = [EvalSpec(use=name) for name in defaults] if given is None else given
         return [located for entry in entries for located in resolve(entry, spec.folder, library)]
 
+    def generation_config() -> dict[str, object]:
+        return dict(recipe.checkpoint.model.module.generation_config.to_diff_dict())
+
     def place(panel: Panel, located: LocatedEval) -> Placement:
-        return Placement(located, panel, recipe.checkpoint.encoder, axis.positions, spec.seed, review, axis.want)
+        encoder = recipe.checkpoint.encoder
+        return Placement(located, panel, encoder, axis.positions, spec.seed, review, axis.want, generation_config)
 
     target = listed(spec.target, [str(spec.vector.behaviour)] if source.behaviour else [], "evals")
     capability = listed(spec.capability, DEFAULT_CAPABILITY, "evals")
