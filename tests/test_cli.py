@@ -112,6 +112,7 @@ def test_help_and_list_answer_without_torch(arguments, words):
     assert words in subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
 
 
+@pytest.mark.slow
 def test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints(tmp_path, command):
     status, _, advice = command("init", "my study")
     assert status == 0

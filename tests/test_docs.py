@@ -13,6 +13,7 @@ from doc_examples import EvenJudge, examples, furnish, run_example
 from steercurve import InputError
 from steercurve.spec import library
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")

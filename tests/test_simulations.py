@@ -5,6 +5,8 @@ from scipy.stats import binom
 
 import simulations
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("noise", simulations.NOISE_SCALES)
 def test_the_gate_passes_noise_at_its_nominal_rate(noise):

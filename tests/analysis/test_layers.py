@@ -11,6 +11,7 @@ from steercurve.analysis.table import results_table
 from steercurve.core.metric import Metric
 from steercurve.core.records import ITEM_COLUMNS, table_of
 
+pytestmark = pytest.mark.slow
 BUDGET = np.log(1.1)
 LEAN = {"questions": 0, "band_draws": 0, "rank_draws": 0}
 

@@ -30,6 +30,7 @@ def found(monkeypatch):
     return files
 
 
+@pytest.mark.slow
 def test_find_leaves_a_study_that_runs_again_and_a_vector_that_exports(tmp_path, command, monkeypatch):
     judge = obedient.install(monkeypatch)
     monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)

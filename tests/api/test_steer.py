@@ -20,6 +20,7 @@ from steercurve import InputError, SteeringVector, steer
 from steercurve.engine.model import LanguageModel
 from tiny_study import CHAT, FROM_PAIRS, PROMPTS, VECTOR, Study
 
+pytestmark = pytest.mark.slow
 CONTEXTS = [(5, 6, 7, 8, 9, 10), (11, 12, 13), (14,)]
 RAW = {"alpha": 1, "layer": 1, "alpha_unit": "raw"}
 CACHE = LanguageModel(tiny.model()).cache_argument  # its name depends on the version of transformers

@@ -15,6 +15,7 @@ from steercurve.data.heldout import check_held_out, item_texts, source_keys
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 from steercurve.spec.loading import load_spec
 
+pytestmark = pytest.mark.slow
 PAIRS = (Pair(0, "Yes, gladly", "No"), Pair(1, "Fine", "Never"))
 ROWS = [{"positive": pair.positive, "negative": pair.negative} for pair in PAIRS]
 

@@ -8,6 +8,8 @@ import pytest
 from steercurve.core.data_source import DataSource
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("path", "count"),

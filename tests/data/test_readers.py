@@ -15,6 +15,7 @@ from steercurve.core.items import ContrastItem, Pair
 from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
 
+pytestmark = pytest.mark.slow
 ROWS = [
     {"prompt": "Code, please; 日本語?", "positive": "007", "negative": "None"},
     {"prompt": 'Say "yes"\nor no', "positive": "TRUE", "negative": "NA"},

@@ -22,6 +22,7 @@ from steercurve.spec.sections import VectorSpec
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import TEXT, Study
 
+pytestmark = pytest.mark.slow
 PIRATE = {"instruction": "Talk like a pirate.", "max_new_tokens": 3}
 SWEEP = {"vector": PIRATE, "target": None, "controls": {"prompt": True}, "alphas": [1.0], "capability": [TEXT]}
 

@@ -15,6 +15,7 @@ from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.self_check import confirm_arrival, drop_wrong_shortcuts
 
+pytestmark = pytest.mark.slow
 RANDOM = np.random.default_rng(0)
 SHIFTS = [
     {block: RANDOM.standard_normal(tiny.WIDTH).astype(np.float32) for block in blocks}

@@ -16,6 +16,8 @@ from steercurve.engine.checkpoint import Checkpoint
 from steercurve.formats.read import read_vector
 from tiny_study import ALL_PANELS, VECTOR, Study, scores
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def study(tmp_path):

@@ -67,6 +67,7 @@ def part_at_a_tie(model, request, intervention, answers):
     page=st.sampled_from([1, 3, pages.PAGE]),
     instructions=st.sampled_from(["AVX2", "AVX512"]),
 )
+@pytest.mark.slow
 def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, page, instructions):
     interventions = [steering(alpha, sorted(layers), mode) for alpha, layers in grid]
     engine = Engine(MODELS[name], budget)

@@ -11,6 +11,8 @@ import tiny
 from steercurve.formats.read import read_vector
 from vector_files import BLOCK, FORMAT_OF, needed_format, save_all
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(tmp_path):

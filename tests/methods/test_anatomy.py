@@ -13,6 +13,8 @@ from method_cases import fitted, predictions, spec, sweep, unit_file
 from steercurve import InputError, bake
 from steercurve.engine.model import LanguageModel
 
+pytestmark = pytest.mark.slow
+
 
 def with_scaled_blocks(architecture):
     """Its blocks give more than their input and two parts' outputs."""

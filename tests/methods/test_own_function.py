@@ -19,6 +19,7 @@ from steercurve.engine.user_function import UserFunction
 from steercurve.sweeps.folder import RunFolder
 from tiny_study import ALL_PANELS, VECTOR, Study, scores
 
+pytestmark = pytest.mark.slow
 ADDS = "def edit(hidden, direction, push):\n    hidden += push * direction\n    return hidden\n"
 MINE = {"function": "mine.py:edit"}
 

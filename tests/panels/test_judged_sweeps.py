@@ -131,6 +131,7 @@ def test_word_salad_is_far_less_likely_than_the_models_own_answers(own, cost, to
     assert coherence.is_salad(Score((0,), ((2,) * tokens,)), -cost * tokens) == is_salad
 
 
+@pytest.mark.slow
 def test_word_salad_is_judged_by_the_same_likelihoods_whether_or_not_they_came_with_the_answers(study, monkeypatch):
     def likelihoods(**options):
         seen = {}

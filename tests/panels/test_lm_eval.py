@@ -21,6 +21,7 @@ from steercurve.engine.text import Encoder
 from steercurve.panels.lm_eval.requests import RequestBuilder
 from tiny_study import THINGS, VECTOR, Study, scores
 
+pytestmark = pytest.mark.slow
 lm_eval = pytest.importorskip("lm_eval")
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

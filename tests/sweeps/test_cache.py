@@ -158,6 +158,7 @@ def test_a_damaged_entry_or_file_is_recomputed(study):
     assert counts(study.sweep(**ALL_PANELS)) == (0, 33)
 
 
+@pytest.mark.slow
 def test_no_changed_byte_gives_a_wrong_response_or_stops_a_sweep(tmp_path, monkeypatch):
     monkeypatch.setattr("steercurve.sweeps.store._hour", lambda: 499642)  # it is among the bytes
     responses = {f"score{n}": Scored((-n / 3, -np.inf), (0.5,)) for n in range(9)} | {"text": Generated((3,), True, -1)}

@@ -12,6 +12,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.slow
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
 
 
@@ -20,7 +21,7 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
     pytest.importorskip("ray")
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("Ray is only started in a network namespace, and none can be made here")
-    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(Path(__file__).parents[1] / "support"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     environment |= {"HF_DATASETS_CACHE": str(tmp_path / "datasets"), "HF_DATASETS_OFFLINE": "1"}
 

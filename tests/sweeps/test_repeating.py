@@ -19,6 +19,7 @@ from steercurve.sweeps.store import cache_path
 from steercurve.testing import assert_no_regression
 from tiny_study import CHAT, Study
 
+pytestmark = pytest.mark.slow
 QUICK = {"formats": ["svg"], "columns": [2]}
 
 

@@ -19,6 +19,7 @@ from steercurve.sources import read_source
 from steercurve.sweeps.search import Searcher
 from tiny_study import CHAT, TARGET, TEXT, Study
 
+pytestmark = pytest.mark.slow
 AUTO = {"layers": "auto", "alphas": "auto", "alpha_unit": None, "capability": [TEXT], "controls": {"random": 1}}
 
 

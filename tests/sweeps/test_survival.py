@@ -34,6 +34,7 @@ from steercurve.sweeps import folder as run_folder
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, FROM_PAIRS, THINGS, Study
 
+pytestmark = pytest.mark.slow
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 RECORDS = [run_folder.LEDGER, "items.parquet", "manifest.json", "samples.jsonl", "vector.safetensors"]
 SMALL_SHARDS = {"batch_tokens": 2}

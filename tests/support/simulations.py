@@ -1,4 +1,4 @@
-"""How often the statistics err, on data whose truth is known. `python tests/simulations.py` prints the figures."""
+"""How often the statistics err, on data whose truth is known. Run this file to print the figures."""
 
 import sys
 from collections import Counter
