@@ -36,8 +36,12 @@ def with_manifest(run, **fields):
     return Run(replace(run.records, manifest=run.manifest.model_copy(update=fields)))
 
 
+def with_model(run, **fields):
+    return with_manifest(run, model=run.manifest.model.model_copy(update=fields))
+
+
 def with_weights(run, weights):
-    return with_manifest(run, model=run.manifest.model.model_copy(update={"weights": weights}))
+    return with_model(run, weights=weights)
 
 
 def edited(run, where, change):

@@ -6,11 +6,11 @@ from scipy import stats
 
 import nights
 import synthetic
-from nights import edited, rebatched, study, weakened, with_items, with_manifest, with_weights
+from nights import edited, rebatched, study, weakened, with_items, with_manifest, with_model, with_weights
 from steercurve import InputError, Run, compare
 from steercurve.core.metric import JudgeTest
 from steercurve.core.setting import Setting
-from steercurve.reporting.nightly.text import reasons
+from steercurve.reporting.nightly.text import comparison_junit, comparison_markdown, comparison_text, reasons
 
 TARGET = "eval == 'target' and metric == 'logit_diff'"
 PROBES = {"formality": lambda layer, alpha: 4 * alpha}
@@ -42,9 +42,9 @@ def rounded(run):
     return edited(run, "metric == 'perplexity'", lambda rows: rows.value * np.exp(0.002 * np.cos(7 * rows.index)))
 
 
-def with_judge(run, auc=0.9):
+def with_judge(run, auc=0.9, threshold=0.5):
     """`hedges` becomes a judged share: none of the unsteered answers, and three quarters of those at positive alpha."""
-    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", auc=auc)}
+    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", auc=auc, threshold=threshold)}
     evals = [
         info.model_copy(
             update={"metrics": [m.model_copy(update=fields if m.name == "hedges" else {}) for m in info.metrics]}
@@ -173,7 +173,7 @@ def test_scores_missing_from_both_runs_are_left_out_and_the_rest_can_still_regre
 def test_a_judge_that_failed_its_test_decides_nothing():
     sound, unsound = (with_judge(study(generate="target"), auc) for auc in (0.9, 0.6))
     gone = [compare(run, edited(run, "metric == 'hedges'", lambda _: 0.0)) for run in (sound, unsound)]
-    assert [each.outcome for each in gone] == ["regressed", "pass"]
+    assert [night.outcome for night in gone] == ["regressed", "pass"]
     assert "open.hedges decides nothing" in reasons(gone[1])[1]
     assert "failed its test in the run" in compare(sound, unsound).obstacles[0]
 
@@ -187,11 +187,35 @@ def test_metrics_that_the_baseline_lacks_are_ignored(base):
     assert compare(older, edited(base, "metric == 'kl'", lambda _: np.nan)).outcome == "pass"
 
 
-@pytest.mark.parametrize("older", [{"format_version": 1}, {"versions": {"steercurve": "0.0.9"}}])
-def test_an_older_baselines_mismatch_comes_with_the_step_to_renew_it(base, older):
-    mismatch, advice = compare(with_manifest(base, **older), other_scorers(base)).obstacles
-    assert "'target' has other items" in mismatch
-    assert "built-in sets" in advice and "steercurve sweep SPEC --out NEW_BASELINE" in advice
+def test_a_threshold_that_differs_is_listed():
+    fitted, fixed = (with_judge(study(generate="target"), threshold=threshold) for threshold in (0.0116, 0.5))
+    [difference] = compare(fitted, fixed).differences
+    assert (difference.name, difference.baseline, difference.run) == ("threshold of open.hedges", "0.0116", "0.5")
+
+
+def test_across_rules_of_scoring_what_agrees_passes_whatever_its_fingerprint(base):
+    older = with_manifest(base, scoring_rules=2)
+    assert compare(older, other_scorers(shifted(base, TARGET, 1e-5, 0))).outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda run: weakened(run, 0.05), "target.logit_diff"),
+        (lambda run: weakened(run, 0.5), "target.logit_diff"),
+        (lambda run: shifted(run, TARGET, 1, 0), "target.logit_diff"),
+        (lambda run: flipped(run, 1), "questions.accuracy"),
+        (lambda run: shifted(run, "metric == 'kl' and alpha == 0.1", 0.5), "prose.kl"),
+        (lambda run: edited(run, f"{TARGET} and alpha == 0.1 and item == 0", lambda _: np.nan), "target.logit_diff"),
+        (lambda run: with_items(run, run.items.replace({"hash": {"target-2": "x"}})), "on other items"),
+    ],
+)
+def test_across_rules_of_scoring_any_other_score_exits_3_and_points_to_the_changelog(base, change, reason):
+    comparison = compare(with_manifest(base, scoring_rules=2), change(base))
+    cause, advice = comparison.obstacles
+    assert (comparison.exit_status, comparison.effects) == (3, [])
+    assert reason in cause
+    assert "CHANGELOG.md" in advice and "steercurve sweep SPEC --out NEW_BASELINE" in advice
 
 
 def test_lost_answers_are_a_regression_and_gained_ones_are_not(base):
@@ -244,7 +268,7 @@ def test_changed_inputs_are_listed_with_the_cosine(base):
     run = with_manifest(with_weights(Run(replace(base.records, vector=vector)), "new"), versions={"torch": "3"})
     comparison = compare(base, run)
     assert comparison.cosines == pytest.approx({4: 0.6}, abs=1e-6)
-    assert [tuple(each.model_dump().values()) for each in comparison.differences] == [
+    assert [tuple(changed.model_dump().values()) for changed in comparison.differences] == [
         ("weights", "w", "new"),
         ("steercurve", "0.1.0", "none"),
         ("torch", "none", "3"),
@@ -369,6 +393,64 @@ def test_another_level_of_a_clamp_is_another_setting(base):
     assert [compare(low, run).outcome for run in (low, high)] == ["pass", "cannot-tell"]
 
 
+def with_vector_hash(run, fingerprint):
+    return with_manifest(run, vector=run.manifest.vector.model_copy(update={"fingerprint": fingerprint}))
+
+
+CHANGED_INPUTS = {
+    "dtype": lambda run: with_model(run, dtype="float16"),
+    "library": lambda run: with_manifest(run, versions=run.manifest.versions | {"transformers": "9"}),
+    "vector, by a hair": lambda run: with_vector_hash(run, "other"),
+    "seed": lambda run: with_manifest(run, seed=1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGED_INPUTS.values(), ids=CHANGED_INPUTS)
+@pytest.mark.parametrize(("lost", "noise"), [(1, lambda run: run), (3, rounded)], ids=["near tie", "rounding"])
+def test_text_needs_its_bound_once_any_input_but_the_device_changed(change, lost, noise):
+    judged = with_judge(study(generate="target", prompts=4 + 4 * lost))
+    night = noise(edited(judged, f"metric == 'hedges' and alpha == 0.2 and item <= {lost}", lambda _: 0.0))
+    assert compare(judged, with_model(night, device="cuda")).outcome == "pass"
+    assert ("open", 0.2, "unconfirmed") in failed(compare(judged, change(night)))
+
+
+def test_a_clear_gain_in_text_may_lose_a_fifth_however_widely_its_scores_spread():
+    many = shifted(study(generate="target", prompts=400), "metric == 'hedges'", 0, spread=10)
+    outcomes = [compare(many, weakened(many, loss, "metric == 'hedges'")).outcome for loss in (0.15, 0.25)]
+    assert outcomes == ["pass", "regressed"]
+
+
+def outputs(comparison):
+    """JUnit has words only for checks that fail."""
+    writers = [comparison_text, comparison_markdown]
+    if comparison.failures:
+        writers.append(comparison_junit)
+    return [write(comparison).replace("\\", "") for write in writers]
+
+
+def test_a_check_inside_its_margin_shows_its_bound_and_not_the_wider_interval(base):
+    comparison = compare(base, rounded(shifted(base, f"{TARGET} and alpha == 0.1", 0.03, spread=0.8)))
+    check = next(check for check in comparison.effects if (check.eval, check.alpha) == ("target", 0.1))
+    assert check.status == "ok" and check.low < -check.tolerance < check.bound
+    for text in outputs(comparison):
+        assert f"at worst −{-check.bound:.2f}" in text and f"−{-check.low:.2f}" not in text
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        (lambda run: flipped(run, 1), "the items agree"),
+        (lambda run: rounded(flipped(run, 3)), "put down to rounding"),
+        (lambda run: weakened(run, -0.6), "limit +"),
+        (lambda run: weakened(run, -0.51), "limit +"),
+        (lambda run: dearer(run, 0.03, "alpha == 0.2"), "budget 10.0%"),
+    ],
+)
+def test_a_check_that_its_margin_does_not_decide_shows_what_does(change, shown):
+    few = study(questions=30, accuracy_drop=synthetic.nothing)
+    assert all(shown in text for text in outputs(compare(few, change(few))))
+
+
 def test_noise_never_excuses_the_loss_of_most_of_the_effect():
     base = study(generate="first")
     run = rounded(shifted(base, "metric == 'hedges' and alpha == 0.2", -1.5, spread=4))
@@ -385,7 +467,7 @@ def test_noise_never_excuses_the_loss_of_most_of_the_effect():
 def test_a_newly_invalid_setting_is_a_regression(base, alpha):
     comparison = compare(base, edited(base, f"metric == 'kl' and alpha == {alpha} and item == 0", lambda rows: np.inf))
     assert comparison.outcome == "regressed"
-    assert [(each.alpha, each.status) for each in comparison.broken] == [(alpha, "invalid")]
+    assert [(setting.alpha, setting.status) for setting in comparison.broken] == [(alpha, "invalid")]
 
 
 def test_a_newly_degenerate_setting_is_a_regression_unless_noise_tipped_it_over():
@@ -394,7 +476,7 @@ def test_a_newly_degenerate_setting_is_a_regression_unless_noise_tipped_it_over(
         return edited(study(generate="off_target", prompts=8), where, lambda rows: 1.0)
 
     def broken(run):
-        return [(each.alpha, each.status) for each in compare(looping(1), run).broken]
+        return [(setting.alpha, setting.status) for setting in compare(looping(1), run).broken]
 
     assert broken(looping(3)) == broken(with_weights(looping(2), "new")) == [(0.1, "degenerate")]
     assert broken(looping(2)) == broken(rounded(looping(3))) == []

@@ -10,13 +10,14 @@ import pandas as pd
 import pytest
 
 from nights import edited, study, weakened, with_items, with_manifest
-from steercurve import InputError, history
+from steercurve import InputError, compare, history
 from steercurve.analysis import run as analysed
 from steercurve.analysis.nightly import comparing, pairing
 from steercurve.commands import main as cli
 from steercurve.formats.attempts import UNFINISHED
 from steercurve.formats.run_folder import save_records
-from steercurve.reporting.nightly.history import history_figure
+from steercurve.reporting.nightly.figure import comparison_figure
+from steercurve.reporting.nightly.history import history_figure, history_text
 from steercurve.testing import assert_no_regression
 
 OUTPUTS = ["--json", "out/c.json", "--markdown", "out/c.md", "--junit", "out/c.xml", "--figure", "out/c.svg"]
@@ -159,6 +160,38 @@ def test_history_shows_a_slow_drift_in_order_of_time_against_the_first_run(base)
     assert drawn.get_ydata() == pytest.approx(found.table.gain.to_numpy())
 
 
+def test_history_shows_the_check_that_failed_where_gain_and_cost_held(base):
+    wrong = edited(night(base, 1), "metric == 'accuracy' and alpha == 0.1 and item < 40", lambda _: 0.0)
+    invalid = edited(night(base, 2), "metric == 'kl' and alpha == -0.1", lambda _: np.inf)
+    found = history([invalid, wrong, base], baseline=base)
+    assert found.table.failed.tolist() == ["", "questions.accuracy", "invalid setting"]
+    assert "questions.accuracy, layer 4, α 0.1: the cost is higher" in history_text(found)
+    assert "layer 4, α −0.1: newly invalid" in history_text(found)
+    strip = history_figure(found).axes[-1]
+    assert [label.get_text() for label in strip.get_yticklabels()] == ["questions.accuracy", "invalid setting"]
+    assert strip.lines[0].get_xydata()[:, 1].tolist() == [0, 1]
+
+
+def test_the_figures_and_the_history_show_the_bound_that_decides(base):
+    run = weakened(base, 0.1)
+    comparison, found = compare(base, run), history(run, baseline=base)
+    check = next(check for check in comparison.effects if (check.eval, check.alpha) == ("target", 0.2))
+    assert found.table[["gain_low", "gain_high"]].iloc[0].tolist() == [check.bound, check.change]
+    for axes in (comparison_figure(comparison).axes[1], history_figure(found).axes[0]):
+        [bars] = [bars for bars in axes.collections if bars.get_label() == "bound that decides"]
+        assert bars.get_segments()[0][:, 1] == pytest.approx([check.baseline + check.bound, check.run])
+
+
+def test_no_label_of_the_overlay_covers_another_or_leaves_the_page():
+    judged = study(generate="first", shows=lambda layer, alpha: 10 * alpha, prompts=32)
+    figure = comparison_figure(compare(judged, weakened(judged, 0.5)))
+    figure.draw_without_rendering()
+    labels = [label for axes in figure.axes for label in (axes.xaxis.label, axes.yaxis.label)]
+    boxes = [text.get_window_extent() for text in (*figure.texts, *labels, *figure.legends)]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
+
+
 def test_history_follows_the_first_text_target_at_the_verdicts_setting():
     run = study(generate="target")
     run.verdict.judged.alpha = 0.4
@@ -171,7 +204,7 @@ def test_history_analyses_the_baseline_once(base, monkeypatch):
     for module, name in ((analysed, "results_table"), (analysed, "conclude"), (pairing, "scores_by_metric")):
         monkeypatch.setattr(module, name, spies.setdefault(name, Mock(wraps=getattr(module, name))))
     history([night(base, day) for day in (1, 2, 3)], baseline="base")
-    assert [spy.call_count for spy in spies.values()] == [1, 1, 1 + 3]
+    assert [spy.call_count for spy in spies.values()] == [1, 1, 2]
 
 
 def test_history_lists_unfinished_and_incomparable_runs_without_values(base, tmp_path, status_of):

@@ -1,41 +1,30 @@
 """What an earlier release left behind: its cache and its baselines."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
 import steercurve
-import tiny
 from steercurve.sweeps import identity
-from tiny_study import FROM_PAIRS, QUIZ, THINGS, Study
-
-ENDS_AT_THE_ANSWER = tiny.TEMPLATE.replace("] {{", "]\n{{")
+from tiny_study import QUIZ, Study
 
 
-def as_if_older_and_stronger(run):
-    """The same run in format 1, with five times the effect."""
-    unsteered = run.items[run.items.alpha == 0].set_index(["metric", "item"]).value
-    before = unsteered.loc[list(zip(run.items.metric, run.items.item, strict=True))].to_numpy()
-    items = run.items.assign(value=before + 5 * run.items.alpha * (run.items.metric == "logit_diff"))
-    manifest = run.manifest.model_copy(update={"format_version": 1, "versions": {"steercurve": "0.1.0"}})
-    return steercurve.Run(replace(run.records, items=items, manifest=manifest))
+@pytest.mark.parametrize(("shift", "status"), [(0, 0), (0.01, 3), (100, 3)])
+def test_a_baseline_of_the_last_format_passes_only_where_its_scores_agree(tmp_path, shift, status):
+    run = Study(tmp_path).sweep({"out": tmp_path / "baseline"})
+    items = run.items.assign(value=run.items.value + shift * run.items.alpha)
+    items.to_parquet(tmp_path / "baseline/items.parquet")
+    fields = run.manifest.model_dump(mode="json", exclude={"scoring_rules"}) | {"format_version": 2}
+    fields["evals"][0]["fingerprint"] = "as that release made it"
+    (tmp_path / "baseline/manifest.json").write_text(json.dumps(fields))
 
+    comparison = steercurve.compare(tmp_path / "baseline", run)
 
-@pytest.mark.parametrize(
-    ("template", "changes", "rule"),
-    [
-        (tiny.TEMPLATE, {}, "where the chat template puts a finished answer"),
-        (None, {"method": "prompt-pair", "vector": {"positive": "a", "negative": "b"}}, "on the user's words"),
-        (ENDS_AT_THE_ANSWER, FROM_PAIRS, None),
-    ],
-)
-def test_a_changed_rule_is_named_instead_of_a_regression_where_it_applies(tmp_path, template, changes, rule):
-    study = Study(tmp_path, template=template)
-    study.write("contrast.jsonl", [{"prompt": thing, "positive": "good", "negative": "bad"} for thing in THINGS])
-    run = study.sweep(alphas=[2], **changes)
-    comparison = steercurve.compare(as_if_older_and_stronger(run), run)
-    assert comparison.outcome == ("cannot-tell" if rule else "regressed")
-    assert [rule in obstacle and "Renew it" in obstacle for obstacle in comparison.obstacles] == [True] * bool(rule)
+    assert comparison.exit_status == status
+    assert any("rules 2" in obstacle and "CHANGELOG.md" in obstacle for obstacle in comparison.obstacles) == (
+        status == 3
+    )
 
 
 def test_the_first_releases_cache_entries_are_not_served(tmp_path, monkeypatch):

@@ -2,20 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from steercurve.analysis.nightly.pairing import AGREEMENT, PairedScores
-from steercurve.analysis.nightly.result import LOG_RATIO, Check, Fault, Status
+from steercurve.analysis.nightly.result import LOG_RATIO, Check
 from steercurve.analysis.nightly.tolerance import Tolerance
 from steercurve.analysis.verdict.budget import allowance, budgeted
 from steercurve.core.manifest import Manifest
 from steercurve.core.setting import Setting
 from steercurve.core.vector import Floats
-from steercurve.stats.intervals import Design, Interval
+from steercurve.stats.intervals import ONE_SIDED, Design, Interval
 
-ONE_SIDED = 0.90  # the level of an interval whose ends are one-sided 95% bounds
 GROWTH = 0.5  # of a target's effect: with more, a chosen alpha is an overdose
 
 
@@ -25,8 +25,8 @@ class MetricChecks:
     manifest: Manifest  # the baseline's
     tolerance: Tolerance
     level: float  # of the interval that makes a change clear
-    same_inputs: bool  # the model and the vector
-    noisy: bool
+    same_inputs: bool  # none that differs could explain a change in this metric
+    noisy: bool  # rounding may have moved it
 
     def of_effect(self, setting: Setting, is_anchor: bool) -> Check | None:
         """The difference between the runs' paired differences. Rounding is no excuse for the anchor."""
@@ -40,6 +40,8 @@ class MetricChecks:
             loss = self._check(None, either_way=False, excusable=self.noisy)
             if loss and loss.status != "improved":
                 return loss
+        if moved.status == "unconfirmed":
+            moved.decided_by = "unpinned"
         return moved.model_copy(update={"status": "moved" if moved.fault else "ok", "fault": None, "needed": None})
 
     def _check(self, setting: Setting | None, either_way: bool, excusable: bool) -> Check | None:
@@ -51,7 +53,7 @@ class MetricChecks:
             return None
         effect = scores.of_items(had).design.mean(before[had])
         worse = 0 if either_way else self._worse(effect, setting)
-        margin = self.tolerance.of(float(effect.value) if setting else 0)
+        margin = self.tolerance.of(float(effect.value), _is_clear(effect)) if setting else self.tolerance.floor
 
         # Where the unsteered scores agree, adding them back leaves yes/no scores, which have a sounder interval.
         shift = scores.baseline if setting else np.zeros_like(before)
@@ -82,32 +84,33 @@ class MetricChecks:
             bound=float(least.low if worse < 0 or (worse == 0 and -least.low > most.high) else most.high),
             tolerance=margin,
             worse=worse,
-            status="ok",
+            status="unconfirmed",
         )
-        agrees, clear = self._agrees(setting), low * high > 0
-        is_gain = setting is not None and pair.info.panel == "target" and self._follows_alpha
-        overdose = max(GROWTH * abs(check.baseline), margin) if is_gain else math.inf
-        fault: Fault | None = None
-        if clear and check.worsening(value) > margin:
-            fault = "worse"
-        elif min(-worse * low, -worse * high) > overdose:
-            fault = "overdose"
-        elif setting and not agrees and (clear or not self.noisy) and self._crosses_budget(setting, paired):
-            fault = "over-budget"
+        hidden = max(check.worsening(float(extreme.value) - value) for extreme in bounds)
+        return check.model_copy(update=self._decision(check, setting, hidden, excusable))
 
-        # How much worse the scores that are newly missing could make the change.
-        hidden = max(check.worsening(float(each.value) - value) for each in (least, most))
-        status: Status = "unconfirmed"
-        if fault:
-            status = "regressed"
-        elif check.worsening(check.bound) <= margin and -worse * value <= overdose:
-            status = "improved" if clear and abs(value) > margin else "ok"
-        elif hidden <= margin and (agrees or (excusable and not clear and self._may_be_rounding(check, setting))):
-            status = "ok" if agrees else "unclear"
-        elif hidden <= AGREEMENT:
-            check.needed = _items_needed(check, overdose)
-        check.status, check.fault = status, fault
-        return check
+    def _decision(self, check: Check, setting: Setting | None, hidden: float, excusable: bool) -> dict[str, Any]:
+        """The check's status and its grounds. Scores that are newly missing could make the change `hidden` worse."""
+        margin, agrees, clear = check.tolerance, self._agrees(setting), check.low * check.high > 0
+        is_gain = setting is not None and check.panel == "target" and self._follows_alpha
+        overdose = max(GROWTH * abs(check.baseline), margin) if is_gain else math.inf
+        by_growth = {"decided_by": "growth", "limit": -check.worse * overdose}
+        has_grown = -check.worse * check.change > overdose
+
+        if clear and check.worsening(check.change) > margin:
+            return {"status": "regressed", "fault": "worse", "decided_by": "interval"}
+        if min(-check.worse * check.low, -check.worse * check.high) > overdose:
+            return {"status": "regressed", "fault": "overdose", **by_growth}
+        if setting and not agrees and (clear or not self.noisy) and (crossing := self._budget_crossing(setting)):
+            return {"status": "regressed", "fault": "over-budget", "decided_by": "budget", **crossing}
+        if agrees and hidden <= margin:
+            return {"status": "ok", "decided_by": "agreement"}
+        if check.worsening(check.bound) <= margin and not has_grown:
+            return {"status": "improved" if clear and abs(check.change) > margin else "ok"}
+        if excusable and hidden <= margin and not clear and self._may_be_rounding(check, setting):
+            return {"status": "unclear", "decided_by": "rounding"}
+        needed = _items_needed(check, overdose) if hidden <= AGREEMENT else None
+        return {"status": "unconfirmed", "needed": needed, **(by_growth if has_grown else {})}
 
     @property
     def _follows_alpha(self) -> bool:
@@ -118,7 +121,7 @@ class MetricChecks:
             return 0
         if setting and self.pair.info.panel == "target" and self._follows_alpha:
             # An effect that isn't clear of zero has no sign of its own.
-            return -int(np.sign(effect.value if effect.low * effect.high > 0 else setting.alpha * self.manifest.effect))
+            return -int(np.sign(effect.value if _is_clear(effect) else setting.alpha * self.manifest.effect))
         return -self.pair.metric.sign
 
     def _agrees(self, setting: Setting | None) -> bool:
@@ -138,20 +141,28 @@ class MetricChecks:
         if check.panel != "target" or not setting or check.worsening(check.change) <= abs(check.baseline) / 2:
             return True
         effect = self.pair.baseline.design.mean(np.nan_to_num(self.pair.values(setting)[0]), self.level)
-        return bool(effect.low * effect.high <= 0)
+        return not _is_clear(effect)
 
-    def _crosses_budget(self, setting: Setting, paired: NDArray[np.bool_]) -> bool:
+    def _budget_crossing(self, setting: Setting) -> dict[str, float]:
+        """The budget and the run's least cost, if the cost was inside in the baseline and is clearly outside."""
         metric, scores = self.pair.metric, self.pair.baseline
+        paired = np.isfinite(np.add(*self.pair.values(setting)))
         if (self.pair.info, metric) not in budgeted(self.manifest) or not paired.any():
-            return False
+            return {}
         design = Design(scores.groups[paired], scores.weights[paired])
         before, after = (
-            -metric.sign * np.array(design.change(each.at(setting)[0, paired], each.baseline[paired], ONE_SIDED))
-            for each in (scores, self.pair.run)
+            -metric.sign * np.array(design.change(side.at(setting)[0, paired], side.baseline[paired], ONE_SIDED))
+            for side in (scores, self.pair.run)
         )
         unsteered = float(design.mean(scores.baseline[paired]).value)
-        limit = allowance(metric, self.manifest.budget, math.exp(unsteered) if scores.is_log else unsteered)
-        return bool(before[0] - 1e-9 <= (math.log1p(limit) if scores.is_log else limit) < after.min())
+        limit = allowance(metric, self.manifest.budget, unsteered)
+        if scores.is_log:
+            limit = math.log1p(limit)
+        return {"limit": limit, "least_cost": float(after.min())} if before[0] - 1e-9 <= limit < after.min() else {}
+
+
+def _is_clear(interval: Interval) -> bool:
+    return bool(interval.low * interval.high > 0)
 
 
 def _items_needed(check: Check, overdose: float) -> int | None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steercurve.analysis.nightly import pairing
-from steercurve.analysis.nightly.checks import ONE_SIDED, MetricChecks
-from steercurve.analysis.nightly.pairing import AGREEMENT, PairedScores, Part, decides
+from steercurve.analysis.nightly import inputs
+from steercurve.analysis.nightly.checks import MetricChecks
+from steercurve.analysis.nightly.pairing import AGREEMENT, Layout, PairedScores, Pairing
 from steercurve.analysis.nightly.result import BrokenSetting, Check, Comparison, MovedItem
 from steercurve.analysis.nightly.tolerance import Tolerances, check_tolerances, is_judged, tolerance_of
 from steercurve.analysis.run import AnalysedRun
@@ -17,8 +17,10 @@ from steercurve.analysis.table import results_table
 from steercurve.core.errors import InputError, UnfinishedRunError
 from steercurve.core.files import typed_path
 from steercurve.core.setting import Setting
+from steercurve.core.vector import Floats
 from steercurve.formats.attempts import failed_attempt
 from steercurve.formats.run_folder import record_path
+from steercurve.stats.intervals import ONE_SIDED
 
 RunSource = AnalysedRun | str | Path
 
@@ -32,22 +34,28 @@ class Baseline:
     """What every night needs of a pinned run, worked out once."""
 
     def __init__(self, run: AnalysedRun, names_items: bool = True) -> None:
-        self.run, self.part = run, Part(run.records, run.manifest)
+        self.run, self.layout = run, Layout(run.records)
         self.names_items = names_items  # whether comparisons list the items that moved most
 
     @cached_property
     def settings(self) -> list[Setting]:
         """The verdict's, then the usable ranges, or all sound settings where there are none."""
         verdict, statuses = self.run.verdict, _statuses(self.run.results)
-        swept = self.run.manifest.settings
-        sound = [one for one in swept if one.alpha and statuses[one] == statuses[Setting(one.layer, 0)] == "ok"]
-        sound.sort(key=lambda one: -self.run.manifest.wanted_sign * one.alpha)
+        manifest = self.run.manifest
+        sound = [
+            setting
+            for setting in manifest.settings
+            if setting.alpha and statuses[setting] == statuses[Setting(setting.layer, 0)] == "ok"
+        ]
+        sound.sort(key=lambda setting: -manifest.wanted_sign * setting.alpha)
         spans = [(span.layer, sorted([span.start, span.end])) for span in verdict.usable if span.start and span.end]
         usable = [
-            one for one in sound if any(one.layer == at and low <= one.alpha <= high for at, (low, high) in spans)
+            setting
+            for setting in sound
+            if any(setting.layer == layer and low <= setting.alpha <= high for layer, (low, high) in spans)
         ]
         named = [Setting(verdict.judged.layer, verdict.judged.alpha)] if verdict.judged else []
-        named += [one for one in sound if one == (verdict.layer, verdict.alpha)]
+        named += [setting for setting in sound if setting == (verdict.layer, verdict.alpha)]
         return list(dict.fromkeys([*named, *(usable or sound)]))
 
 
@@ -77,9 +85,6 @@ def compare_with(baseline: RunSource | Baseline, run: RunSource, tolerances: Tol
             comparison.obstacles.append(str(error))
     if not comparison.obstacles:
         judge(comparison, pinned or Baseline(comparison.runs["baseline"]), tolerances, pin_model)
-        if comparison.outcome != "pass" and (obstacle := pairing.other_rules(comparison)):
-            kept = {name: getattr(comparison, name) for name in ("baseline", "run", "runs", "differences", "cosines")}
-            return Comparison(outcome="cannot-tell", obstacles=[*comparison.obstacles, obstacle], **kept)
     return comparison
 
 
@@ -103,39 +108,37 @@ def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_
     """Fill in a comparison of two finished runs."""
     baseline, run, settings = pinned.run, comparison.runs["run"], pinned.settings
     check_tolerances(tolerances, baseline.manifest)
-    comparison.differences = pairing.differences(baseline.manifest, run.manifest)
-    comparison.cosines = pairing.cosines(baseline.records, run.records)
-    after = pinned.part if run is baseline else pinned.part.of_night(run.records)
-    comparison.obstacles = [*pairing.obstacles(baseline.records, run.records)] or [
-        *pairing.unpaired(pinned.part, after)
-    ]
+    comparison.differences = inputs.differences(baseline.manifest, run.manifest)
+    comparison.cosines = inputs.cosines(baseline.vector, run.vector)
+    pairing = Pairing(pinned.layout, run.records)
+    comparison.obstacles = [*inputs.obstacles(baseline.manifest, run.manifest)] or [*pairing.obstacles()]
     if not settings:
         comparison.obstacles.append("every setting of the baseline is invalid or degenerate; pin another baseline")
+    pairs = [] if comparison.obstacles else pairing.pairs()
+    if baseline.manifest.scoring_rules != run.manifest.scoring_rules:
+        comparison.obstacles += _disagreements(pairs, settings)
     if comparison.obstacles:
-        comparison.obstacles += pairing.searched_anew(baseline.manifest, run.manifest)
+        comparison.obstacles += inputs.remedies(baseline.manifest, run.manifest)
         return
 
-    pairs = pairing.pair_scores(pinned.part, after)
     judged = [pair for pair in pairs if is_judged(pair.info, pair.metric, tolerances)]
     comparison.skipped = [
         f"{pair.info.name}.{pair.metric.name} decides nothing, as its judge failed its test"
         for pair in judged
-        if not decides(pair.metric)
+        if not inputs.decides(pair.metric)
     ]
-    judged = [pair for pair in judged if decides(pair.metric)]
-    same_inputs = pairing.same_inputs(baseline.manifest, run.manifest, comparison.cosines)
+    judged = [pair for pair in judged if inputs.decides(pair.metric)]
+    same_steering = inputs.same_steering(comparison.differences, comparison.cosines)
+    # No likelihood shows what a changed input did to decoding, so text gets the benefit of the doubt less readily.
+    same_inputs = {"likelihood": same_steering, "text": same_steering and inputs.only_device(comparison.differences)}
     # [1 + S, N] for each metric. A window's mean is rounded less than its tokens are.
     moves = [
-        np.array([pair.changes(one) for one in (None, *settings)]) * np.sqrt(pair.baseline.weights)
+        np.array([pair.changes(setting) for setting in (None, *settings)]) * np.sqrt(pair.baseline.weights)
         for pair in judged
         if pair.is_continuous
     ]
-    if same_inputs and moves:
-        sizes = np.sqrt(np.mean(np.hstack(moves) ** 2, axis=1))
-        # The cache may serve the same unsteered scores again, and then they don't show the rounding.
-        rounds = {baseline.manifest.model.dtype, run.manifest.model.dtype} != {"float32"}
-        explained = sizes.max() <= ROUNDING_RATIO * sizes[0] if sizes[0] else rounds
-        comparison.noisy = bool(explained and sizes.max() > AGREEMENT)
+    in_half_precision = {baseline.manifest.model.dtype, run.manifest.model.dtype} != {"float32"}
+    comparison.noisy = same_steering and _is_rounding(moves, in_half_precision)
     # Noise reaches every likelihood. Where one is untouched, a change in another metric isn't the luck of many tests.
     is_confined = any(np.abs(move).max() <= AGREEMENT for move in moves)
     level = ONE_SIDED if is_confined else 1 - FAMILY_ERROR / max(len(judged) * len(settings), 1)
@@ -145,11 +148,12 @@ def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_
     for pair in judged:
         scores = np.vstack([pair.baseline.baseline, *map(pair.baseline.at, settings)])
         tolerance = tolerance_of(pair.info, pair.metric, scores, tolerances)
-        checks = MetricChecks(pair, baseline.manifest, tolerance, level, same_inputs, comparison.noisy)
-        found = (checks.of_effect(one, is_anchor=pair is anchor and one == settings[0]) for one in settings)
+        is_same = same_inputs[pair.metric.source]
+        checks = MetricChecks(pair, baseline.manifest, tolerance, level, is_same, comparison.noisy and is_same)
+        found = (checks.of_effect(setting, is_anchor=pair is anchor and setting == settings[0]) for setting in settings)
         comparison.effects += filter(None, found)
         comparison.unsteered += filter(None, [checks.of_unsteered(pin_model)])
-    comparison.broken = list(_newly_broken(after, pairs, settings, same_inputs, comparison.noisy))
+    comparison.broken = list(_newly_broken(pairing, pairs, settings, same_inputs["text"], comparison.noisy))
 
     statuses = {check.status for check in comparison.failures}
     if comparison.broken or "regressed" in statuses:
@@ -158,9 +162,27 @@ def judge(comparison: Comparison, pinned: Baseline, tolerances: Tolerances, pin_
         comparison.obstacles.append("the baseline has no score that can decide; renew it with a judge that works")
     elif not statuses:
         comparison.outcome = "pass"
-    pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
-    for check in _worst_checks(comparison) if pinned.names_items else ():
-        comparison.moved_items += _moved_items(check, pair_of[check.eval, check.metric], baseline, run)
+    if pinned.names_items:
+        pair_of = {(pair.info.name, pair.metric.name): pair for pair in pairs}
+        for check in _worst_checks(comparison):
+            comparison.moved_items += _moved_items(check, pair_of[check.eval, check.metric], baseline, run)
+
+
+def _disagreements(pairs: list[PairedScores], settings: list[Setting]) -> Iterator[str]:
+    """Under other rules of scoring, no margin or near tie tells a change in the rules from one in the steering."""
+    names = [f"{pair.info.name}.{pair.metric.name}" for pair in pairs if not all(map(pair.agrees, (None, *settings)))]
+    if names:
+        yield f"some scores differ from the baseline's: {', '.join(names)}"
+
+
+def _is_rounding(moves: list[Floats], in_half_precision: bool) -> bool:
+    """Whether the likelihoods moved, and the steering effects about as far as the unsteered scores."""
+    if not moves:
+        return False
+    sizes = np.sqrt(np.mean(np.hstack(moves) ** 2, axis=1))
+    # The cache may serve the same unsteered scores again, and then they don't show the rounding.
+    explained = sizes.max() <= ROUNDING_RATIO * sizes[0] if sizes[0] else in_half_precision
+    return bool(explained and sizes.max() > AGREEMENT)
 
 
 def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
@@ -169,20 +191,25 @@ def _statuses(results: pd.DataFrame) -> dict[Setting, str]:
 
 
 def _newly_broken(
-    run: Part, pairs: list[PairedScores], settings: list[Setting], same_inputs: bool, noisy: bool
+    pairing: Pairing, pairs: list[PairedScores], settings: list[Setting], same_inputs: bool, noisy: bool
 ) -> Iterator[BrokenSetting]:
     statuses: dict[Setting, str] = {}
     faults = [pair for pair in pairs if pair.metric.role == "broken"]
     for setting in [Setting(settings[0].layer, 0.0), *settings]:
-        # One more loop can tip a setting over the line, and a near tie or rounding can cause one.
         rises = [np.nan_to_num(pair.run.at(setting) - pair.baseline.at(setting))[0] for pair in faults]
-        chance = [LOOP_ERRORS * rise.std() * np.sqrt(len(rise)) if noisy else int(same_inputs) for rise in rises]
         if not all(pair.is_valid(setting) for pair in pairs):
             yield BrokenSetting(layer=setting.layer, alpha=setting.alpha, status="invalid")
-        elif not same_inputs or any(rise.sum() > most for rise, most in zip(rises, chance, strict=True)):
-            statuses = statuses or _statuses(results_table(run.records))
+        elif any(_is_beyond_chance(rise, same_inputs, noisy) for rise in rises):
+            statuses = statuses or _statuses(results_table(pairing.records()))
             if statuses[setting] == "degenerate":
                 yield BrokenSetting(layer=setting.layer, alpha=setting.alpha, status="degenerate")
+
+
+def _is_beyond_chance(rise: Floats, same_inputs: bool, noisy: bool) -> bool:
+    """One more loop can tip a setting over the line, and a near tie or rounding can cause one. `rise` is by item."""
+    if not same_inputs:
+        return bool(rise.any())
+    return bool(rise.sum() > (LOOP_ERRORS * rise.std() * np.sqrt(len(rise)) if noisy else 1))
 
 
 def _worst_checks(comparison: Comparison) -> list[Check]:

@@ -14,21 +14,23 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import InputError
 from steercurve.core.layers import Layers
 
-FIGURES = {"": "run", "_change": "change", "_low": "low", "_high": "high"}  # column suffix -> field of a check
-COLUMNS = ["run", "created", "outcome", "cosine", "model_moved", "changed", "obstacle"]
+SUFFIXES = ("", "_change", "_low", "_high")
+COLUMNS = ["run", "created", "outcome", "cosine", "model_moved", "changed", "obstacle", "failed"]
 
 
 @dataclass(frozen=True, eq=False)
 class History:
     """`table` has a row for each run, oldest first, and then those that didn't finish.
 
-    Its `gain` and `cost` are the steering effects at the baseline's setting. `_change` is from the baseline's,
-    with the interval `_low` to `_high` that `compare` judged. They are missing where runs can't be compared.
+    Its `gain` and `cost` are the steering effects at the baseline's setting, and are missing where runs can't be
+    compared. `_change` is from the baseline's. `_low` and `_high` hold it and the bound that decided its check, and
+    are missing where none did. `failed` names the checks that the outcome is due to.
     """
 
     baseline: str
     tracked: dict[str, Check]  # "gain" and "cost", where measured: the baseline against itself
     table: pd.DataFrame
+    comparisons: list[Comparison]  # one for each row
 
 
 def history(
@@ -48,23 +50,33 @@ def history(
     if itself.obstacles:
         raise InputError(f"{title}: {itself.obstacles[0]}")
     tracked = _tracked(pinned, itself.effects)
-    rows = [_row(compare_with(pinned, source, tolerances or {}, pin_model), tracked) for source in sources]
-    table = pd.DataFrame(rows, columns=COLUMNS + [name + suffix for name in tracked for suffix in FIGURES])
+    rows, comparisons = [], []
+    for source in sources:
+        comparison = compare_with(pinned, source, tolerances or {}, pin_model)
+        rows.append(_row(comparison, tracked))
+        comparison.runs.clear()  # a year of nights would fill the memory
+        comparisons.append(comparison)
+    table = pd.DataFrame(rows, columns=COLUMNS + [name + suffix for name in tracked for suffix in SUFFIXES])
     table["created"] = pd.to_datetime(table["created"], utc=True, format="ISO8601")
-    return History(title, tracked, table.sort_values("created", kind="stable", ignore_index=True))
+    table = table.sort_values("created", kind="stable")
+    return History(title, tracked, table.reset_index(drop=True), [comparisons[row] for row in table.index])
 
 
 def _tracked(baseline: Baseline, checks: list[Check]) -> dict[str, Check]:
     """At the verdict's setting: the first target, in text if there is any, and the first cost, a loss if any."""
     manifest, tracked = baseline.run.manifest, {}
-    metrics = {(info.name, one.name): one for info in manifest.evals for one in info.metrics_for("main")}
+    sources = {
+        (info.name, metric.name): metric.source for info in manifest.evals for metric in info.metrics_for("main")
+    }
     there = [
-        one for one in checks if (one.layer, one.alpha) == baseline.settings[0] and (one.eval, one.metric) in metrics
+        check
+        for check in checks
+        if (check.layer, check.alpha) == baseline.settings[0] and (check.eval, check.metric) in sources
     ]
-    if gains := [one for one in there if one.panel == "target"]:
-        tracked["gain"] = max(gains, key=lambda one: metrics[one.eval, one.metric].source == "text")
-    if costs := [one for one in there if one.panel == "capability"]:
-        tracked["cost"] = max(costs, key=lambda one: one.unit == LOG_RATIO)
+    if gains := [check for check in there if check.panel == "target"]:
+        tracked["gain"] = max(gains, key=lambda check: sources[check.eval, check.metric] == "text")
+    if costs := [check for check in there if check.panel == "capability"]:
+        tracked["cost"] = max(costs, key=lambda check: check.unit == LOG_RATIO)
     if not tracked:
         raise InputError(f"{manifest.name} has no target or capability eval, so it has no gain or cost to follow")
     return tracked
@@ -81,9 +93,11 @@ def _row(comparison: Comparison, tracked: dict[str, Check]) -> dict[str, Any]:
         "model_moved": any(check.status not in ("ok", "unclear") for check in comparison.unsteered),
         "changed": ", ".join(difference.name for difference in comparison.differences),
         "obstacle": "; ".join(comparison.obstacles),
+        "failed": ", ".join(comparison.failed),
     }
     for name, pinned in tracked.items():
         for check in comparison.effects:
             if all(getattr(check, key) == getattr(pinned, key) for key in ("eval", "metric", "layer", "alpha")):
-                row |= {name + suffix: getattr(check, field) for suffix, field in FIGURES.items()}
+                figures = check.run, check.change, *check.span
+                row |= {name + suffix: figure for suffix, figure in zip(SUFFIXES, figures, strict=True)}
     return row

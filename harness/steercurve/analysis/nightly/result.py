@@ -1,5 +1,6 @@
 """What comparing a run with its baseline finds. It is also the JSON output."""
 
+import math
 from typing import Literal
 
 from pydantic import BaseModel, Field, InstanceOf
@@ -13,6 +14,9 @@ Outcome = Literal["pass", "regressed", "cannot-tell"]
 # Neither `unconfirmed` nor `unclear` is shown to be inside its margin. The second is put down to rounding, and passes.
 Status = Literal["ok", "improved", "unclear", "unconfirmed", "regressed", "moved"]
 Fault = Literal["worse", "overdose", "over-budget"]
+# What a check's status rests on: its one-sided bound; an interval that excludes zero; that interval against the growth
+# allowed; the cost's bound against the budget; items that agree; rounding; or an unsteered score that may move freely.
+Ground = Literal["bound", "interval", "growth", "budget", "agreement", "rounding", "unpinned"]
 LOG_RATIO = "log ratio"  # the unit of a loss such as perplexity, which is compared as its logarithm
 
 
@@ -36,8 +40,22 @@ class Check(BaseModel):
     tolerance: float  # the margin
     worse: int  # the sign of a change for the worse, or 0 if both are
     status: Status
+    decided_by: Ground = "bound"
+    limit: float | None = None  # where `growth` or `budget` decides: the change or the cost that is allowed
+    least_cost: float | None = None  # where `budget` decides: the one-sided 95% bound of the run's cost
     fault: Fault | None = None  # why it regressed
     needed: int | None = None  # items that would decide it, roughly
+
+    @property
+    def name(self) -> str:
+        return f"{self.eval}.{self.metric}"
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The changes that its status allows for. NaN where no bound of the change decides it."""
+        if self.decided_by == "bound":
+            return min(self.bound, self.change), max(self.bound, self.change)
+        return (self.low, self.high) if self.decided_by in ("interval", "growth") else (math.nan, math.nan)
 
     def worsening(self, change: float) -> float:
         return self.worse * change if self.worse else abs(change)
@@ -86,9 +104,8 @@ class Comparison(BaseModel):
     unsteered: list[Check] = Field(default_factory=list)
     broken: list[BrokenSetting] = Field(default_factory=list)
     moved_items: list[MovedItem] = Field(default_factory=list)
-    runs: dict[str, InstanceOf[AnalysedRun]] = Field(
-        exclude=True, repr=False
-    )  # those of "baseline" and "run" that finished
+    # Those of "baseline" and "run" that finished.
+    runs: dict[str, InstanceOf[AnalysedRun]] = Field(exclude=True, repr=False)
 
     @property
     def exit_status(self) -> int:
@@ -99,3 +116,12 @@ class Comparison(BaseModel):
         """The checks that withhold a pass, regressions first."""
         checks = [*self.effects, *self.unsteered]
         return [check for status in ("regressed", "unconfirmed") for check in checks if check.status == status]
+
+    @property
+    def failed(self) -> list[str]:
+        """The names of what the outcome is due to."""
+        status = "regressed" if self.outcome == "regressed" else "unconfirmed"
+        checks = [check for check in self.failures if check.status == status]
+        names = [f"{setting.status} setting" for setting in self.broken]
+        names += [check.name if check.alpha else f"unsteered {check.name}" for check in checks]
+        return list(dict.fromkeys(names))

@@ -21,8 +21,11 @@ SPREAD_FLOOR = 0.1  # standard deviations of the baseline's scores, for a metric
 class Tolerance:
     share: float  # of the baseline's effect
     floor: float  # so that it doesn't vanish with the effect
+    is_text_gain: bool = False  # answers spread so widely that the floor could let most of a clear gain go
 
-    def of(self, effect: float) -> float:
+    def of(self, effect: float, is_clear: bool) -> float:
+        if self.is_text_gain and is_clear:
+            return self.share * abs(effect)
         return max(self.share * abs(effect), self.floor)
 
 
@@ -43,21 +46,23 @@ def is_judged(info: EvalInfo, metric: Metric, tolerances: Tolerances) -> bool:
 
 def tolerance_of(info: EvalInfo, metric: Metric, scores: Floats, tolerances: Tolerances) -> Tolerance:
     """`scores` are the baseline's, unsteered and at the judged settings. A given tolerance is the margin itself."""
-    floor = metric.tolerance
-    if floor is None:
-        floor = (
-            SPREAD_FLOOR * float(np.std(scores[np.isfinite(scores)]) if np.isfinite(scores).any() else 0)
-            or SHARE_TOLERANCE
-        )
+    floor = _spread_floor(scores) if metric.tolerance is None else metric.tolerance
+    is_text_gain = info.panel == "target" and metric.source == "text"
     given = next((tolerances[name] for name in _names(info, metric) if name in tolerances), None)
     if given is None:
         twice = math.log1p(2 * math.expm1(floor)) if metric.kind == "loss" else 2 * floor
-        return Tolerance(SHARE_OF_EFFECT[info.panel], twice)
+        return Tolerance(SHARE_OF_EFFECT[info.panel], twice, is_text_gain)
     if metric.kind == "loss":
         return Tolerance(0, math.log1p(_amount(given)))
     if _is_percentage(given) and info.panel != "capability":
-        return Tolerance(_amount(given), floor)
+        return Tolerance(_amount(given), floor, is_text_gain)
     return Tolerance(0, _amount(given))
+
+
+def _spread_floor(scores: Floats) -> float:
+    known = scores[np.isfinite(scores)]
+    spread = float(known.std()) if len(known) else 0
+    return SPREAD_FLOOR * spread or SHARE_TOLERANCE
 
 
 def _names(info: EvalInfo, metric: Metric) -> list[str]:

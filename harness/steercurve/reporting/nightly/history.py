@@ -12,12 +12,20 @@ from steercurve.analysis.nightly.result import LOG_RATIO, Check
 from steercurve.reporting import marks
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.marks import Style, mark, wrapped
-from steercurve.reporting.nightly.figure import FLAGS, JUDGED, LINES
-from steercurve.reporting.nightly.text import OUTCOME_WORDS, change_text, setting_text, table_of_rows, terminal_text
+from steercurve.reporting.nightly.figure import BOUND, FLAGS, JUDGED, LINES
+from steercurve.reporting.nightly.text import (
+    OUTCOME_WORDS,
+    change_text,
+    reasons,
+    setting_text,
+    table_of_rows,
+    terminal_text,
+)
 from steercurve.reporting.scales import clipped, set_limits
-from steercurve.reporting.style import BLUE, GREY, TWO_COLUMNS, paper_style
+from steercurve.reporting.style import GREY, TWO_COLUMNS, paper_style
 
-ROW = 1.6  # inches
+ROW, FAILURE_ROW = 1.6, 0.16  # inches
+NAME_WIDTH = 2.2  # inches, for a failed check's name
 TOLERANCE: Style = JUDGED | {"label": "margin"}
 OUTCOMES: dict[str, Style] = {
     "regressed": FLAGS["regressed"],
@@ -33,34 +41,62 @@ def history_text(history: History) -> str:
             *(change_text(row[name], check.unit) for name, check in history.tracked.items()),
             "" if pd.isna(row["cosine"]) else f"{row['cosine']:.4f}",
             OUTCOME_WORDS[row["outcome"]],
-            row["obstacle"] or ", ".join(filter(None, [row["changed"], "unsteered scores" * row["model_moved"]])),
+            ", ".join(filter(None, [row["changed"], "unsteered scores" if row["model_moved"] else ""])),
+            row["failed"],
         ]
         for row in history.table.to_dict("records")
     ]
-    columns = ["time (UTC)", "run", *history.tracked, "cosine", "outcome", "what changed"]
+    columns = ["time (UTC)", "run", *history.tracked, "cosine", "outcome", "what changed", "what failed"]
     lines = [
         one_line(f"{name}: {check.eval}.{check.metric}, {change_text(check.baseline, check.unit)} in the baseline")
         for name, check in history.tracked.items()
     ]
-    table = table_of_rows("Runs", columns, rows, [*history.tracked, "cosine"])
-    return terminal_text([_title(history), *lines], [table])
+    causes = [[night.run, reasons(night)[0]] for night in history.comparisons if night.outcome != "pass"]
+    tables = [
+        table_of_rows("Runs", columns, rows, [*history.tracked, "cosine"]),
+        table_of_rows("Runs that didn't pass", ["run", "first reason"], causes, []),
+    ]
+    return terminal_text([_title(history), *lines], [table for table in tables if table.columns])
 
 
 def history_figure(history: History) -> Figure:
+    dated, failures = history.table.dropna(subset="created"), _failures(history)
+    heights = [ROW] * len(history.tracked)
+    if len(failures):
+        heights.append(FAILURE_ROW * (failures["name"].nunique() + 1))
     with paper_style():
-        figure = Figure(figsize=(TWO_COLUMNS, ROW * len(history.tracked) + 0.9))
-        column = figure.subplots(len(history.tracked), sharex=True, squeeze=False)[:, 0]
-        dated = history.table.dropna(subset="created")
-        for axes, (name, check) in zip(column, history.tracked.items(), strict=True):
-            axes.set_title(wrapped(f"{name.capitalize()}: {check.eval}", TWO_COLUMNS, lines=1))
+        figure = Figure(figsize=(TWO_COLUMNS, sum(heights) + 0.9))
+        column = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+        for axes, (name, check) in zip(column, history.tracked.items(), strict=False):
+            axes.set_title(wrapped(f"{name.capitalize()}: {check.eval}", TWO_COLUMNS - NAME_WIDTH, lines=1))
             _draw(axes, dated, name, check)
-        for outcome, style in OUTCOMES.items():
-            # An outcome may be due to any metric or setting, so it is marked at the edge and not on a value.
-            times = dated["created"][dated["outcome"] == outcome]
-            mark(column[0], times, [0.05] * len(times), style | {"transform": column[0].get_xaxis_transform()})
+        if len(failures):
+            _draw_failures(column[-1], failures)
         _set_time_axis(column[-1], dated["created"], undated=len(history.table) - len(dated))
         figure.align_ylabels(column)
         return marks.finish(figure, _title(history), {})
+
+
+def _failures(history: History) -> pd.DataFrame:
+    """A row for each thing that failed on each finished night. It may be any metric at any setting."""
+    rows = [
+        (created, night.outcome, name)
+        for created, night in zip(history.table["created"], history.comparisons, strict=True)
+        if pd.notna(created) and night.outcome != "pass"
+        for name in night.failed or ["not comparable"]
+    ]
+    return pd.DataFrame(rows, columns=["created", "outcome", "name"])
+
+
+def _draw_failures(axes: Axes, failures: pd.DataFrame) -> None:
+    rows, names = pd.factorize(failures["name"])
+    axes.set_title("What failed")
+    axes.set_yticks(range(len(names)), [wrapped(name, NAME_WIDTH, lines=1) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(axis="y", color=marks.ZERO["color"], linewidth=0.3)
+    for outcome, style in OUTCOMES.items():
+        has_outcome = failures["outcome"] == outcome
+        mark(axes, failures["created"][has_outcome], rows[has_outcome], style)
 
 
 def _title(history: History) -> str:
@@ -72,17 +108,16 @@ def _draw(axes: Axes, table: pd.DataFrame, name: str, pinned: Check) -> None:
     shown = np.expm1 if is_ratio else np.asarray
     times, values = table["created"], shown(table[name].to_numpy(float))
     bounds = shown(pinned.baseline + table[[f"{name}_low", f"{name}_high"]].to_numpy(float))
-    bounds[table[f"{name}_change"] == 0] = np.nan
     level, limit = shown([pinned.baseline, pinned.baseline + pinned.worse * pinned.tolerance])
-    set_limits(axes.yaxis, [0, level, limit, *values], margin=0.15)
+    set_limits(axes.yaxis, [0, level, limit, *values, *bounds.ravel()], margin=0.15)
     axes.set_ylabel(wrapped(f"Δ {pinned.metric}" + ("" if is_ratio else f" ({pinned.unit})"), ROW))
     if is_ratio:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.axhline(0, **marks.ZERO)
     axes.axhline(level, color=GREY, linestyle="--", linewidth=0.9, label="baseline")
     axes.axhspan(level, limit, **TOLERANCE)
-    axes.plot(times, values, label="run, with the interval of its change", **LINES["run"])
-    axes.vlines(times, *clipped(axes.yaxis, bounds).T, color=BLUE, linewidth=0.6, alpha=0.5)
+    axes.plot(times, values, label="run", **LINES["run"])
+    axes.vlines(times, *clipped(axes.yaxis, bounds).T, **BOUND)
 
 
 def _set_time_axis(axes: Axes, times: pd.Series, undated: int) -> None:

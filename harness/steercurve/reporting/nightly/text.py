@@ -18,6 +18,11 @@ SEVERITY = ["ok", "improved", "unclear", "moved", "unconfirmed", "regressed"]
 WHAT_REGRESSED = {"target": "the effect is weaker", "capability": "the cost is higher", "off_target": "the probe moved"}
 FAULTS = {"overdose": "the effect grew by over half", "over-budget": "the cost crossed the budget"}
 FIGURES = ["baseline", "run", "change", "margin"]
+GROUNDS = {
+    "agreement": "the items agree",
+    "rounding": "put down to rounding",
+    "unpinned": "no clear move past the margin",
+}
 EXCERPT = 60  # characters of a prompt or a generation
 LOG_WIDTH = 200  # columns, where the output is not a terminal
 
@@ -32,21 +37,21 @@ def reasons(comparison: Comparison) -> list[str]:
     lines += [_check_text(checks[0]) for checks in _by_metric(comparison.failures)]
     if comparison.outcome == "pass":
         rounded = sum(check.status == "unclear" for check in comparison.effects)
-        but = f", but for {rounded} whose change is put down to rounding" * bool(rounded)
+        but = f", but for {rounded} whose change is put down to rounding" if rounded else ""
         lines.append(f"all {len(comparison.effects)} steering effects agree or are inside their margins{but}")
     elif comparison.outcome == "cannot-tell" and any(check.needed for check in comparison.failures):
         lines.append("add items and renew the baseline, or accept a wider margin with --tolerance EVAL.METRIC=VALUE")
     lines += comparison.skipped
     for checks in _by_metric([check for check in comparison.effects if check.missing]):
         most = max(checks, key=lambda check: check.missing)
-        lines.append(f"{_metric_name(most)}: up to {most.missing} of {most.n + most.missing} items lack a score")
-    if moved := [_metric_name(check) for check in comparison.unsteered if check.status == "moved"]:
+        lines.append(f"{most.name}: up to {most.missing} of {most.n + most.missing} items lack a score")
+    if moved := [check.name for check in comparison.unsteered if check.status == "moved"]:
         lines.append(f"the unsteered model moved, which alone is no regression: {', '.join(moved)}")
     elif comparison.noisy and comparison.outcome != "regressed":
-        remedy = "; float32, or the baseline's batch size, would remove that noise" * (comparison.outcome != "pass")
         differ = any(check.change for check in comparison.unsteered)
         cause = "the same model gave other unsteered scores" if differ else "the runs may have rounded differently"
-        lines.append(cause + remedy)
+        remedy = "; float32, or the baseline's batch size, would remove that noise"
+        lines.append(cause if comparison.outcome == "pass" else cause + remedy)
     return [one_line(line) for line in lines]
 
 
@@ -111,11 +116,7 @@ def _test_cases(comparison: Comparison) -> Iterator[tuple[str, str, str | None, 
         yield "runs", "sound", "failure" if comparison.broken else None, "; ".join(map(_broken_text, comparison.broken))
     for check in (*comparison.effects, *comparison.unsteered):
         problem = {"regressed": "failure", "unconfirmed": "error"}.get(check.status)
-        yield check.panel, f"{_metric_name(check)}, {setting_text(check)}", problem, _check_text(check)
-
-
-def _metric_name(check: Check | MovedItem) -> str:
-    return f"{check.eval}.{check.metric}"
+        yield check.panel, f"{check.name}, {setting_text(check)}", problem, _check_text(check)
 
 
 def _broken_text(setting: BrokenSetting) -> str:
@@ -126,32 +127,48 @@ def _check_text(check: Check) -> str:
     before, after, change, tolerance = _figures(check)
     what = WHAT_REGRESSED[check.panel] if check.alpha else f"the model {'got worse' if check.worse else 'moved'}"
     what = FAULTS.get(check.fault or "", what)
-    figures = f"{before} to {after}, change {change}, margin {tolerance}"
+    figures = f"{before} to {after}, change {change}, margin {tolerance}; {_ground_text(check)}"
     if check.status == "unconfirmed":
         more = f"about {check.needed:,} would settle it" if check.needed else "more would settle it"
         what = f"{check.n} items are too few to confirm that it held; {more}"
         if check.missing and not check.needed:
             what = f"{check.missing} missing scores could hide a loss; a run that has them would settle it"
-        figures += f", at worst {change_text(check.bound, check.unit)}"
-    return f"{_metric_name(check)}, {setting_text(check)}: {what} ({figures})"
+    return f"{check.name}, {setting_text(check)}: {what} ({figures})"
 
 
 def _figures(check: Check) -> list[str]:
-    """Baseline, run, the change with its interval, and the margin."""
-    numbers = (check.baseline, check.run, check.change, check.low, check.high, check.tolerance)
-    before, after, change, low, high, tolerance = (change_text(number, check.unit) for number in numbers)
+    """Baseline, run, change and margin."""
+    before, after = (change_text(value, check.unit) for value in (check.baseline, check.run))
     if check.alpha is None:
-        levels = [np.exp(value) if check.unit == LOG_RATIO else value for value in numbers[:2]]
+        levels = [np.exp(value) if check.unit == LOG_RATIO else value for value in (check.baseline, check.run)]
         before, after = (number_text(level).removeprefix("+") for level in levels)
-    interval = f" [{low}, {high}]" if check.change else ""
-    return [before, after, change + interval, tolerance.removeprefix("+")]
+    return [before, after, change_text(check.change, check.unit), _size_text(check.tolerance, check.unit)]
+
+
+def _size_text(size: float, unit: str) -> str:
+    return change_text(size, unit).removeprefix("+")
+
+
+def _ground_text(check: Check) -> str:
+    """What decided it, and no other bound."""
+    unit = check.unit
+    if check.decided_by in GROUNDS:
+        return GROUNDS[check.decided_by]
+    if check.decided_by == "bound":
+        return f"at worst {change_text(check.bound, unit)}"
+    interval = f"[{change_text(check.low, unit)}, {change_text(check.high, unit)}]"
+    if check.limit is None:
+        return f"{interval} excludes 0"
+    if check.least_cost is None:
+        return f"{interval}, limit {change_text(check.limit, unit)}"
+    return f"costs at least {_size_text(check.least_cost, unit)}, budget {_size_text(check.limit, unit)}"
 
 
 def _by_metric(checks: list[Check]) -> list[list[Check]]:
     """Each metric's checks, the worst first."""
     groups: dict[tuple[str, bool], list[Check]] = {}
     for check in checks:
-        groups.setdefault((_metric_name(check), check.alpha is None), []).append(check)
+        groups.setdefault((check.name, check.alpha is None), []).append(check)
     return [
         sorted(group, key=lambda check: (SEVERITY.index(check.status), abs(check.change)), reverse=True)
         for group in groups.values()
@@ -161,20 +178,21 @@ def _by_metric(checks: list[Check]) -> list[list[Check]]:
 def _tables(comparison: Comparison) -> list[Table]:
     effects = [_effect_row(checks) for checks in _by_metric(comparison.effects)]
     moved = [check for check in comparison.unsteered if check.change]
-    unsteered = [[_metric_name(check), *_figures(check), check.status] for check in moved]
+    unsteered = [[check.name, *_figures(check), _ground_text(check), check.status] for check in moved]
     items = [_item_row(item) for item in comparison.moved_items]
+    check_headings = [*FIGURES, "decided by", "result"]
     item_headings = ["metric", "setting", "item", "baseline", "run", "prompt", "baseline's text", "run's text"]
     tables = [
         table_of_rows("Inputs that changed", ["input", "baseline", "run"], _input_rows(comparison), []),
-        table_of_rows("Steering effect, where worst", ["metric", "setting", *FIGURES, "result"], effects, FIGURES),
-        table_of_rows("Unsteered model", ["metric", *FIGURES, "result"], unsteered, FIGURES),
+        table_of_rows("Steering effect, where worst", ["metric", "setting", *check_headings], effects, FIGURES),
+        table_of_rows("Unsteered model", ["metric", *check_headings], unsteered, FIGURES),
         table_of_rows("Items whose steering effect moved most", item_headings, items, ["item", *FIGURES]),
     ]
     return [table for table in tables if table.columns]
 
 
 def _input_rows(comparison: Comparison) -> list[list[str]]:
-    rows = [[each.name, each.baseline, each.run] for each in comparison.differences]
+    rows = [[changed.name, changed.baseline, changed.run] for changed in comparison.differences]
     if rows and (cosines := comparison.cosines):
         lowest = min(cosines, key=cosines.__getitem__)
         among = f" (lowest of {len(cosines)})" if len(cosines) > 1 else ""
@@ -184,14 +202,16 @@ def _input_rows(comparison: Comparison) -> list[list[str]]:
 
 def _effect_row(checks: list[Check]) -> list[str]:
     worst = checks[0]
-    count = f" ({sum(check.status == worst.status for check in checks)}/{len(checks)})"
-    return [_metric_name(worst), setting_text(worst), *_figures(worst), worst.status + count * (worst.status != "ok")]
+    result: str = worst.status
+    if result != "ok":
+        result += f" ({sum(check.status == worst.status for check in checks)}/{len(checks)})"
+    return [worst.name, setting_text(worst), *_figures(worst), _ground_text(worst), result]
 
 
 def _item_row(item: MovedItem) -> list[str]:
     effects = [change_text(effect, item.unit) for effect in (item.baseline, item.run)]
     texts = [_excerpt(text or "") for text in (item.prompt, item.baseline_text, item.run_text)]
-    return [_metric_name(item), setting_text(item), str(item.item), *effects, *texts]
+    return [f"{item.eval}.{item.metric}", setting_text(item), str(item.item), *effects, *texts]
 
 
 def _excerpt(text: str) -> str:
