@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit
 
 import synthetic
@@ -16,10 +17,10 @@ from steercurve import Run
 from steercurve.analysis.nightly.comparing import Baseline, compare_with
 
 DEMO = Path(__file__).parent / "fixtures" / "demo-scores"  # a study of a caution vector, less its controls and texts
-BATCHING_NOISE = 0.2  # nats
-ANSWER_TOKENS = 16  # a window's log-probability gets that noise afresh for each stretch of this length
-JUMPS = {"accuracy": 0.03, "generate": 0.3}  # the shares of answers and of greedy texts that batching changes
-FLOAT32_NOISE = 2e-5
+# How two bfloat16 runs of a real model differ at two batch sizes.
+MEASURED = pd.read_csv(Path(__file__).parents[1] / "reports/regression/rounding.csv", index_col="score")
+FLOAT32 = 1e-4  # its noise, as a multiple of that
+NIGHTS = 100
 PUBLISHED_SEED = 2027  # the tests use 0
 
 
@@ -63,24 +64,32 @@ def weakened(run, loss, where="panel == 'target'"):
     return edited(run, where, shrink)
 
 
-def rebatched(run, rng, noise=BATCHING_NOISE):
-    """Every score of the vector and of the unsteered model gets noise of its own. Jumps grow with the noise."""
+def rebatched(run, rng, noise=1):
+    """Every score of the vector and of the unsteered model gets noise of its own, `noise` times that measured.
+
+    Two such copies differ as the measured runs did, so each gets half the variance and half the jumps.
+    """
     items = run.items.copy()
     own, values = (items.condition == "vector").to_numpy(), items.value.to_numpy(copy=True)
-    metric, normal, jump = items.metric.to_numpy(), rng.normal(0, noise, len(items)), rng.random(len(items))
-    jump *= BATCHING_NOISE / noise
-    values = np.where(metric == "logit_diff", values + normal, values)
-    values = np.where(metric == "perplexity", values * np.exp(normal / np.sqrt(items.weight * ANSWER_TOKENS)), values)
-    values = np.where(metric == "p_correct", expit(logit(values) + np.sqrt(2) * normal), values)
-    values = np.where((metric == "accuracy") & (jump < JUMPS["accuracy"]), 1 - values, values)
+    metric, normal, draw = (
+        items.metric.to_numpy(),
+        rng.normal(0, noise / np.sqrt(2), len(items)),
+        rng.random(len(items)),
+    )
+    size, jumps = MEASURED.root_mean_square, noise / 2 * MEASURED.changed / MEASURED["count"]
+    window_noise = normal * size["log_perplexity_by_root_tokens"] / np.sqrt(items.weight)
+    values = np.where(metric == "logit_diff", values + normal * size["logit_diff"], values)
+    values = np.where(metric == "perplexity", values * np.exp(window_noise), values)
+    values = np.where(metric == "p_correct", expit(logit(values) + normal * size["log_odds_correct"]), values)
+    values = np.where((metric == "accuracy") & (draw < jumps["accuracy"]), 1 - values, values)
     # A text that changes scores like that of any other prompt at the setting.
     generated = items["eval"].isin([info.name for info in run.manifest.evals if info.kind == "generate"]).to_numpy()
     for rows in items[generated & own].groupby(["eval", "metric", "layer", "alpha"]).groups.values():
-        values[rows] = np.where(jump[rows] < JUMPS["generate"], rng.choice(values[rows], len(rows)), values[rows])
+        values[rows] = np.where(draw[rows] < jumps["text"], rng.choice(values[rows], len(rows)), values[rows])
     return with_items(run, items.assign(value=np.where(own, values, items.value)))
 
 
-def outcomes(truth, later, nights, noise=BATCHING_NOISE, seed=0, nights_per_baseline=5):
+def outcomes(truth, later, nights, noise=1, seed=0, nights_per_baseline=5):
     """The baseline is a noisy copy of `truth`, and each night one of `later`."""
     rng, counts = np.random.default_rng(seed), Counter()
     for night in range(nights):
@@ -90,16 +99,28 @@ def outcomes(truth, later, nights, noise=BATCHING_NOISE, seed=0, nights_per_base
     return counts
 
 
+def with_new_library(run):
+    """The mildest change of an input: the model and the vector stay the same."""
+    return with_manifest(run, versions=run.manifest.versions | {"transformers": "newer"})
+
+
+def weakened_in_text(run, loss):
+    texts = [info.name for info in run.manifest.panel("target") if info.headline.source == "text"]
+    return weakened(run, loss, f"eval in {texts}")
+
+
 if __name__ == "__main__":
     truth = Run.load(sys.argv[1] if len(sys.argv) > 1 else DEMO)
-    texts = [info.name for info in truth.manifest.panel("target") if info.headline.source == "text"]
     cases = {
-        "unchanged, float32": (truth, 200, FLOAT32_NOISE),
-        "unchanged": (truth, 400, BATCHING_NOISE),
-        "25% lost": (weakened(truth, 0.25), 300, BATCHING_NOISE),
-        "25% lost, three times the noise": (weakened(truth, 0.25), 300, 3 * BATCHING_NOISE),
-        "25% lost in text alone": (weakened(truth, 0.25, f"eval in {texts}"), 100, BATCHING_NOISE),
-        "unchanged, under other weights": (with_weights(truth, "other"), 100, BATCHING_NOISE),
+        "unchanged, float32": (truth, FLOAT32),
+        "unchanged": (truth, 1),
+        "unchanged, three times the noise": (truth, 3),
+        "25% lost": (weakened(truth, 0.25), 1),
+        "25% lost in text alone, with a new library": (with_new_library(weakened_in_text(truth, 0.25)), 1),
+        "the same, float32": (with_new_library(weakened_in_text(truth, 0.25)), FLOAT32),
+        "25% lost in text alone, with no input changed": (weakened_in_text(truth, 0.25), 1),
+        "unchanged, with a new library": (with_new_library(truth), 1),
+        "unchanged, under other weights": (with_weights(truth, "other"), 1),
     }
-    for number, (name, case) in enumerate(cases.items()):
-        print(f"{name}: {dict(outcomes(truth, *case, seed=[PUBLISHED_SEED, number]))}", flush=True)
+    for number, (name, (later, noise)) in enumerate(cases.items()):
+        print(f"{name}: {dict(outcomes(truth, later, NIGHTS, noise, seed=[PUBLISHED_SEED, number]))}", flush=True)

@@ -513,7 +513,21 @@ def test_a_mistyped_tolerance_is_refused(base, tolerances, message):
 
 @pytest.mark.parametrize(
     ("loss", "noise", "least", "most"),
-    [(0, nights.FLOAT32_NOISE, 20, 20), (0, 0.2, 18, 20), (0.25, 0.2, 0, 1), (0.25, 0.6, 0, 1)],
+    [(0, nights.FLOAT32, 20, 20), (0, 1, 18, 20), (0.25, 1, 0, 1), (0.25, 3, 0, 1)],
 )
 def test_of_twenty_simulated_nights_the_unchanged_pass_and_the_weakened_do_not(demo, loss, noise, least, most):
     assert least <= nights.outcomes(demo, weakened(demo, loss), 20, noise)["pass"] <= most
+
+
+@pytest.mark.slow
+def test_with_an_input_changed_a_quarter_lost_in_text_alone_passes_at_most_one_night_in_twenty(demo):
+    later = nights.with_new_library(nights.weakened_in_text(demo, 0.25))
+    assert nights.outcomes(demo, later, 20)["pass"] <= 1
+
+
+@pytest.mark.slow
+def test_with_an_input_changed_many_prompts_tell_an_unchanged_text_from_one_that_lost_a_quarter():
+    truth = with_judge(study(generate="target", prompts=400, alphas=(0.0, 0.2)))
+    unchanged, weaker = (nights.with_new_library(weakened(truth, loss, "metric == 'hedges'")) for loss in (0, 0.25))
+    assert nights.outcomes(truth, unchanged, 20)["pass"] >= 10
+    assert nights.outcomes(truth, weaker, 20)["pass"] <= 1

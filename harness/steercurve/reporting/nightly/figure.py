@@ -85,7 +85,7 @@ def _draw_tradeoff(axes: Axes, gains: dict[str, Measure], costs: dict[str, Measu
     axes.set_title("Trade-off")
     tradeoff.set_up_tradeoff(axes, gains["baseline"], costs["baseline"], pd.concat(curves))
     # Those labels are made for a figure of their own.
-    axes.set_xlabel(wrapped(axes.get_xlabel(), PANEL_WIDTH))
+    axes.set_xlabel(wrapped(axes.get_xlabel(), TWO_COLUMNS / COLUMNS))
     axes.set_ylabel(wrapped(axes.get_ylabel(), ROW))
     tradeoff.draw_budgets(axes, [costs["baseline"]])
     for role, curve in curves.items():

@@ -73,7 +73,7 @@ def history_figure(history: History) -> Figure:
         if len(failures):
             _draw_failures(column[-1], failures)
         _set_time_axis(column[-1], dated["created"], undated=len(history.table) - len(dated))
-        figure.align_ylabels(column)
+        figure.align_ylabels(column[: len(history.tracked)])
         return marks.finish(figure, _title(history), {})
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 from rich.console import Console
 
+from steercurve.analysis.nightly.pairing import AGREEMENT
 from steercurve.analysis.nightly.result import LOG_RATIO, BrokenSetting, Check, Comparison, MovedItem
 from steercurve.reporting.escaping import escape_markdown, one_line
 from steercurve.reporting.measures import alpha_text, number_text, ratio_text
@@ -152,6 +153,8 @@ def _size_text(size: float, unit: str) -> str:
 def _ground_text(check: Check) -> str:
     """What decided it, and no other bound."""
     unit = check.unit
+    if check.decided_by == "agreement" and abs(check.change) > AGREEMENT:
+        return "the items agree, but for a near tie"
     if check.decided_by in GROUNDS:
         return GROUNDS[check.decided_by]
     if check.decided_by == "bound":
