@@ -121,7 +121,7 @@ class Pairing:
         return pairs
 
     def _column(self, name: str) -> NDArray[Any]:
-        return np.asarray(self._items[name])[self._found]
+        return np.asarray(self._items[name].take(self._found))
 
 
 def _vector_rows(records: Records) -> pd.DataFrame:
