@@ -19,7 +19,7 @@ from steercurve.stats.intervals import LEVEL, ROUNDING
 RESAMPLES = 2000
 RANKING_COLUMNS = ["sign", "rank", "layer", "gain", "gain_low", "gain_high", "tied", "alpha", "cost", "limit"]
 RANKING_COLUMNS += ["d_prime"]
-Z = float(ndtri((1 + LEVEL) / 2))
+Z = float(ndtri((1 + LEVEL) / 2))  # standard errors in half a 95% interval
 
 
 def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
@@ -34,17 +34,18 @@ def rank_layers(records: Records, results: pd.DataFrame) -> pd.DataFrame:
     - `d_prime` is how well the layer's direction reads the held-out pairs.
     """
     manifest = records.manifest
-    if (deciding := ranking_target(manifest)) is None:
+    if (ranked := ranking_target(manifest)) is None:
         return pd.DataFrame(columns=RANKING_COLUMNS)
     rng = np.random.default_rng(manifest.seed)
     prose = next(iter(losses(manifest)), None)
-    target = _Resampled.of(_headline(records, deciding).filled(against=0), rng, as_log=False)
+    target = _Resampled.of(_headline(records, ranked).filled(against=0), rng, as_log=False)
     cost = _Resampled.of(_headline(records, prose), rng, as_log=True) if prose else None
     status = results[results.condition == "vector"].drop_duplicates(["layer", "alpha"])
     sound = {(str(row.layer), row.alpha) for row in status.itertuples() if row.status == "ok"}
     wanted = manifest.wanted_sign
     signs = [sign for sign in (wanted, -wanted) if any(sign * alpha > 0 for alpha in manifest.alphas)]
-    signs = signs[:1] if manifest.search else signs  # which looks one way
+    if manifest.search:  # a search tries only one sign
+        signs = signs[:1]
     return pd.concat([_rank_one_sign(manifest, sign, target, cost, sound) for sign in signs], ignore_index=True)
 
 
@@ -102,7 +103,7 @@ class _Resampled:
         settings = zip(scores.settings["layer"].astype(str), scores.settings["alpha"], strict=True)
         return cls({setting: row for row, setting in enumerate(settings)}, changes, bounds, count)
 
-    def rows(self, layer: LayerLabel, alphas: list[float]) -> list[int]:
+    def rows(self, layer: LayerLabel, alphas: Floats) -> list[int]:
         return [self.row_of[str(layer), alpha] for alpha in alphas]
 
 
@@ -117,29 +118,43 @@ def _rank_one_sign(
     manifest: Manifest, sign: int, target: _Resampled, cost: _Resampled | None, sound: set[tuple[str, float]]
 ) -> pd.DataFrame:
     budget = float(np.log1p(manifest.budget.perplexity))
-    meant = sign * manifest.effect
+    direction = sign * manifest.effect  # the way that alphas of this sign are meant to move the target
     rows, resamples = [], []
     for layer in manifest.compared_layers:
         grid = sorted((alpha for at, alpha in manifest.compared if at == layer and sign * alpha > 0), key=abs)
         end = next((index for index, alpha in enumerate(grid) if (str(layer), alpha) not in sound), len(grid))
-        alphas = [0.0, *grid[:end]]
-        gains = meant * target.changes[target.rows(layer, alphas)]
+        alphas = np.array([0.0, *grid[:end]])
+        gains = direction * target.changes[target.rows(layer, alphas)]  # [alphas, 1 + RESAMPLES]
         costs = cost.changes[cost.rows(layer, alphas)] if cost else np.zeros_like(gains)
-        gain = at_budget(gains, costs, np.array(alphas), budget)
+        gain = at_budget(gains, costs, alphas, budget)
+
         # The table's own bounds cover what resampling can't see: a single item, or items that all agree.
-        paths = [np.array(alphas), *(meant * target.bounds[target.rows(layer, alphas)]).T]
-        alpha, *bounds = (float(at_budget(path, costs[:, 0], paths[0], budget)) for path in paths)
-        crosses = (costs[:, 0] > budget).any()
-        spent = budget if crosses else costs[-1, 0]
+        table_bounds = direction * target.bounds[target.rows(layer, alphas)]
+        bounds = [float(at_budget(bound, costs[:, 0], alphas, budget)) for bound in table_bounds.T]
         bounds += np.quantile(gain[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
         if np.isnan(bounds).any() or (cost and cost.groups < 2):
             bounds = [-np.inf, np.inf]
-        limit = "breakdown" if end < len(grid) else "grid" if cost else "unmeasured"
-        gate = manifest.vector.gates.get(blocks[0]) if len(blocks := Layers.of(layer)) == 1 else None
+
+        if (costs[:, 0] > budget).any():
+            limit, spent = "budget", budget
+        elif end < len(grid):
+            limit, spent = "breakdown", costs[-1, 0]
+        else:
+            limit, spent = "grid" if cost else "unmeasured", costs[-1, 0]
+        blocks = Layers.of(layer)
+        gate = manifest.vector.gates.get(blocks[0]) if len(blocks) == 1 else None
         rows.append(
-            {"sign": sign, "layer": layer, "gain": gain[0], "gain_low": min(bounds), "gain_high": max(bounds)}
-            | {"alpha": alpha, "cost": np.expm1(spent) if cost else np.nan, "d_prime": gate and gate.d_prime}
-            | {"limit": "budget" if crosses else limit}
+            {
+                "sign": sign,
+                "layer": layer,
+                "gain": gain[0],
+                "gain_low": min(bounds),
+                "gain_high": max(bounds),
+                "alpha": float(at_budget(alphas, costs[:, 0], alphas, budget)),
+                "cost": np.expm1(spent) if cost else np.nan,
+                "limit": limit,
+                "d_prime": gate.d_prime if gate else None,
+            }
         )
         resamples.append(gain)
     table = pd.DataFrame(rows).astype({"d_prime": float})

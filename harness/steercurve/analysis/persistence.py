@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steercurve.core.manifest import EvalInfo
 from steercurve.core.records import SETTING_COLUMNS, Records, table_of
 from steercurve.stats.intervals import Design
 
@@ -21,35 +22,47 @@ def persistence_table(records: Records) -> pd.DataFrame:
     `value` is the mean over the `n` of all `answers` that fill the span. It also moves when answers of one kind end
     early, so `lasting` is the mean over the same answers throughout: those that fill the setting's last span.
     """
-    rows = []
-    for info in (one for one in records.manifest.evals if one.stretches):
-        items = records.items[records.items["eval"] == info.name]
-        group_of = items.groupby("item")["group"].first()
-        samples = records.samples[records.samples["eval"] == info.name]
-        for metric in (one.name for one in info.metrics_for("main")):
-            scored = samples.merge(items.loc[items["metric"] == metric, [*SETTING_COLUMNS, "item", "value"]])
-            for setting, answers in scored.groupby(SETTING_COLUMNS, dropna=False, sort=False):
-                about = dict(zip(SETTING_COLUMNS, setting, strict=True)) | {"eval": info.name, "metric": metric}
-                if info.span:
-                    scores: list[Any] = [one[metric] if isinstance(one, dict) else [] for one in answers["spans"]]
-                    found = _by_span(scores, group_of[answers["item"]].to_numpy(), info.span)
-                    rows += [about | row | {"along": "tokens"} for row in found]
-                if info.turns:
-                    first_item = answers["item"] - answers["turn"].astype(int) + 1
-                    talks = answers.sort_values("turn").groupby(first_item)["value"].agg(list)
-                    found = _by_span(talks.tolist(), group_of[talks.index].to_numpy(), 1)
-                    rows += [about | row | {"along": "turns"} for row in found]
+    rows: list[dict[str, Any]] = []
+    for info in records.manifest.evals:
+        if info.stretches:
+            rows.extend(_eval_rows(records, info))
     return table_of(rows, PERSISTENCE_COLUMNS, records.manifest)
 
 
+def _eval_rows(records: Records, info: EvalInfo) -> Iterator[dict[str, Any]]:
+    items = records.items[records.items["eval"] == info.name]
+    samples = records.samples[records.samples["eval"] == info.name]
+    group_of = items.groupby("item")["group"].first()
+    for metric in info.metrics_for("main"):
+        scored = samples.merge(items.loc[items["metric"] == metric.name, [*SETTING_COLUMNS, "item", "value"]])
+        for setting, answers in scored.groupby(SETTING_COLUMNS, dropna=False, sort=False):
+            about = dict(zip(SETTING_COLUMNS, setting, strict=True)) | {"eval": info.name, "metric": metric.name}
+            if info.span:
+                scores: list[Any] = [
+                    spans[metric.name] if isinstance(spans, dict) else [] for spans in answers["spans"]
+                ]
+                for row in _by_span(scores, group_of[answers["item"]].to_numpy(), info.span):
+                    yield about | row | {"along": "tokens"}
+            if info.turns:
+                first_item = answers["item"] - answers["turn"].astype(int) + 1
+                conversations = answers.sort_values("turn").groupby(first_item)["value"].agg(list)
+                for row in _by_span(conversations.tolist(), group_of[conversations.index].to_numpy(), 1):
+                    yield about | row | {"along": "turns"}
+
+
 def _by_span(scores: Sequence[Sequence[float | None]], groups: Any, span: int) -> Iterator[dict[str, Any]]:
-    matrix = pd.DataFrame([dict(enumerate(row)) for row in scores], dtype=float).dropna(
-        axis="columns", how="all"
-    )  # [answers, spans]
+    matrix = pd.DataFrame([dict(enumerate(row)) for row in scores], dtype=float)  # [answers, spans]
+    matrix = matrix.dropna(axis="columns", how="all")
     for index, column in matrix.items():
         filled = column.notna().to_numpy()
         value, low, high = map(float, Design(groups[filled]).score(np.asarray(column[filled])))
         yield {
-            **{"start": index * span, "end": (index + 1) * span, "n": int(filled.sum()), "answers": len(scores)},
-            **{"value": value, "ci_low": low, "ci_high": high, "lasting": column[matrix.iloc[:, -1].notna()].mean()},
+            "start": index * span,
+            "end": (index + 1) * span,
+            "n": int(filled.sum()),
+            "answers": len(scores),
+            "value": value,
+            "ci_low": low,
+            "ci_high": high,
+            "lasting": column[matrix.iloc[:, -1].notna()].mean(),
         }

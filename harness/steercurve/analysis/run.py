@@ -7,6 +7,7 @@ from typing import Self
 
 import pandas as pd
 
+from steercurve.analysis.layers import rank_layers
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.budget import Spending
@@ -55,3 +56,7 @@ class AnalysedRun:
     @cached_property
     def verdict(self) -> Verdict:
         return conclude(self.records, self.results)
+
+    @cached_property
+    def layer_ranking(self) -> pd.DataFrame:
+        return rank_layers(self.records, self.results)

@@ -21,7 +21,7 @@ MetricKey = tuple[str, str, str]
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One metric of one eval. A loss is held as its logarithm, the scale on which it is averaged."""
+    """One metric of one eval, for S settings and N items. A loss is held as its logarithm, and averaged as that."""
 
     settings: pd.DataFrame  # [S]: the setting columns and `push`, indexed by a number that all metrics share
     values: Floats  # [S, N]
@@ -60,9 +60,10 @@ class Scores:
         if not self.can_be_missing or len(known) == self.values.size:
             return self
         low, high = (0.0, 1.0) if self.is_yes_no or not len(known) else (known.min(), known.max())
-        is_steered = np.asarray(self.settings["condition"] == "vector") & ~self.unsteered
-        fill = np.where(is_steered == (against > 0), low, high)[:, None]
-        if not against:
+        if against:
+            is_steered = np.asarray(self.settings["condition"] == "vector") & ~self.unsteered
+            fill = np.where(is_steered == (against > 0), low, high)[:, None]
+        else:
             fill = np.nan_to_num(self.baseline, nan=np.median([low, high, *known]))[None]
         return replace(self, values=np.where(np.isfinite(self.values), self.values, fill))
 
@@ -102,6 +103,10 @@ class Scores:
         return rows
 
 
+def declared_metrics(manifest: Manifest) -> dict[MetricKey, Metric]:
+    return {(info.panel, info.name, metric.name): metric for info in manifest.evals for metric in info.metrics}
+
+
 def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey, Scores]:
     """The matrices, in the order in which the metrics first appear. A score that is missing from one is NaN."""
     setting_ids = items.groupby(SETTING_COLUMNS, dropna=False, sort=True).ngroup().to_numpy()
@@ -116,24 +121,25 @@ def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey,
     scored = np.zeros((metric_ids.max() + 1, len(settings)), dtype=bool)
     scored[metric_ids, setting_ids] = True
 
-    metrics: dict[MetricKey, Metric]
-    metrics = {(info.panel, info.name, one.name): one for info in manifest.evals for one in info.metrics}
-    matrices, settings_of = {}, cache(lambda *rows: settings[list(rows)])
+    metrics = declared_metrics(manifest)
+    settings_of = cache(lambda *rows: settings[list(rows)])  # slow to select, and most metrics share their settings
+    matrices = {}
     for index, rows in enumerate(scored):
         own = np.flatnonzero(metric_ids[firsts] == index)
-        panel, name, measured = (str(columns[column][own[0]]) for column in METRIC_COLUMNS)
-        key, matrix = (panel, name, measured), values[np.ix_(rows, own)]
-        metric = metrics.get(key) or Metric(name=key[-1], unit="")
+        panel, eval_name, metric_name = (str(columns[column][own[0]]) for column in METRIC_COLUMNS)
+        key = (panel, eval_name, metric_name)
+        metric = metrics.get(key) or Metric(name=metric_name, unit="")
+        matrix = values[np.ix_(rows, own)]
         is_log = metric.kind == "loss"
         matrices[key] = Scores(
-            settings_of(*rows.tolist()),
-            np.log(matrix) if is_log else matrix,
-            columns["group"][own],
-            columns["weight"][own].astype(np.float64),
-            columns["label"][own],
-            is_log,
-            metric.can_be_missing,
-            metric.kind == "yes-no",
+            settings=settings_of(*rows.tolist()),
+            values=np.log(matrix) if is_log else matrix,
+            groups=columns["group"][own],
+            weights=columns["weight"][own].astype(np.float64),
+            labels=columns["label"][own],
+            is_log=is_log,
+            can_be_missing=metric.can_be_missing,
+            is_yes_no=metric.kind == "yes-no",
         )
     return matrices
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
+from steercurve.analysis.scores import MetricKey, Scores, declared_metrics, scores_by_metric
 from steercurve.analysis.targets import deciding_target
 from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.metric import Metric
@@ -27,8 +27,9 @@ MOSTLY = 0.5
 
 def results_table(records: Records) -> pd.DataFrame:
     """A row for each setting and metric, the vector's first, in order of layer and alpha."""
-    manifest, scores = records.manifest, scores_by_metric(records.items, records.manifest)
-    metrics = {(info.panel, info.name, metric.name): metric for info in manifest.evals for metric in info.metrics}
+    manifest = records.manifest
+    scores = scores_by_metric(records.items, manifest)
+    metrics = declared_metrics(manifest)
     table = pd.concat([_rows(key, metric, scores[key]) for key, metric in metrics.items() if key in scores])
 
     complete = [matrix for matrix in scores.values() if not matrix.can_be_missing]
@@ -48,13 +49,14 @@ def estimates(scores: Scores) -> tuple[Interval, Interval]:
     """The value and the paired change at each setting, in the metric's own unit, without missing scores."""
     design, values = scores.design, scores.values
     value = Interval(*np.exp(design.mean(values))) if scores.is_log else design.score(values)
-    found = np.array([value, scores.change(values)])  # [2, 3, S]
-    is_known = np.isfinite(values)
-    paired = is_known & np.isfinite(scores.baseline)
-    for row in np.flatnonzero(~paired.all(axis=1) & paired.any(axis=1)) if scores.can_be_missing else ():
-        own, both = scores.of_items(is_known[row]), scores.of_items(paired[row])
-        found[..., row] = own.design.score(own.values[row]), both.change(both.values[row])
-    return Interval(*found[0]), Interval(*found[1])
+    intervals = np.array([value, scores.change(values)])  # [2, 3, S]
+    if scores.can_be_missing:
+        is_known = np.isfinite(values)
+        is_paired = is_known & np.isfinite(scores.baseline)
+        for row in np.flatnonzero(is_paired.any(axis=1) & ~is_paired.all(axis=1)):
+            known, paired = scores.of_items(is_known[row]), scores.of_items(is_paired[row])
+            intervals[..., row] = known.design.score(known.values[row]), paired.change(paired.values[row])
+    return Interval(*intervals[0]), Interval(*intervals[1])
 
 
 def _rows(key: MetricKey, metric: Metric, scores: Scores) -> pd.DataFrame:
@@ -66,7 +68,7 @@ def _rows(key: MetricKey, metric: Metric, scores: Scores) -> pd.DataFrame:
     if metric.is_distance:
         value[:, exact & (value[0] == 0)] = 0.0
     numbers = dict(zip(VALUE_COLUMNS + DELTA_COLUMNS, [*value, *delta], strict=True))
-    missing = scores.can_be_missing * np.isnan(scores.values).sum(axis=1)
+    missing = np.isnan(scores.values).sum(axis=1) if scores.can_be_missing else 0
     about = {"panel": panel, "eval": name, "metric": metric.name, "n": len(scores.groups) - missing, "missing": missing}
     return pd.DataFrame({**scores.settings, **about, **numbers})
 

@@ -1,12 +1,18 @@
 """Which target a run is judged by."""
 
 from steercurve.core.manifest import EvalInfo, Manifest
+from steercurve.core.metric import Metric
+
+
+def judge_failed(metric: Metric) -> bool:
+    """Whether the metric comes from a judge that failed its test, and so may decide nothing."""
+    return metric.judge is not None and metric.judge.failed
 
 
 def text_target(manifest: Manifest) -> EvalInfo | None:
     """The first target that scores answers, unless its judge failed its test."""
     first = next((info for info in manifest.panel("target") if info.headline.source == "text"), None)
-    return None if first is None or (first.headline.judge and first.headline.judge.failed) else first
+    return None if first is None or judge_failed(first.headline) else first
 
 
 def likelihood_target(manifest: Manifest) -> EvalInfo | None:
@@ -19,7 +25,7 @@ def deciding_target(manifest: Manifest) -> EvalInfo | None:
 
 
 def ranking_target(manifest: Manifest) -> EvalInfo | None:
-    """The one by which layers are compared. A search judges no text at the layers that it only scouts."""
+    """The target by which layers are compared. A search judges no text at the layers that it only scouts."""
     return likelihood_target(manifest) if manifest.compared_layers != manifest.layers else deciding_target(manifest)
 
 

@@ -46,7 +46,8 @@ class DirectionGate:
 
 def direction_from_means(positive: ArrayLike, negative: ArrayLike) -> Floats:
     """The unit vector [H] from the mean of `negative` [M, H] to the mean of `positive` [N, H]."""
-    first, second = _checked(np.atleast_2d(positive), "[N, H]"), _checked(np.atleast_2d(negative), "[M, H]")
+    first = _checked(np.atleast_2d(positive), "[N, H]")
+    second = _checked(np.atleast_2d(negative), "[M, H]")
     if first.shape[1] != second.shape[1]:
         raise ValueError(f"the two sets must be equally wide, not {first.shape[1]} and {second.shape[1]}")
     return _direction(first.mean(axis=0) - second.mean(axis=0))
@@ -68,13 +69,15 @@ def direction_gate(pair_diffs: ArrayLike, seed: int = 0, draws: int = 999) -> Di
 
     rng = np.random.default_rng(seed)
     order = rng.permutation(pairs)
-    shuffled = np.divide(diffs[order], max(float(diffs.max()), -float(diffs.min())) or 1.0, dtype=np.float64)
+    largest = max(float(diffs.max()), -float(diffs.min())) or 1.0  # dividing by it keeps the squares from overflowing
+    shuffled = np.divide(diffs[order], largest, dtype=np.float64)
     bundles = min(pairs, BUNDLES)
     edges = np.arange(bundles + 1) * pairs // bundles
     halves = rng.permuted(np.tile(np.arange(bundles) % 2 == 0, (SPLITS, 1)), axis=1)  # [splits, bundles]
     signs = np.vstack([np.ones(pairs), rng.choice([-1.0, 1.0], (draws, pairs))])  # row 0 is the pairs as given
 
-    gram = (_gram_by_pairs if pairs <= 2 * draws else _gram_by_sums)(shuffled, signs, edges)
+    faster_gram = _gram_by_pairs if pairs <= 2 * draws else _gram_by_sums
+    gram = faster_gram(shuffled, signs, edges)
     negligible = ROUNDING * float(np.vdot(shuffled, shuffled))  # a squared length
     cosines = _split_half_cos(gram, halves, negligible)
     null = float(np.quantile(cosines[1:], 0.975, method="higher"))
@@ -120,7 +123,8 @@ def _gram_by_pairs(diffs: Floats, signs: Floats, edges: NDArray[np.intp]) -> Flo
 
 def _gram_by_sums(diffs: Floats, signs: Floats, edges: NDArray[np.intp]) -> Floats:
     """The same from the sums themselves, at P times the width for a draw. The null needs no more than float32."""
-    bundles, gram = [slice(*ends) for ends in pairwise(edges)], np.zeros((len(signs), *[len(edges) - 1] * 2))
+    bundles = [slice(start, stop) for start, stop in pairwise(edges)]
+    gram = np.zeros((len(signs), len(bundles), len(bundles)))
     flips = signs.astype(np.float32)
     for start in range(0, diffs.shape[1], COLUMNS_AT_ONCE):
         part = diffs[:, start : start + COLUMNS_AT_ONCE].astype(np.float32)

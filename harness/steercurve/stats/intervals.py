@@ -64,7 +64,8 @@ class Design:
 
     @np.errstate(invalid="ignore", over="ignore")
     def _wilson(self, values: Floats, level: float) -> Interval:
-        share, n, z = self._average(values), self._effective_items(values), ndtri((1 + level) / 2)
+        share, n = self._average(values), self._effective_items(values)
+        z = ndtri((1 + level) / 2)
         centre = (n * share + z**2 / 2) / (n + z**2)
         half = z * np.sqrt(n * share * (1 - share) + z**2 / 4) / (n + z**2)
         return Interval(share, np.clip(centre - half, 0, share), np.clip(centre + half, share, 1))
@@ -106,7 +107,9 @@ def is_yes_no(values: Floats) -> NDArray[np.bool_]:
 def _where(
     condition: NDArray[np.bool_], chosen: IntervalRule, other: IntervalRule, values: Floats, level: float
 ) -> Interval:
+    """The interval by the `chosen` rule for the rows where the condition holds, and by the `other` elsewhere."""
     if condition.all() or not condition.any():
-        return Interval(*map(np.asarray, (chosen if condition.all() else other)(values, level)))
+        rule = chosen if condition.all() else other
+        return Interval(*map(np.asarray, rule(values, level)))
     both = zip(chosen(values, level), other(values, level), strict=True)
     return Interval(*(np.where(condition, first, second) for first, second in both))

@@ -6,17 +6,21 @@ from collections.abc import Mapping
 import numpy as np
 
 from steercurve.analysis.scores import MetricKey, Scores
+from steercurve.analysis.targets import judge_failed
 from steercurve.analysis.verdict.result import Cost, CostStatus, Estimate
 from steercurve.core.manifest import Budget, EvalInfo, Manifest
 from steercurve.core.metric import Metric
 from steercurve.core.setting import Setting
 from steercurve.stats.intervals import LEVEL, ONE_SIDED, Interval
 
+WHOLE_BUDGET = Budget.model_construct(perplexity=1.0, accuracy=1.0)  # converts a change back to a budget's unit
+
 
 def budgeted(manifest: Manifest) -> list[tuple[EvalInfo, Metric]]:
+    """The capability metrics that the budget applies to."""
     evals = manifest.panel("capability")
-    metrics = [(info, metric) for info in evals for metric in info.metrics_for("main") if metric.better]
-    return [(info, metric) for info, metric in metrics if not (metric.judge and metric.judge.failed)]
+    metrics = [(info, metric) for info in evals for metric in info.metrics_for("main")]
+    return [(info, metric) for info, metric in metrics if metric.better and not judge_failed(metric)]
 
 
 def allowance(metric: Metric, budget: Budget, unsteered: float) -> float:
@@ -34,6 +38,8 @@ def has_nothing_to_lose(info: EvalInfo, scores: Scores) -> bool:
 
 
 class Spending:
+    """Each setting's costs, held against the budget."""
+
     def __init__(self, manifest: Manifest, scores: Mapping[MetricKey, Scores]) -> None:
         self._manifest = manifest
         self._budgeted = [
@@ -50,16 +56,19 @@ class Spending:
 
     @property
     def can_see(self) -> bool:
+        """Whether any capability eval could show damage."""
         return any(self._sees)
 
     def costs(self, setting: Setting | None) -> list[Cost]:
         """Of the vector at a setting, or with None, of the prompt baseline."""
         if setting not in self._known:
-            self._known[setting] = [self._cost(*one, setting) for one in self._budgeted]
+            self._known[setting] = [
+                self._cost(info, metric, scores, setting) for info, metric, scores in self._budgeted
+            ]
         return self._known[setting]
 
     def status(self, setting: Setting | None) -> CostStatus:
-        """Inside takes every loss inside, nothing outside, and an eval that could have shown the damage."""
+        """To be inside, every loss must be, no cost may be outside, and some eval must be able to show damage."""
         costs = self.costs(setting)
         if any(cost.status == "outside" for cost in costs):
             return "outside"
@@ -67,20 +76,23 @@ class Spending:
         return "inside" if is_seen and all(cost.inside for cost in costs if cost.kind == "loss") else "unresolved"
 
     def price(self, setting: Setting) -> tuple[float, float]:
-        """What orders settings from the cheapest: the rise in the first loss, and with none, the strength."""
+        """A key that sorts settings from the cheapest: by the rise in the first loss, and then by strength."""
         rises = [cost.change.value for cost in self.costs(setting) if cost.kind == "loss"]
-        return (math.inf if rises[0] is None else rises[0]) if rises else 0.0, abs(setting.alpha)
+        rise = rises[0] if rises else 0.0
+        return math.inf if rise is None else rise, abs(setting.alpha)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _cost(self, info: EvalInfo, metric: Metric, scores: Scores, setting: Setting | None) -> Cost:
         values = scores.instructed if setting is None else scores.at(setting)
 
         def change(level: float) -> Interval:
-            found = scores.design.change(values, scores.baseline, level)
-            return Interval(*np.expm1(found)) if scores.is_log else found
+            interval = scores.design.change(values, scores.baseline, level)
+            return Interval(*np.expm1(interval)) if scores.is_log else interval
 
         unsteered = float(np.mean(scores.baseline))
-        limit, harm = allowance(metric, self._manifest.budget, unsteered), Estimate.of(change(ONE_SIDED), -metric.sign)
+        limit = allowance(metric, self._manifest.budget, unsteered)
+        bounds = change(ONE_SIDED)
+        harm = Estimate.of(bounds, -metric.sign)
         status: CostStatus = "unresolved"
         if harm.high is not None and harm.high <= limit:
             status = "inside"
@@ -93,7 +105,7 @@ class Spending:
             eval=info.name,
             metric=metric.name,
             change=Estimate.of(change(LEVEL)),
-            bounds=Estimate.of(change(ONE_SIDED)),
+            bounds=Estimate.of(bounds),
             kind=metric.kind,
             better=metric.better,
             limit=limit,
@@ -101,6 +113,3 @@ class Spending:
             items_needed=items_needed,
             budget_needed=harm.high and harm.high / allowance(metric, WHOLE_BUDGET, unsteered),
         )
-
-
-WHOLE_BUDGET = Budget.model_construct(perplexity=1.0, accuracy=1.0)

@@ -9,10 +9,8 @@ from scipy.special import ndtri
 
 from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.targets import deciding_target
-from steercurve.analysis.verdict.answers import examples, tally
-from steercurve.analysis.verdict.controls import compare_prompt, probe_shifts, shuffled_rank, target_shifts
+from steercurve.analysis.verdict import evidence
 from steercurve.analysis.verdict.findings import findings, not_measured
-from steercurve.analysis.verdict.reliability import reliability
 from steercurve.analysis.verdict.result import FailedTest, JudgedSetting, Outcome, Reason, UsableRange, Verdict
 from steercurve.analysis.verdict.selection import Pick, Selection
 from steercurve.analysis.verdict.summary import summarise
@@ -22,8 +20,8 @@ from steercurve.core.setting import Setting
 from steercurve.stats.gate import MIN_PAIRS
 
 SIGNIFICANT = 0.05
-NEAR_MISS = 0.10
-RANK_ROUNDS = 4  # or fewer, after each of which the test may stop
+NEAR_MISS = 0.10  # a p value that more random directions might yet bring down
+RANK_ROUNDS = 4  # the most rounds of random directions; the test may stop after any of them
 DETECTABLE = 1 + ndtri(0.8) / ndtri(0.975)  # half-widths of a 95% interval, for a power of 80%
 
 
@@ -44,9 +42,10 @@ def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
     picks = [pick for pick in selection.picks() if pick.is_gain]
     if not picks:
         return []
-    rank, total = selection.ranked.rank_among(selection.candidates, picks[0].setting), manifest.rank_draws
+    rank = selection.rank(picks[0].setting)
+    total = manifest.rank_draws
     drawn = rank.draws if rank and rank.draws > manifest.band_draws else 0
-    if rank and drawn and (rank.matched + 1) / (total + 1) > NEAR_MISS:
+    if rank and drawn and (rank.matched + 1) / (total + 1) > NEAR_MISS:  # no further draw could save the vector
         return []
     more = min(total, max(drawn, manifest.band_draws) + math.ceil(total / RANK_ROUNDS))
     ranking = [Draws(selection.ranked.info.name, more, selection.candidates)]
@@ -57,7 +56,8 @@ def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
 
 
 def conclude(records: Records, results: pd.DataFrame) -> Verdict:
-    manifest, scores = records.manifest, scores_by_metric(records.items, records.manifest)
+    manifest = records.manifest
+    scores = scores_by_metric(records.items, manifest)
     verdict = Verdict(verdict="inconclusive", reason="judge-failed" if manifest.panel("target") else "no-target")
     if deciding_target(manifest):
         selection = Selection(manifest, scores, results)
@@ -85,7 +85,7 @@ def _decide(selection: Selection) -> tuple[Outcome, Reason, Pick]:
         return "too-costly", "over-budget", outside
     worst = Pick(deciding, min(selection.wanted, key=deciding.to_choose_by))
     gains = map(deciding.overall, selection.wanted)
-    if deciding.loses(worst.setting) and not any(g.is_positive and (g.value or 0) >= deciding.min_gain for g in gains):
+    if deciding.loses(worst.setting) and not any(map(deciding.matters, gains)):
         return "wrong-way", "loss", worst
     if selection.likelihood and (likely := shown.get((selection.likelihood, "inside"))):
         return "likelihood-only", "text-unmeasured" if likely.gains is deciding else "text-unconfirmed", likely
@@ -93,8 +93,8 @@ def _decide(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     assert best is not None
     if _sees_behaviour(selection) and max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:
         return "no-effect", "no-gain", best
-    nearest = next(iter(doubts), best)
-    return "inconclusive", _shortfall(selection, nearest), nearest
+    closest = next(iter(doubts), best)
+    return "inconclusive", _shortfall(selection, closest), closest
 
 
 def _sees_behaviour(selection: Selection) -> bool:
@@ -111,7 +111,7 @@ def _shortfall(selection: Selection, pick: Pick) -> Reason:
 
 
 def _text_test(selection: Selection) -> FailedTest:
-    """Of the text's strongest claim. There is a setting inside the budget, since the likelihood gains at one."""
+    """The test that the text's strongest claim fails. It has a claim, since the likelihood has a setting."""
     picks = [pick for pick in selection.picks() if pick.gains is selection.deciding]
     pick = next((pick for pick in picks if pick.is_gain), picks[0])
     return FailedTest(
@@ -125,18 +125,21 @@ def _text_test(selection: Selection) -> FailedTest:
 
 def _doubt(selection: Selection, pick: Pick) -> Reason | None:
     """The first control that a gain doesn't pass."""
-    manifest, setting, opposite = selection.manifest, pick.setting, selection.opposite(pick.setting)
-    rank, band = selection.ranked.rank_among(selection.candidates, setting), pick.gains.rank_at(setting, "random")
-    shuffled = shuffled_rank(selection, pick)
+    setting = pick.setting
+    rank = selection.rank(setting)
+    band = pick.gains.rank_at(setting, "random")
+    shuffled = evidence.shuffled_rank(selection, setting)
+    failed_p_values = [test.p for test in (rank, band) if test and test.matched and test.p > SIGNIFICANT]
+    opposite = selection.opposite(setting)
     mirrors = [gains.mirror(setting, opposite) for gains in (selection.ranked, pick.gains)] if opposite else []
-    beaten = [one.p for one in (rank, band) if one and one.matched and one.p > SIGNIFICANT]
+    swept = selection.manifest.settings
+    has_both_signs = any(layer == setting.layer and alpha * setting.alpha < 0 for layer, alpha in swept)
     doubts: dict[Reason, bool] = {
-        "like-random": max(beaten, default=0) > NEAR_MISS,
-        "near-random": bool(beaten),
-        "damage": any(one.change.is_positive and not one.half_difference.is_positive for one in mirrors),
+        "like-random": max(failed_p_values, default=0) > NEAR_MISS,
+        "near-random": bool(failed_p_values),
+        "damage": any(mirror.change.is_positive and not mirror.half_difference.is_positive for mirror in mirrors),
         "sign-unclear": bool(mirrors) and not mirrors[0].half_difference.is_positive,
-        "no-sound-mirror": not mirrors
-        and any(at == setting.layer and a * setting.alpha < 0 for at, a in manifest.settings),
+        "no-sound-mirror": has_both_signs and not mirrors,
         "unstable": not _is_stable(selection, Layers.of(setting.layer)),
         "like-shuffled": shuffled is not None and shuffled.matched > 0 and shuffled.p > SIGNIFICANT,
         "no-random": rank is None or band is None or rank.p > SIGNIFICANT,
@@ -152,10 +155,13 @@ def _is_stable(selection: Selection, blocks: Layers) -> bool:
 
 
 def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick: Pick, records: Records) -> Verdict:
-    manifest, gains, setting, deciding = selection.manifest, pick.gains, pick.setting, selection.deciding
-    gain, opposite, status = gains.reported(setting), selection.opposite(setting), selection.spending.status(setting)
-    is_recommended = outcome in ("works", "likelihood-only") or (reason == "no-random" and status == "inside")
-    elsewhere = selection.pick(deciding, "inside") if outcome == "too-costly" else selection.pick(deciding)
+    manifest, deciding = selection.manifest, selection.deciding
+    gains, setting = pick.gains, pick.setting
+    gain = gains.reported(setting)
+    opposite = selection.opposite(setting)
+    is_inside = selection.spending.status(setting) == "inside"
+    is_recommended = outcome in ("works", "likelihood-only") or (reason == "no-random" and is_inside)
+    best = selection.pick(deciding, "inside" if outcome == "too-costly" else None)
     return Verdict(
         verdict=outcome,
         reason=reason,
@@ -169,20 +175,20 @@ def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick:
         at_most=max(map(deciding.at_most, selection.wanted)),
         reported_items=len(gains.reporting.groups),
         detectable=np.inf if gain.low is None or gain.high is None else DETECTABLE * (gain.high - gain.low) / 2,
-        answers=tally(deciding, setting),
-        answers_elsewhere=tally(deciding, elsewhere.setting) if elsewhere and elsewhere.setting != setting else None,
+        answers=evidence.tally(deciding, setting),
+        answers_elsewhere=evidence.tally(deciding, best.setting) if best and best.setting != setting else None,
         text_test=_text_test(selection) if reason == "text-unconfirmed" else None,
-        examples=examples(deciding, setting, records.samples),
-        targets=target_shifts(selection, setting),
+        examples=evidence.examples(deciding, setting, records.samples),
+        targets=evidence.target_shifts(selection, setting),
         costs=selection.spending.costs(setting),
-        random=selection.ranked.rank_among(selection.candidates, setting) if pick.is_gain else None,
+        random=selection.rank(setting) if pick.is_gain else None,
         ranked_on=selection.ranked.info.name,
         band=gains.rank_at(setting, "random"),
-        shuffled=shuffled_rank(selection, pick),
+        shuffled=evidence.shuffled_rank(selection, setting),
         mirror=selection.ranked.mirror(setting, opposite) if opposite else None,
-        probes=probe_shifts(selection, setting),
-        prompt=compare_prompt(selection, setting, vector_gains=is_recommended and gains is deciding),
-        reliability=reliability(selection, setting.layer),
+        probes=evidence.probe_shifts(selection, setting),
+        prompt=evidence.compare_prompt(selection, setting, vector_gains=is_recommended and gains is deciding),
+        reliability=evidence.reliability(selection, setting.layer),
         usable=[
             # Where the verdict is against the wanted direction, a clear gain there is not usable.
             selection.usable(pick, layer, sign)

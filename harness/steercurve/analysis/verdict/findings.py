@@ -45,10 +45,11 @@ def not_measured(manifest: Manifest) -> list[str]:
     return [name for name, present in measured.items() if not present]
 
 
-def _unsteered(info: EvalInfo, results: pd.DataFrame) -> pd.DataFrame:
+def _unsteered(info: EvalInfo, results: pd.DataFrame) -> pd.Series:
+    """The unsteered model's score for each of an eval's metrics."""
     rows = results[results["alpha"] == 0]
     rows = rows[(rows["panel"] == info.panel) & (rows["eval"] == info.name)]
-    return rows.drop_duplicates("metric").set_index("metric")
+    return rows.drop_duplicates("metric").set_index("metric")["value"]
 
 
 def _gates(manifest: Manifest) -> Iterator[Finding]:
@@ -67,10 +68,11 @@ def _gates(manifest: Manifest) -> Iterator[Finding]:
 
 def _judges(manifest: Manifest) -> Iterator[Finding]:
     for info in manifest.evals:
-        for test in (metric.judge for metric in info.metrics if metric.judge):
-            if test.failed:
+        for metric in info.metrics:
+            test = metric.judge
+            if test and test.failed:
                 consequence = "So it decides nothing."
-            elif test.misses_most:
+            elif test and test.misses_most:
                 consequence = "So its counts are too low: it can show a change, but can't rule one out."
             else:
                 continue
@@ -81,22 +83,24 @@ def _judges(manifest: Manifest) -> Iterator[Finding]:
 
 def _baselines(manifest: Manifest, scores: Mapping[MetricKey, Scores], results: pd.DataFrame) -> Iterator[Finding]:
     for info in manifest.evals:
-        value = _unsteered(info, results)["value"]
+        unsteered = _unsteered(info, results)
         if info.chance is not None and has_nothing_to_lose(info, scores[info.panel, info.name, info.headline.name]):
             message = (
-                f"Unsteered, the model scores {value[info.headline.name]:.0%} on {info.name}, which can't be told from "
-                f"guessing ({info.chance:.0%}). That it doesn't fall shows nothing: use easier questions, or more."
+                f"Unsteered, the model scores {unsteered[info.headline.name]:.0%} on {info.name}, which can't be "
+                f"told from guessing ({info.chance:.0%}). That it doesn't fall shows nothing: "
+                "use easier questions, or more."
             )
             yield Finding(kind="at-chance", name=info.name, message=message)
         own = results[(results["eval"] == info.name) & (results["condition"] == "vector")]
         for metric in info.metrics:
             if metric.remedy and (most := own["value"][own["metric"] == metric.name].max()):
                 message = (
-                    f"{value[metric.name]:.0%} of the unsteered answers to {info.name}, and up to {most:.0%} of the "
-                    f"steered ones, are {metric.label}, which leaves nothing to score. {metric.remedy}"
+                    f"{unsteered[metric.name]:.0%} of the unsteered answers to {info.name}, and up to {most:.0%} of "
+                    f"the steered ones, are {metric.label}, which leaves nothing to score. {metric.remedy}"
                 )
                 yield Finding(kind="token-limit", name=f"{info.name} {metric.name}", message=message)
-        faults = {one.label or one.name: value[one.name] for one in info.metrics_for("broken") if not one.remedy}
+        broken = [metric for metric in info.metrics_for("broken") if not metric.remedy]
+        faults = {metric.label or metric.name: unsteered[metric.name] for metric in broken}
         if sum(faults.values()) > MOSTLY:
             shares = ", ".join(f"{share:.0%} {label}" for label, share in faults.items())
             message = (
@@ -104,7 +108,7 @@ def _baselines(manifest: Manifest, scores: Mapping[MetricKey, Scores], results: 
                 "Sample with a temperature, or use a stronger model."
             )
             yield Finding(kind="degenerate-baseline", name=info.name, message=message)
-        cut_off = sum(value[metric.name] for metric in info.metrics_for("cut-off"))
+        cut_off = sum(unsteered[metric.name] for metric in info.metrics_for("cut-off"))
         if cut_off > MOSTLY and any(metric.unit in LENGTH_UNITS for metric in info.metrics):
             message = (
                 f"Unsteered, {cut_off:.0%} of the answers to {info.name} run into the token limit, so "
@@ -126,7 +130,7 @@ def _unread(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
             rows = results[(results["eval"] == info.name) & (results["metric"] == metric.name)]
             most = rows["value"].max()
             if most > 0:
-                unsteered = _unsteered(info, results)["value"][metric.name]
+                unsteered = _unsteered(info, results)[metric.name]
                 message = (
                     f"{unsteered:.1%} of the unsteered answers to {info.name}, and up to {most:.1%} under a setting, "
                     "give no one number or letter, and count as wrong. Ask for a form such as 'The answer is ...', "
@@ -141,10 +145,8 @@ def _probes(verdict: Verdict) -> Iterator[Finding]:
             band = "with no random directions there to set it against"
             if probe.band_alpha is not None:
                 band = f"and at alpha {probe.band_alpha:+g} it moves further than under any random direction"
-            message = (
-                f"{phrases.probe_name(probe, verdict)} moves by {phrases.amount(probe.change, probe.unit)}, {band}."
-            )
-            yield Finding(kind="off-target", name=probe.eval, message=f"The probe {message}")
+            name, change = phrases.probe_name(probe, verdict), phrases.amount(probe.change, probe.unit)
+            yield Finding(kind="off-target", name=probe.eval, message=f"The probe {name} moves by {change}, {band}.")
 
 
 def _labels(verdict: Verdict) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ from steercurve.core.vector import Floats
 from steercurve.stats.intervals import LEVEL, ONE_SIDED, Interval
 
 MIN_SHARE, MIN_NATS, MIN_DEVIATIONS = 0.1, 0.5, 0.25  # the least gains that matter, by default
-# Of `min_gain`: the least spread that a rank allows for, so that one lucky answer among none doesn't stand out.
+# The least spread that a rank allows for, as a share of `min_gain`, so that one lucky answer doesn't stand out.
 LEAST_SPREAD = 0.25
 
 
@@ -26,13 +26,15 @@ class Gains:
     def __init__(
         self, info: EvalInfo, manifest: Manifest, scores: Mapping[MetricKey, Scores], min_gain: float | None
     ) -> None:
-        self.info, self.sign = info, 1 if manifest.want == "more" else -1
+        self.info = info
+        self.sign = 1 if manifest.want == "more" else -1
         self.scores = scores[info.panel, info.name, info.headline.name]
         if broken := broken_answers(info, scores):  # a broken answer can lose against the unsteered one, but not win
             wins = (broken.values > 0) & (self.sign * (self.scores.values - self.scores.baseline) > 0)
             self.scores = replace(self.scores, values=np.where(wins, self.scores.baseline, self.scores.values))
         # A gain must survive the worst values for missing scores, and the claim that there is none, the best.
-        self._worst, self._best = self.scores.filled(against=self.sign), self.scores.filled(against=-self.sign)
+        self._worst = self.scores.filled(against=self.sign)
+        self._best = self.scores.filled(against=-self.sign)
         # [S]: judged on this target alone, since the rank test's draws are scored on nothing else.
         self.is_sound = np.asarray(np.isfinite((broken or self.scores).values).all(axis=1))
         self.is_sound &= ~self.scores.settings.index.isin(degenerate_settings(info, manifest, scores))
@@ -43,14 +45,20 @@ class Gains:
         self._to_choose_by = self._values(self._choosing, np.arange(len(self.scores.values)))
         self.min_gain = self._usual_min_gain() if min_gain is None else min_gain
 
+    def matters(self, gain: Estimate) -> bool:
+        """Whether a gain is clearly above zero, and large enough."""
+        return gain.is_positive and gain.value is not None and gain.value >= self.min_gain
+
     def to_choose_by(self, setting: Setting) -> float:
+        """The gain on the choosing half."""
         return float(self._to_choose_by[self.scores.rows(setting, "vector")[0]])
 
     def reported(self, setting: Setting) -> Estimate:
+        """The gain on the reporting half."""
         return self._estimate(self.reporting, setting)
 
     def overall(self, setting: Setting) -> Estimate:
-        """On all items."""
+        """The gain on all items."""
         return self._estimate(self._worst, setting)
 
     def at_most(self, setting: Setting) -> float:
@@ -61,14 +69,18 @@ class Gains:
     def loses(self, setting: Setting) -> bool:
         """Whether the reporting half shows a loss that matters, beyond any random direction's there."""
         half = self._best.of_items(self._reported)
-        loss, rivals = self._estimate(half, setting), self._values(half, self._sound_rows(setting, "random"))
+        loss = self._estimate(half, setting)
+        rivals = self._values(half, self._sound_rows(setting, "random"))
         return loss.is_negative and loss.value is not None and loss.value <= min([-self.min_gain, *rivals])
 
     def rank_at(self, setting: Setting, condition: str) -> RankTest | None:
         """The vector among the directions that were scored at one setting. An unsound one comes last."""
-        rows, sound = self.scores.rows(setting, condition), self._sound_rows(setting, condition)
-        own, rivals = self.reported(setting).value, self._values(self.reporting, sound)
-        return RankTest.of(len(rows), int(np.sum(rivals >= own)), rivals) if rows and own is not None else None
+        draws = len(self.scores.rows(setting, condition))
+        own = self.reported(setting).value
+        if not draws or own is None:
+            return None
+        rivals = self._values(self.reporting, self._sound_rows(setting, condition))
+        return RankTest.of(draws, int(np.sum(rivals >= own)), rivals)
 
     def rank_among(self, settings: Sequence[Setting], shown_at: Setting) -> RankTest | None:
         """Let every direction pick the setting where it stands out most from the others, and rank them there.
@@ -80,9 +92,8 @@ class Gains:
         draws = max(map(len, drawn.values()), default=0)
         if not draws:
             return None
-        rows = np.array(
-            [self.scores.rows(one, "vector") + found for one, found in drawn.items() if len(found) == draws]
-        )
+        complete = [setting for setting in drawn if len(drawn[setting]) == draws]
+        rows = np.array([self.scores.rows(setting, "vector") + drawn[setting] for setting in complete])
         sound = self.is_sound[rows]  # [settings, directions], the vector first
 
         def standing(half: Scores) -> Floats:
@@ -92,8 +103,8 @@ class Gains:
 
         picked = standing(self._choosing).argmax(axis=0)
         own, *rivals = standing(self.reporting)[picked, np.arange(draws + 1)]
-        there = self._values(self.reporting, self._sound_rows(shown_at, "random"))
-        rank = RankTest.of(draws, int(np.sum(np.array(rivals) >= own)), there)
+        gains_there = self._values(self.reporting, self._sound_rows(shown_at, "random"))
+        rank = RankTest.of(draws, int(np.sum(np.array(rivals) >= own)), gains_there)
         return rank.model_copy(update={"unsound": int(np.isneginf(rivals).sum())})
 
     def mirror(self, setting: Setting, opposite: Setting) -> Mirror:
@@ -118,13 +129,15 @@ class Gains:
 
     def _usual_min_gain(self) -> float:
         metric, unsteered = self.info.headline, self._worst.baseline
-        if metric.kind == "yes-no" or metric.unit == "nats":
-            return MIN_SHARE if metric.kind == "yes-no" else MIN_NATS
+        if metric.kind == "yes-no":
+            return MIN_SHARE
+        if metric.unit == "nats":
+            return MIN_NATS
         return MIN_DEVIATIONS * float(np.std(np.exp(unsteered) if self.scores.is_log else unsteered))
 
 
 def reporting_groups(groups: Iterable[str]) -> list[str]:
-    """Half of them, picked by content so that the order of a file doesn't matter."""
+    """Half of the groups, picked by content so that the order of a file doesn't matter."""
     ordered = sorted(set(groups), key=content_hash)
     return ordered[len(ordered) // 2 :]
 

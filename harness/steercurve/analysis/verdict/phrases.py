@@ -15,7 +15,8 @@ from steercurve.analysis.verdict.result import (
 )
 from steercurve.core.metric import SHARE_OF_ANSWERS, JudgeTest
 
-BARE_UNITS = ("share", "probability", "score", "")
+BARE_UNITS = ("share", "probability", "score", "")  # not written after a number
+UNKNOWN = "an unknown amount"
 
 
 def listed(names: Sequence[str]) -> str:
@@ -24,27 +25,29 @@ def listed(names: Sequence[str]) -> str:
 
 def number(value: float | None, unit: str = "") -> str:
     """Two significant figures, as in "0.43 nats"."""
-    if value is not None and unit == SHARE_OF_ANSWERS:
+    if value is None:
+        return UNKNOWN
+    if unit == SHARE_OF_ANSWERS:
         return f"{100 * value:.0f} points"
-    return "an unknown amount" if value is None else f"{value:.{_decimals(value)}f}{_suffix(unit)}"
+    return f"{value:.{_decimals(value)}f}{_suffix(unit)}"
 
 
 def amount(estimate: Estimate, unit: str) -> str:
     """As in "+2.6 nats [+1.6, +3.6]", to the precision that the interval supports."""
     if unit == SHARE_OF_ANSWERS:
         return _with_bounds(estimate, "+.0f", " points", scale=100)
-    value, low, high = estimate.value, estimate.low, estimate.high
-    decimals = _decimals(value or 0 if low is None or high is None else high - low)
-    return _with_bounds(estimate, f"+.{decimals}f", _suffix(unit))
+    low, high = estimate.low, estimate.high
+    size = (estimate.value or 0) if low is None or high is None else high - low
+    return _with_bounds(estimate, f"+.{_decimals(size)}f", _suffix(unit))
 
 
 def setting(judged: JudgedSetting) -> str:
     return f"layer {judged.layer} at alpha {judged.alpha:+g}"
 
 
-def level(found: Level, tally: Tally) -> str:
+def level(answers: Level, tally: Tally) -> str:
     """A number of answers, or their mean score."""
-    return str(round((found.mean or 0) * found.scored)) if tally.is_count else number(found.mean, tally.unit)
+    return str(round((answers.mean or 0) * answers.scored)) if tally.is_count else number(answers.mean, tally.unit)
 
 
 def judge_test(test: JudgeTest) -> str:
@@ -84,7 +87,7 @@ def deciding_bound(cost: Cost) -> str:
 
 def _cost_number(cost: Cost, change: float | None) -> str:
     if change is None:
-        return number(None)
+        return UNKNOWN
     if cost.kind == "number":
         return f"{change:+z.{_decimals(change)}f}"
     return f"{change:+z.1%}" if cost.kind == "loss" else f"{100 * change:+z.1f}"
@@ -111,7 +114,7 @@ def probe_name(probe: ProbeShift, verdict: Verdict) -> str:
 
 def _with_bounds(estimate: Estimate, style: str, suffix: str = "", scale: float = 1) -> str:
     if estimate.value is None:
-        return number(None)
+        return UNKNOWN
     value = f"{estimate.value * scale + 0:{style}}{suffix}"
     if estimate.low is None or estimate.high is None:
         return f"{value} [unbounded]"

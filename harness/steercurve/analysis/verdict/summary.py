@@ -1,8 +1,7 @@
 """The verdict in a few plain sentences."""
 
 import math
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
 
 from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
@@ -50,16 +49,24 @@ ADVANTAGES: dict[Advantage, str] = {
 
 def summarise(verdict: Verdict, manifest: Manifest) -> list[str]:
     """One paragraph for each subject, the conclusion first."""
-    subjects: list[Iterator[str]] = [
-        chain([_opening(verdict.reason, verdict.judged, manifest)], _text_test(verdict, manifest))
+    subjects: list[Iterable[str]] = [
+        [_opening(verdict.reason, verdict.judged, manifest), *_text_test(verdict, manifest)]
     ]
     if verdict.judged:
-        subjects += [_answers(verdict, manifest), _targets(verdict, against=True), _gain(verdict, manifest)]
-        subjects += [_targets(verdict, against=False), _costs(verdict, manifest), _usable(verdict)]
-        subjects += [_prompt(verdict, manifest), _probes(verdict)]
+        subjects += [
+            _answers(verdict, manifest),
+            _targets(verdict, against=True),
+            _gain(verdict, manifest),
+            _targets(verdict, against=False),
+            _costs(verdict, manifest),
+            _usable(verdict),
+            _prompt(verdict, manifest),
+            _probes(verdict),
+        ]
     if verdict.not_measured:
-        subjects.append(iter([f"Not measured: {phrases.listed(verdict.not_measured)}."]))
-    return [paragraph for sentences in subjects if (paragraph := " ".join(sentences))]
+        subjects.append([f"Not measured: {phrases.listed(verdict.not_measured)}."])
+    paragraphs = [" ".join(sentences) for sentences in subjects]
+    return [paragraph for paragraph in paragraphs if paragraph]
 
 
 def _opening(reason: Reason, judged: JudgedSetting | None, manifest: Manifest) -> str:
@@ -71,6 +78,10 @@ def _opening(reason: Reason, judged: JudgedSetting | None, manifest: Manifest) -
         want=manifest.want,
         opposite_want="less" if manifest.want == "more" else "more",
     )
+
+
+def _opens_with_setting(verdict: Verdict) -> bool:
+    return bool(verdict.alpha) or verdict.verdict == "too-costly"
 
 
 def _text_test(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
@@ -95,10 +106,13 @@ def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         return
     steered, unsteered = (phrases.level(level, here) for level in (here.steered, here.unsteered))
     asked = f" and {phrases.level(here.instructed, here)} when asked" if here.instructed else ""
-    shows = "show the behaviour" if here.metric == BEHAVIOUR else f"count as '{here.metric}'"
-    what = f"{steered} of {here.steered.scored} answers {shows}"
-    what = what if here.is_count else f"the answers average {steered} of '{here.metric}'"
-    where = "There" if verdict.alpha or verdict.verdict == "too-costly" else f"In {phrases.setting(here)},"
+    if not here.is_count:
+        what = f"the answers average {steered} of '{here.metric}'"
+    elif here.metric == BEHAVIOUR:
+        what = f"{steered} of {here.steered.scored} answers show the behaviour"
+    else:
+        what = f"{steered} of {here.steered.scored} answers count as '{here.metric}'"
+    where = "There" if _opens_with_setting(verdict) else f"In {phrases.setting(here)},"
     yield f"{where} {what}, against {unsteered} unsteered{asked}."
     if there and verdict.verdict in ("too-costly", "likelihood-only"):
         where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "The best of any setting"
@@ -112,13 +126,11 @@ def _answers(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 def _gain(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     if verdict.gain is None or verdict.judged is None:
         return
-    aim = f"the target '{verdict.eval}'" + " (where a fall is a gain)" * (manifest.want == "less")
+    aim = f"the target '{verdict.eval}'"
+    if manifest.want == "less":
+        aim += " (where a fall is a gain)"
     items = f"{verdict.reported_items} {'item' if verdict.reported_items == 1 else 'items'}"
-    where = (
-        "There"
-        if verdict.answers or verdict.alpha or verdict.verdict == "too-costly"
-        else f"In {phrases.setting(verdict.judged)},"
-    )
+    where = "There" if verdict.answers or _opens_with_setting(verdict) else f"In {phrases.setting(verdict.judged)},"
     gain = phrases.amount(verdict.gain, verdict.unit)
     yield f"{where} it gains {gain} on {aim}, over {items} held back from that choice."
     if verdict.reason in ("no-gain", "too-few-items"):
@@ -144,8 +156,8 @@ def _gain(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 
 
 def _targets(verdict: Verdict, against: bool) -> Iterator[str]:
-    others = [one for one in verdict.targets if one.against == against and one.eval != verdict.eval]
-    if shifts := [f"'{one.eval}' by {phrases.amount(one.change, one.unit)}" for one in others]:
+    others = [target for target in verdict.targets if target.against == against and target.eval != verdict.eval]
+    if shifts := [f"'{target.eval}' by {phrases.amount(target.change, target.unit)}" for target in others]:
         lead = "But another target clearly moves the other way:" if against else "Of the other targets, it moves"
         yield f"{lead} {phrases.listed(shifts)}."
 
@@ -171,9 +183,9 @@ def _costs(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 
 def _usable(verdict: Verdict) -> Iterator[str]:
     ranges = [
-        f"{found.start:+g}" if found.start == found.end else f"{found.start:+g} to {found.end:+g}"
-        for found in verdict.usable
-        if found.layer == verdict.layer and found.start is not None
+        f"{usable.start:+g}" if usable.start == usable.end else f"{usable.start:+g} to {usable.end:+g}"
+        for usable in verdict.usable
+        if usable.layer == verdict.layer and usable.start is not None
     ]
     if ranges and verdict.reason != "text-unconfirmed":
         yield f"The usable alphas at this layer are {phrases.listed(ranges)}."
