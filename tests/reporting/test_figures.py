@@ -9,10 +9,9 @@ import pytest
 import synthetic
 from steercurve import InputError, Run
 from steercurve.methods.addition import Addition
-from steercurve.reporting.curve import curve_figure
+from steercurve.reporting.curve import curve_figure, overlay_figure
 from steercurve.reporting.marks import retitle
 from steercurve.reporting.outputs import run_figures
-from steercurve.reporting.overlay import overlay_figure
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, figure_bytes
 from steercurve.reporting.tradeoff import tradeoff_figure
 from steercurve.reporting.views import views_of

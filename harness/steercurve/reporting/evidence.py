@@ -3,7 +3,7 @@
 from steercurve.analysis.run import AnalysedRun
 from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
-from steercurve.analysis.verdict.result import Estimate
+from steercurve.analysis.verdict.result import Estimate, Verdict
 from steercurve.core.manifest import GateInfo, Manifest, VectorInfo
 from steercurve.core.vector import SteeringVector
 from steercurve.reporting.escaping import one_line
@@ -37,17 +37,15 @@ def vector_tables(info: VectorInfo, vector: SteeringVector) -> list[Table]:
         else (check.name, "clean", check.size, "")
         for check in info.audit
     ]
-    size = ", {} texts against {}".format(*info.groups) if info.groups else f", {info.pairs} pairs" * bool(info.pairs)
-    source = one_line(info.source) + size
+    source = one_line(info.source)
+    if info.groups:
+        source += ", {} texts against {}".format(*info.groups)
+    elif info.pairs:
+        source += f", {info.pairs} pairs"
     tables = [Table(f"Vector from {source}", directions)]
     if audit:
-        tables.append(
-            Table.of_text(
-                f"Confound audit of the {'groups' if info.groups else 'pairs'}",
-                ["check", "result", "size", "example"],
-                audit,
-            )
-        )
+        title = f"Confound audit of the {'groups' if info.groups else 'pairs'}"
+        tables.append(Table.of_text(title, ["check", "result", "size", "example"], audit))
     for title, named in (("between the parts", info.part_cosines), ("with nuisance directions", info.nuisance_cosines)):
         if cosines := [Column(one_line(name), [decimal_text(named[name].get(at)) for at in layers]) for name in named]:
             tables.append(Table(f"Cosine {title}", [first, *cosines]))
@@ -61,12 +59,10 @@ def _gate_text(gate: GateInfo) -> str:
 def control_table(run: AnalysedRun) -> Table:
     verdict, manifest = run.verdict, run.manifest
     units = {info.name: info.headline.unit for info in manifest.evals}
-    unit, deciding = units.get(verdict.ranked_on, ""), deciding_target(manifest)
-    rows = (
-        [("The vector", f"gains {phrases.amount(verdict.gain, verdict.unit)} on {verdict.eval}")]
-        if verdict.gain
-        else []
-    )
+    unit = units.get(verdict.ranked_on, "")
+    rows = []
+    if verdict.gain:
+        rows.append(("The vector", f"gains {phrases.amount(verdict.gain, verdict.unit)} on {verdict.eval}"))
     if (band := verdict.band) and verdict.ranked_on != verdict.eval:
         best = phrases.best_draw(band, verdict.unit)
         rows.append(("Random directions there", f"{band.matched} of {band.draws} gain as much; {best}"))
@@ -74,14 +70,12 @@ def control_table(run: AnalysedRun) -> Table:
         if rank is None:
             rows.append((name, "not measured"))
         else:
-            best = phrases.best_draw(rank, unit)
-            rows.append(
-                (name, f"{rank.matched} of {rank.draws} do as well on {verdict.ranked_on} (p = {rank.p:.2g}); {best}")
-            )
+            result = f"{rank.matched} of {rank.draws} do as well on {verdict.ranked_on} (p = {rank.p:.2g})"
+            rows.append((name, f"{result}; {phrases.best_draw(rank, unit)}"))
     if mirror := verdict.mirror:
         half = phrases.amount(mirror.half_difference, unit)
         rows.append(("The opposite sign", f"half the difference from α = {mirror.alpha:g} is {half}"))
-    if (prompt := verdict.prompt) and deciding:
+    if (prompt := verdict.prompt) and (deciding := deciding_target(manifest)):
         cost = f" and changes {phrases.costs(prompt.costs)}" if prompt.costs else ""
         gain = phrases.amount(prompt.gain, deciding.headline.unit)
         rows.append(("Prompt baseline", f"“{manifest.instruction}” gains {gain}{cost}"))
@@ -95,22 +89,26 @@ def example_table(run: AnalysedRun) -> Table:
     verdict, rows = run.verdict, []
     for example in verdict.examples:
         rows.append(("prompt", example.prompt, ""))
-        for name, text, score in zip(
-            ("before", "after"), (example.unsteered, example.steered), example.scores, strict=True
-        ):
-            is_count = verdict.answers and verdict.answers.is_count and score is not None
-            rows.append((name, text, ("yes" if score else "no") if is_count else decimal_text(score, "missing", ".3g")))
+        before, after = (_score_text(score, verdict) for score in example.scores)
+        rows.append(("before", example.unsteered, before))
+        rows.append(("after", example.steered, after))
     metric = verdict.answers.metric if verdict.answers else ""
     return Table.of_text("The target's first answers, before and after steering", ["", "text", one_line(metric)], rows)
 
 
+def _score_text(score: float | None, verdict: Verdict) -> str:
+    if score is not None and verdict.answers and verdict.answers.is_count:
+        return "yes" if score else "no"
+    return decimal_text(score, "missing", ".3g")
+
+
 def reliability_table(run: AnalysedRun) -> Table:
-    found = run.verdict.reliability
-    subsets = {"all": found.overall} | {f"answer {k}": part for k, part in found.by_label.items()} if found else {}
-    rows = [
-        (name, str(part.items), phrases.amount(part.mean, found.unit if found else ""), _share_text(part.wrong_way))
-        for name, part in subsets.items()
-    ]
+    rows = []
+    if reliability := run.verdict.reliability:
+        by_label = {f"answer {label}": slopes for label, slopes in reliability.by_label.items()}
+        for name, slopes in {"all": reliability.overall, **by_label}.items():
+            mean = phrases.amount(slopes.mean, reliability.unit)
+            rows.append((name, str(slopes.items), mean, _share_text(slopes.wrong_way)))
     return Table.of_text("Item by item", ["items", "number", "mean slope per unit of α", "move the wrong way"], rows)
 
 

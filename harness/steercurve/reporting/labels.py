@@ -1,4 +1,7 @@
-"""Labelling points so that no label covers another label, a point or, where it can be helped, a line."""
+"""Labelling points so that no label covers another label, a point or, where it can be helped, a line.
+
+adjustText does a similar job, but it takes about three times as long and leaves some labels on top of points.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,12 +30,12 @@ class Label:
 
 def place_labels(axes: Axes, labels: Sequence[Label]) -> None:
     """Place labels in order, leaving out any that has no room. The figure's layout must be fixed already."""
-    page = _Page(axes)
+    obstacles = _Obstacles(axes)
     to_data = axes.transData.inverted().transform
     for label in labels:
         text = axes.text(label.x, label.y, label.text, size=6.5, color=label.colour, ha="center", va="center", zorder=9)
         anchor = axes.transData.transform((label.x, label.y))
-        spot = page.take_spot(text.get_window_extent(), anchor)
+        spot = obstacles.take_spot(text.get_window_extent(), anchor)
         if spot is None:
             text.remove()
             continue
@@ -42,7 +45,7 @@ def place_labels(axes: Axes, labels: Sequence[Label]) -> None:
             axes.plot(*to_data([anchor, np.clip(anchor, box.min, box.max)]).T, color=GREY, linewidth=0.4, zorder=1.9)
 
 
-class _Page:
+class _Obstacles:
     """What is on some axes already, in pixels."""
 
     def __init__(self, axes: Axes) -> None:
@@ -65,9 +68,8 @@ class _Page:
         best, least = None, np.inf
         for gap in GAPS:
             for direction in np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]):
-                moved = box.translated(
-                    *direction * (gap * self.point + np.array(box.size) / 2 / np.abs(direction).max())
-                )
+                distance = gap * self.point + np.array(box.size) / 2 / np.abs(direction).max()
+                moved = box.translated(*direction * distance)
                 if gap < least and self._is_free(moved) and (gap >= LEADER_GAP or self._is_nearest(moved, anchor)):
                     penalty = gap + LINE_PENALTY * sum(line.intersects_bbox(moved, False) for line in self.strokes)
                     if penalty < least:

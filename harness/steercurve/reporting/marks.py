@@ -12,16 +12,26 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from more_itertools import divide, unique_everseen
+from more_itertools import divide
 from numpy.typing import ArrayLike
 
 from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting.escaping import one_line
-from steercurve.reporting.fonts import add_fallback_fonts
 from steercurve.reporting.labels import Label, place_labels
 from steercurve.reporting.measures import Measure, is_chosen
 from steercurve.reporting.scales import set_limits, set_ratio_axis
-from steercurve.reporting.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, VERMILION, fix_layout, paper_style
+from steercurve.reporting.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    VERMILION,
+    add_fallback_fonts,
+    fix_layout,
+    paper_style,
+)
 
 Style = dict[str, Any]
 
@@ -96,11 +106,6 @@ def wrapped(text: str, inches: float, lines: int = 2) -> str:
     return textwrap.fill(one_line(text), int(inches * CHARACTERS_PER_INCH), max_lines=lines, placeholder="…")
 
 
-def not_measured(axes: Axes, title: str) -> None:
-    axes.set_title(title)
-    axes.set_axis_off()
-
-
 def notice(text: str, width: float) -> Figure:
     """In place of a figure that has nothing to draw, so that its file is still there and says why."""
     with paper_style(layout=False):
@@ -110,7 +115,7 @@ def notice(text: str, width: float) -> Figure:
 
 
 def legend_rows(labels: Collection[str], width: float) -> int:
-    """The fewest with which the columns fit the width."""
+    """The fewest rows with which a legend fits the width."""
     inches = [0.39 + 0.053 * max(map(len, label.splitlines())) for label in labels]
     for rows in range(1, len(inches)):
         if sum(map(max, divide(ceil(len(inches) / rows), inches))) <= width:
@@ -128,9 +133,12 @@ def finish(figure: Figure, title: str, labels: Mapping[Axes, Sequence[Label]]) -
     width = figure.get_figwidth()
     figure.suptitle(wrapped(title, width), x=0.005, ha="left")
     drawn = [artist for axes in figure.axes for artist in (*axes.lines, *axes.collections, *axes.patches)]
-    drawn.sort(key=lambda artist: isinstance(artist, Line2D) and artist.get_linestyle() == "None")
-    firsts = unique_everseen(drawn, Artist.get_label)
-    handles = {str(artist.get_label()): artist for artist in firsts if not str(artist.get_label()).startswith("_child")}
+    drawn.sort(key=lambda artist: isinstance(artist, Line2D) and artist.get_linestyle() == "None")  # bare marks last
+    handles: dict[str, Artist] = {}
+    for artist in drawn:
+        label = str(artist.get_label())
+        if not label.startswith("_child"):  # matplotlib's name for an artist that has no label
+            handles.setdefault(label, artist)
     if handles:
         legend = add_legend(figure, handles, width, "outside lower center")
         add_fallback_fonts(legend)

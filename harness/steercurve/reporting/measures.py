@@ -1,6 +1,5 @@
 """The metrics that tables and figures show, in the units in which people read them."""
 
-from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from steercurve.analysis.layers import rank_layers
 from steercurve.analysis.run import AnalysedRun
 from steercurve.analysis.targets import deciding_target, ranking_target
 from steercurve.analysis.verdict.budget import allowance, budgeted
@@ -56,7 +54,9 @@ class Measure:
 
     @property
     def unit(self) -> str:
-        return "%" if self.is_ratio else "points" if self.in_points else one_line(self.metric.unit)
+        if self.is_ratio:
+            return "%"
+        return "points" if self.in_points else one_line(self.metric.unit)
 
     @property
     def label(self) -> str:
@@ -94,8 +94,7 @@ class Measure:
 
     def at(self, condition: str, layer: LayerLabel) -> pd.DataFrame:
         """One condition's rows at a layer, in order of alpha."""
-        rows = self.rows
-        return rows[(rows.condition == condition) & (rows.layer.astype(str) == str(layer))].sort_values("alpha")
+        return self.rows[is_at(self.rows, layer, condition)].sort_values("alpha")
 
     @property
     def prompt(self) -> pd.DataFrame:
@@ -107,7 +106,7 @@ class Measure:
         return self.at("random", layer).groupby("alpha").change.agg(["min", "max"]).dropna()
 
 
-_MEASURES: WeakKeyDictionary[AnalysedRun, list[Measure]] = WeakKeyDictionary()  # every table and figure asks
+_MEASURES: WeakKeyDictionary[AnalysedRun, list[Measure]] = WeakKeyDictionary()  # a cache for `measures`
 
 
 def measures(run: AnalysedRun, panel: Panel) -> list[Measure]:
@@ -115,12 +114,13 @@ def measures(run: AnalysedRun, panel: Panel) -> list[Measure]:
     if run not in _MEASURES:
         evals = sorted(run.manifest.evals, key=lambda info: info != deciding_target(run.manifest))
         _MEASURES[run] = [Measure(run, info, metric) for info in evals for metric in info.metrics_for("main")]
-    return [each for each in _MEASURES[run] if each.info.panel == panel]
+    return [measure for measure in _MEASURES[run] if measure.info.panel == panel]
 
 
 def headlines(run: AnalysedRun, panel: Panel) -> list[Measure]:
     """Each eval's headline, and whatever else the budget judges."""
-    return [each for each in measures(run, panel) if each.metric == each.info.headline or each.budget is not None]
+    shown = measures(run, panel)
+    return [measure for measure in shown if measure.metric == measure.info.headline or measure.budget is not None]
 
 
 def extent(rows: pd.DataFrame, prefix: str = "") -> list[float]:
@@ -151,10 +151,15 @@ def shown_layer(run: AnalysedRun) -> LayerLabel:
     return run.verdict.judged.layer if run.verdict.judged else run.manifest.layers[0]
 
 
+def is_at(rows: pd.DataFrame, layer: LayerLabel, condition: str = "vector") -> pd.Series:
+    """Which rows are of one condition at one layer."""
+    return (rows.condition == condition) & (rows.layer.astype(str) == str(layer))
+
+
 def is_chosen(run: AnalysedRun, rows: pd.DataFrame) -> pd.Series:
-    """Which rows are at the setting that the verdict is about."""
+    """Which rows are the vector's at the setting that the verdict is about."""
     judged = run.verdict.judged
-    return (rows.layer.astype(str) == str(shown_layer(run))) & (rows.alpha == (judged.alpha if judged else np.nan))
+    return is_at(rows, shown_layer(run)) & (rows.alpha == (judged.alpha if judged else np.nan))
 
 
 def compares_layers(run: AnalysedRun) -> bool:
@@ -170,11 +175,6 @@ def ranked_gain(run: AnalysedRun) -> Measure:
 
 def layer_alphas(manifest: Manifest, layer: LayerLabel) -> list[float]:
     return [alpha for at, alpha in manifest.settings if str(at) == str(layer)]
-
-
-@lru_cache(maxsize=1)  # tables, figures and the page each ask for it
-def layer_ranking(run: AnalysedRun) -> pd.DataFrame:
-    return rank_layers(run.records, run.results)
 
 
 def layer_text(layer: LayerLabel) -> str:
@@ -207,8 +207,14 @@ def number_text(number: float, decimals: int = 2) -> str:
         digits = "∞"
     elif size >= 1e5:
         digits = f"{size:.0e}"
+    elif size >= 100:
+        digits = f"{size:.0f}"
+    elif size >= 10:
+        digits = f"{size:.1f}"
+    elif size >= 0.0995:  # which rounds to 0.1
+        digits = f"{size:.{decimals}f}"
     else:
-        digits = f"{size:.{0 if size >= 100 else 1 if size >= 10 else decimals + (size < 0.0995)}f}"
+        digits = f"{size:.{decimals + 1}f}"
     return ("+" if number > 0 else "−") + digits
 
 

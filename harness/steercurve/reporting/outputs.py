@@ -13,9 +13,8 @@ from steercurve.core.manifest import Manifest
 from steercurve.core.writing import write_file
 from steercurve.reporting.curve import curve_figure
 from steercurve.reporting.escaping import csv_text
-from steercurve.reporting.heatmaps import heatmap_figure
-from steercurve.reporting.layer_figures import pareto_figure, ranking_figure
-from steercurve.reporting.measures import compares_layers, layer_ranking
+from steercurve.reporting.layer_figures import heatmap_figure, pareto_figure, ranking_figure
+from steercurve.reporting.measures import compares_layers
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.persistence import persistence_figure
 from steercurve.reporting.style import TWO_COLUMNS, figure_bytes
@@ -24,7 +23,7 @@ from steercurve.reporting.views import views_of
 RUN_FORMATS = ("png", "svg")
 
 
-def _layer_figures(manifest: Manifest) -> dict[str, Callable[[AnalysedRun, pd.DataFrame, float], Figure]]:
+def _layer_figures(manifest: Manifest) -> dict[str, Callable[[AnalysedRun, float], Figure]]:
     """A search gives each layer its own alphas, which make no grid to colour."""
     heatmaps = {} if manifest.search else {"layer-heatmaps": heatmap_figure}
     return {"layer-ranking": ranking_figure, "layer-tradeoff": pareto_figure, **heatmaps}
@@ -34,9 +33,11 @@ def output_names(manifest: Manifest) -> list[str]:
     """The files that `write_run_outputs` writes for such a run."""
     figures, tables = ["curve"], ["results"]
     if len(manifest.compared_layers) > 1 and manifest.panel("target"):
-        figures, tables = [*figures, *_layer_figures(manifest)], [*tables, "layers"]
+        figures.extend(_layer_figures(manifest))
+        tables.append("layers")
     if any(info.stretches for info in manifest.evals):
-        figures, tables = [*figures, "persistence"], [*tables, "persistence"]
+        figures.append("persistence")
+        tables.append("persistence")
     drawn = [f"{name}.{suffix}" for name in figures for suffix in RUN_FORMATS]
     return ["verdict.json", "report.html", *(f"{name}.csv" for name in tables), *drawn]
 
@@ -47,8 +48,7 @@ def run_figures(
     """`curve`; for several layers `layer-ranking`, `layer-tradeoff` and `layer-heatmaps`; for spans `persistence`."""
     figures = {"curve": curve_figure(run, layer=layer, width=width, label=label)}
     if compares_layers(run):
-        ranking = layer_ranking(run)
-        figures |= {name: draw(run, ranking, width) for name, draw in _layer_figures(run.manifest).items()}
+        figures |= {name: draw(run, width) for name, draw in _layer_figures(run.manifest).items()}
     if any(info.stretches for info in run.manifest.evals):
         figures["persistence"] = persistence_figure(run, width)
     return figures
@@ -60,11 +60,14 @@ def write_run_outputs(run: AnalysedRun, folder: Path) -> None:
     section = RunSection(views_of([run])[0], {name: files[f"{name}.svg"] for name in figures})
     files["report.html"] = render_page([section]).encode()
     files["verdict.json"] = (run.verdict.model_dump_json(indent=2) + "\n").encode()
-    write_files(files | {f"{name}.csv": csv_text(table).encode() for name, table in run_numbers(run).items()}, folder)
+    files |= {f"{name}.csv": csv_text(table).encode() for name, table in run_numbers(run).items()}
+    write_files(files, folder)
 
 
 def run_numbers(run: AnalysedRun) -> dict[str, pd.DataFrame]:
-    numbers = {"results": run.results} | ({"layers": layer_ranking(run)} if compares_layers(run) else {})
+    numbers = {"results": run.results}
+    if compares_layers(run):
+        numbers["layers"] = run.layer_ranking
     if any(info.stretches for info in run.manifest.evals):
         numbers["persistence"] = persistence_table(run.records)
     return numbers

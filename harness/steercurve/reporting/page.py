@@ -27,7 +27,7 @@ from steercurve.reporting.measures import (
     alpha_label,
     alpha_text,
     compares_layers,
-    layer_ranking,
+    is_at,
     measures,
 )
 from steercurve.reporting.tables import Table
@@ -59,7 +59,7 @@ class RunSection:
         return [tables.probe_table(self.run, probes, judged.layer, judged.alpha)] if probes and judged else []
 
     def ranking_tables(self) -> list[Table]:
-        by_sign = layer_ranking(self.run).groupby("sign", sort=False) if compares_layers(self.run) else []
+        by_sign = self.run.layer_ranking.groupby("sign", sort=False) if compares_layers(self.run) else []
         return [tables.ranking_table(self.run, rows) for _, rows in by_sign]
 
     def control_tables(self) -> list[Table]:
@@ -81,7 +81,7 @@ class RunSection:
         """What the slider moves through: the shown layer's texts at each alpha, and the prompt baseline's."""
         run, layer = self.run, self.view.layer
         samples = run.samples
-        at_layer = (samples.condition == "vector") & (samples.layer.astype(str) == str(layer))
+        at_layer = is_at(samples, layer)
         if not at_layer.any():
             return None
         alphas = sorted(samples.alpha[at_layer].unique())
@@ -92,12 +92,12 @@ class RunSection:
             shared = sets.setdefault(json.dumps(prompts), {"names": [], "prompts": prompts})
             shared["names"].append(name)
             shared["total"] = int(rows["item"].nunique())
-        settings = tables.status_words(run, layer)
+        statuses = tables.status_words(run, layer)
         judged = run.verdict.judged
         return {
             "layer": str(layer),
             "unit": alpha_label(run.manifest),
-            "alphas": [{"label": alpha_text(alpha), "status": settings[alpha]} for alpha in alphas],
+            "alphas": [{"label": alpha_text(alpha), "status": statuses[alpha]} for alpha in alphas],
             "zero": alphas.index(0),
             "start": alphas.index(judged.alpha) if judged and judged.alpha in alphas else len(alphas) - 1,
             "sets": list(sets.values()),

@@ -12,11 +12,11 @@ from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.layers import LayerLabel
 from steercurve.core.writing import Ledger, digest, writing_to
+from steercurve.reporting.curve import overlay_figure
 from steercurve.reporting.escaping import csv_text
 from steercurve.reporting.marks import retitle
 from steercurve.reporting.measures import measures
 from steercurve.reporting.outputs import run_figures, run_numbers, write_files
-from steercurve.reporting.overlay import overlay_figure
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, TWO_COLUMNS, figure_bytes
 from steercurve.reporting.tables import Table, alpha_table, summary_numbers, summary_table
@@ -50,10 +50,12 @@ def report(
     `layer` is drawn in place of the verdict's: one for all runs, or one for each.
     """
     formats = [name.lower() for name in ([formats] if isinstance(formats, str) else formats)]
-    for name in set(formats) - set(FIGURE_FORMATS):
-        raise InputError(f"unknown figure format '{name}'; {suggestion(name, FIGURE_FORMATS)}")
-    for count in set(columns) - set(WIDTHS):
-        raise InputError(f"a figure can't be {count} columns wide; choose 1 or 2")
+    for name in formats:
+        if name not in FIGURE_FORMATS:
+            raise InputError(f"unknown figure format '{name}'; {suggestion(name, FIGURE_FORMATS)}")
+    for count in columns:
+        if count not in WIDTHS:
+            raise InputError(f"a figure can't be {count} columns wide; choose 1 or 2")
     listed = [runs] if isinstance(runs, RunLike) else runs
     loaded = [run if isinstance(run, AnalysedRun) else AnalysedRun.load(run) for run in listed]
     if not loaded:
@@ -121,7 +123,8 @@ def _tables(views: list[View]) -> dict[str, Table]:
         title = f"Changes from the unsteered model at layer {layer}, with 95% intervals"
         tables["results"] = alpha_table(run, layer, shown, title, "interval")
         section = RunSection(views[0], {})
-        tables |= dict(zip(["probes"], section.probe_tables(), strict=False))
+        if probes := section.probe_tables():
+            tables["probes"] = probes[0]
         tables |= dict(zip(["layers", "layers-opposite"], section.ranking_tables(), strict=False))
     return tables
 

@@ -8,7 +8,7 @@ from steercurve.analysis.persistence import persistence_table
 from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks
 from steercurve.reporting.escaping import one_line
-from steercurve.reporting.measures import alpha_text, run_title, shown_layer
+from steercurve.reporting.measures import alpha_text, is_at, run_title, shown_layer
 from steercurve.reporting.scales import clipped, set_limits
 from steercurve.reporting.style import GREY, INK, TWO_COLUMNS, is_wide, paper_style
 
@@ -26,8 +26,10 @@ def persistence_figure(run: AnalysedRun, width: float = TWO_COLUMNS) -> Figure:
         figure = Figure(figsize=(width, 0.9 + len(scorers) * (2.1 if wide else 3.6)))
         grid = figure.add_gridspec(len(scorers))
         for at, (info, along, metric) in enumerate(scorers):
-            wanted = {"eval": info.name, "metric": metric.name, "along": along}
-            own = [(rows[rows[list(wanted)].eq(pd.Series(wanted)).all(axis=1)], style) for rows, style in series]
+            own = [
+                (rows[(rows["eval"] == info.name) & (rows.metric == metric.name) & (rows.along == along)], style)
+                for rows, style in series
+            ]
             shares = None
             if all((rows.n == rows.answers).all() for rows, _ in own):
                 scores = figure.add_subplot(grid[at])
@@ -43,10 +45,10 @@ def persistence_figure(run: AnalysedRun, width: float = TWO_COLUMNS) -> Figure:
 
 def _series(run: AnalysedRun) -> Series:
     """With no judged setting, the vector is shown at the strongest alpha of the wanted sign."""
-    table, layer, manifest = persistence_table(run.records), shown_layer(run), run.manifest
+    table, manifest = persistence_table(run.records), run.manifest
     strongest = max(manifest.alphas, key=lambda alpha: (alpha != 0, alpha * manifest.wanted_sign))
     alpha = run.verdict.judged.alpha if run.verdict.judged else strongest
-    vector = table[(table.condition == "vector") & (table.layer.astype(str) == str(layer))]
+    vector = table[is_at(table, shown_layer(run))]
     return [
         (vector[vector.alpha == 0], UNSTEERED),
         (vector[vector.alpha == alpha], marks.VECTOR | {"label": f"vector at α = {alpha_text(alpha)}"}),
@@ -57,7 +59,8 @@ def _series(run: AnalysedRun) -> Series:
 def _draw(scores: Axes, shares: Axes | None, series: Series, by_turn: bool) -> None:
     drawn = pd.concat([rows for rows, _ in series])
     if drawn.empty:
-        marks.not_measured(scores, "No answer fills a span")
+        scores.set_title("No answer fills a span")
+        scores.set_axis_off()
         return
     # The interval of the last few answers would flatten everything else.
     sure = drawn[drawn.n >= drawn.answers / 2]
@@ -65,7 +68,8 @@ def _draw(scores: Axes, shares: Axes | None, series: Series, by_turn: bool) -> N
     for rows, style in series:
         if rows.empty:
             continue
-        middle, colour = rows.end if by_turn else (rows.start + rows.end) / 2, style["color"]
+        middle = rows.end if by_turn else (rows.start + rows.end) / 2
+        colour = style["color"]
         low, high = (clipped(scores.yaxis, bound) for bound in (rows.ci_low, rows.ci_high))
         scores.fill_between(middle, low, high, color=colour, alpha=0.12, linewidth=0)
         scores.plot(middle, rows.value, **style)

@@ -31,6 +31,7 @@ class SpacedTicks(Locator):
     def __init__(self, labels: Mapping[float, str], across: bool) -> None:
         self.ticks, self.across = np.array(list(labels), dtype=float), across
         widths = {tick: _width(label) for tick, label in labels.items()}
+        # The points that each label needs on either side. Opposite ticks need the same, so that they are kept alike.
         self.rooms = [max(widths[tick], widths.get(-tick, 0)) / 2 + 1.5 if across else 4.6 for tick in labels]
 
     def __call__(self) -> list[float]:

@@ -1,17 +1,20 @@
 """The look of every figure, and saving one so that the same figure always gives the same bytes."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+from matplotlib import font_manager
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.writing import write_file
-from steercurve.reporting.fonts import add_fallback_fonts
 
 ONE_COLUMN = 3.3  # inches
 TWO_COLUMNS = 6.75
@@ -52,6 +55,7 @@ _PARAMETERS: dict[str, Any] = {
 }
 _UNDATED: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 FIGURE_FORMATS = tuple(_UNDATED)
+FONT = "DejaVu Sans"  # matplotlib's own
 
 
 def paper_style(layout: bool = True) -> AbstractContextManager[None]:
@@ -101,3 +105,24 @@ def save_figure(figure: Figure, path: str | Path) -> None:
     """Write the figure in the format that the path's suffix names."""
     path = typed_path(path)
     write_file(path, figure_bytes(figure, figure_format(path)))
+
+
+def add_fallback_fonts(artist: Artist) -> None:
+    """Use installed fonts for the characters that matplotlib's own lacks."""
+    own = font_manager.get_font(font_manager.findfont(FONT))
+    for text in artist.findobj(Text):
+        lacking = [sign for sign in text.get_text() if not sign.isspace() and not own.get_char_index(ord(sign))]
+        if families := list(filter(None, map(_family_with, lacking))):
+            text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *families])))
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    """The system is asked afresh, since matplotlib's own list misses fonts that were installed after it was made."""
+    for path in sorted(font_manager.findSystemFonts(), key=lambda path: ("sans" not in path.lower(), path)):
+        with suppress(OSError, RuntimeError):  # a damaged font, or one of bitmaps
+            font = font_manager.get_font(path)
+            if font.get_char_index(ord(character)):
+                font_manager.fontManager.addfont(path)
+                return font.family_name
+    return None

@@ -17,6 +17,7 @@ from steercurve.reporting.measures import (
     Measure,
     alpha_text,
     costs,
+    is_at,
     is_chosen,
     measures,
     metric_rows,
@@ -99,7 +100,7 @@ class Table:
 
 def status_words(run: AnalysedRun, layer: LayerLabel) -> dict[float, str]:
     """What to say beside each alpha, in order: that it is broken, chosen or over budget, or else nothing."""
-    rows = run.results[(run.results.condition == "vector") & (run.results.layer.astype(str) == str(layer))]
+    rows = run.results[is_at(run.results, layer)]
     words, judged = {}, run.verdict.judged
     for row in rows.drop_duplicates("alpha").sort_values("alpha").itertuples():
         setting = Setting(row.layer, row.alpha)
@@ -115,8 +116,9 @@ def alpha_table(
 ) -> Table:
     """A row for each alpha, and one for the prompt baseline."""
     words = {alpha_text(alpha): word for alpha, word in status_words(run, layer).items()}
-    for status in run.results.status[run.results.condition == "prompt"].head(1):
-        words["prompt"] = "" if status == "ok" else status
+    prompt = run.results.status[run.results.condition == "prompt"]
+    if len(prompt):
+        words["prompt"] = "" if prompt.iloc[0] == "ok" else prompt.iloc[0]
     columns = [Column("α", list(words))]
     for measure, following in zip(shown, [*shown[1:], None], strict=False):
         rows = pd.concat([measure.at("vector", layer), measure.prompt])
@@ -195,7 +197,9 @@ def ranking_table(run: AnalysedRun, ranking: pd.DataFrame) -> Table:
 
 
 def _tie_text(row: Any) -> str:
-    return "unresolved" if row.limit == "grid" and row.rank > 1 else "yes" if row.tied else "no"
+    if row.limit == "grid" and row.rank > 1:
+        return "unresolved"
+    return "yes" if row.tied else "no"
 
 
 def ranking_basis(run: AnalysedRun, ranking: pd.DataFrame) -> str:
@@ -207,28 +211,35 @@ def ranking_basis(run: AnalysedRun, ranking: pd.DataFrame) -> str:
 
 def summary_table(views: Sequence[View]) -> Table:
     """Each run at the setting that its verdict names, with a row for each target and capability score."""
-    shown = [(measures(view.run, "target"), costs(view.run)) for view in views]
-    named = [len({each.name for pair in shown for each in pair[side]}) > 1 for side in (0, 1)]
+    targets = _summary_cells(views, [measures(view.run, "target") for view in views])
+    capabilities = _summary_cells(views, [costs(view.run) for view in views])
     rows = []
-    for view, sides in zip(views, shown, strict=True):
-        verdict, layer = view.run.verdict, shown_layer(view.run)
-        alpha = verdict.judged.alpha if verdict.judged else None
-        first = [view.name, verdict.verdict, str(layer), "" if alpha is None else alpha_text(alpha)]
-        cells = [
-            [[each.name * is_named, _chosen_cell(each, layer, alpha)] for each in side] or [["", "not measured"]]
-            for side, is_named in zip(sides, named, strict=True)
-        ]
-        for index, (gain, cost) in enumerate(zip_longest(*cells, fillvalue=["", ""])):
-            rows.append([*([""] * len(first) if index else first), *gain, *cost])
+    for view, own_targets, own_capabilities in zip(views, targets, capabilities, strict=True):
+        verdict = view.run.verdict
+        alpha = alpha_text(verdict.judged.alpha) if verdict.judged else ""
+        about = [view.name, verdict.verdict, str(shown_layer(view.run)), alpha]
+        for target, capability in zip_longest(own_targets, own_capabilities, fillvalue=("", "")):
+            rows.append([*about, *target, *capability])
+            about = [""] * len(about)  # only a run's first row names it
     headings = ["run", "verdict", "layer", "α", "target", "target change", "capability", "capability cost"]
     title = "Each run at the setting that its verdict is about, on all items"
     return Table.of_text(title, headings, rows).without_blank_columns()
 
 
-def _chosen_cell(measure: Measure, layer: LayerLabel, alpha: float | None) -> str:
-    if alpha is None:
+def _summary_cells(views: Sequence[View], shown: Sequence[list[Measure]]) -> list[list[tuple[str, str]]]:
+    """For each run, its measures' names and changes. Where all have one name, it is left out."""
+    names_differ = len({measure.name for own in shown for measure in own}) > 1
+    cells = []
+    for view, own in zip(views, shown, strict=True):
+        changes = [(measure.name if names_differ else "", _chosen_cell(view.run, measure)) for measure in own]
+        cells.append(changes or [("", "not measured")])
+    return cells
+
+
+def _chosen_cell(run: AnalysedRun, measure: Measure) -> str:
+    if run.verdict.judged is None:
         return ""
-    chosen = measure.at("vector", layer).set_index("alpha").loc[alpha]
+    chosen = measure.rows[is_chosen(run, measure.rows)].iloc[0]
     return measure.cell(chosen) + ("" if measure.is_ratio else f" {measure.unit}")
 
 
@@ -237,7 +248,7 @@ def summary_numbers(views: Sequence[View]) -> pd.DataFrame:
     chosen = {}
     for view in views:
         rows = view.run.results
-        rows = rows[(rows.condition == "vector") & is_chosen(view.run, rows)]
+        rows = rows[is_chosen(view.run, rows)]
         chosen[view.name] = rows.assign(verdict=view.run.verdict.verdict)
     return pd.concat(chosen, names=["run"]).reset_index("run").drop(columns=["condition", "draw"])
 

@@ -19,7 +19,6 @@ from steercurve.reporting.measures import (
     Measure,
     alpha_label,
     compares_layers,
-    layer_ranking,
     measures,
     run_title,
     shown_layer,
@@ -97,7 +96,7 @@ def _fitted(
 
 
 def _print_ranking(run: AnalysedRun, console: Console) -> None:
-    ranking = layer_ranking(run)
+    ranking = run.layer_ranking
     ranking = ranking[ranking.sign == ranking.sign.iloc[0]]
     print_table(ranking_table(run, ranking.head(TOP_LAYERS)), console)
     if len(rest := ranking.iloc[TOP_LAYERS:]):

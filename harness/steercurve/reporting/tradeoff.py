@@ -36,7 +36,8 @@ class Curve:
         self.view, self.gain, self.cost = view, gain, cost
         gains = [gain.at(condition, view.layer) for condition in ("vector", "random", "shuffled")]
         self.points = paired(pd.concat([*gains, gain.prompt]), cost.rows)
-        self.vector, self.prompt = (self.points[self.points.condition == each] for each in ("vector", "prompt"))
+        self.vector = self.points[self.points.condition == "vector"]
+        self.prompt = self.points[self.points.condition == "prompt"]
 
 
 def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFrame) -> None:
@@ -50,7 +51,8 @@ def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFra
 
 
 def _cost_label(costs: Sequence[Measure]) -> str:
-    return wrapped(f"Cost on {', '.join(dict.fromkeys(each.info.name for each in costs))}: {costs[0].axis_label}", 3)
+    evals = ", ".join(dict.fromkeys(cost.info.name for cost in costs))
+    return wrapped(f"Cost on {evals}: {costs[0].axis_label}", 3)
 
 
 def draw_budgets(axes: Axes, costs: Sequence[Measure]) -> None:
@@ -114,9 +116,10 @@ def tradeoff_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure
     title = f"Trade-off, labelled with {min(units) if len(units) == 1 else 'α'}"
     if unmeasured := [view.name for view, pair in pairs.items() if not all(pair)]:
         title += f"; not measured: {', '.join(unmeasured)}"
-    wide = is_wide(width)
-    rows = [ceil(len(group) / (4 if wide else 2)) * (len(group) > marks.MOST_CURVES) for group in groups]
-    heights = [SMALL_ROW * count + 0.3 if count else 3.4 if wide else 2.6 for count in rows]
+    across, full_height = (4, 3.4) if is_wide(width) else (2, 2.6)
+    # Each group's rows of small panels, or 0 where its runs fit in one panel.
+    rows = [ceil(len(group) / across) if len(group) > marks.MOST_CURVES else 0 for group in groups]
+    heights = [SMALL_ROW * count + 0.3 if count else full_height for count in rows]
     with paper_style():
         figure = Figure(figsize=(width, sum(heights) + 0.55))
         grid = figure.add_gridspec(len(groups), height_ratios=heights)
@@ -132,7 +135,7 @@ def tradeoff_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure
 
 
 def _name(view: View, with_unit: bool) -> list[str]:
-    return [view.legend, *[alpha_label(view.run.manifest)] * with_unit]
+    return [view.legend, alpha_label(view.run.manifest)] if with_unit else [view.legend]
 
 
 def _set_up_for_all(axes: Axes, curves: list[Curve]) -> None:
@@ -140,7 +143,7 @@ def _set_up_for_all(axes: Axes, curves: list[Curve]) -> None:
     points = [curve.points for curve in curves]
     if len(curves) > marks.FEW_CURVES:
         bare = dict.fromkeys(["low", "high", "cost_low", "cost_high"], 0.0)
-        points = [each.assign(**bare) for each in points]
+        points = [rows.assign(**bare) for rows in points]
         points += [curve.vector[is_chosen(curve.view.run, curve.vector)] for curve in curves]
     set_up_tradeoff(axes, curves[0].gain, curves[0].cost, pd.concat(points))
     axes.set_xlabel(_cost_label([curve.cost for curve in curves]))
@@ -164,7 +167,8 @@ def _draw_together(axes: Axes, curves: list[Curve], names: list[list[str]], is_o
         _draw_controls(axes, curve.points, marks.BAND)
     draw_budgets(axes, [curve.cost for curve in curves])
     _draw_prompts(axes, curves)
-    return [each[0] for each in labels if each] + [label for each in labels for label in each[1:]]
+    # Every curve places its first label before any places a second.
+    return [own[0] for own in labels if own] + [label for own in labels for label in own[1:]]
 
 
 def _draw_prompts(axes: Axes, curves: list[Curve]) -> None:

@@ -39,16 +39,17 @@ def views_of(
     order = sorted(range(len(runs)), key=lambda index: units.index(units[index]))
     views = []
     for index, (run, name) in enumerate(zip(runs, given or _names(runs), strict=True)):
-        at = _swept(run, name, layers[index % len(layers)])
-        legend, title = (name, name) if given else (f"{name}, {layer_text(at)}", run_title(run.manifest))
-        views.append(View(run, at, name, legend, title, series_style(order.index(index))))
+        shown = _swept(run, name, layers[index % len(layers)])
+        legend = name if given else f"{name}, {layer_text(shown)}"
+        title = name if given else run_title(run.manifest)
+        views.append(View(run, shown, name, legend, title, series_style(order.index(index))))
     return views
 
 
 def _swept(run: AnalysedRun, name: str, layer: LayerLabel | None) -> LayerLabel:
     if layer is None:
         return shown_layer(run)
-    swept = {str(each): each for each in run.manifest.layers}
+    swept = {str(label): label for label in run.manifest.layers}
     if str(layer) not in swept:
         raise InputError(f"{name}: layer {layer} was not swept in full; choose from {', '.join(swept)}")
     return swept[str(layer)]
@@ -64,11 +65,14 @@ def _names(runs: Sequence[AnalysedRun]) -> list[str]:
         [run.folder.resolve().name if run.folder else run.manifest.name for run in runs],
         [f"{manifest.name} ({number})" for number, manifest in enumerate(manifests, 1)],
     ]
-    return next(names for kind in kinds if len(set(names := list(map(one_line, kind)))) == len(runs))
+    printable = [list(map(one_line, names)) for names in kinds]
+    return next(names for names in printable if len(set(names)) == len(runs))
 
 
 def share_a_prompt(views: Sequence[View], evals: Sequence[object]) -> bool:
     """Whether one prompt baseline stands for all of these runs. `evals` has what each is drawn on, as fingerprints."""
     manifests = [view.run.manifest for view in views]
-    setups = {(each.model.weights, each.model.tokenizer, each.model.dtype, each.seed) for each in manifests}
-    return len(setups) == len(set(evals)) == len({each.instruction for each in manifests} - {None}) == 1
+    models = {(manifest.model.weights, manifest.model.tokenizer, manifest.model.dtype) for manifest in manifests}
+    seeds = {manifest.seed for manifest in manifests}
+    instructions = {manifest.instruction for manifest in manifests} - {None}
+    return len(models) == len(seeds) == len(instructions) == len(set(evals)) == 1
