@@ -58,13 +58,13 @@ def test_a_built_in_metrics_name_changes_nothing_either():
     assert [re.sub(r"\bx(?=[a-z])", "", line) for line in other.verdict.summary] == run.verdict.summary
 
 
-def test_a_format_1_run_gets_the_metrics_that_a_new_one_declares_and_is_saved_in_format_2(tmp_path):
+def test_a_format_1_run_gets_the_metrics_that_a_new_one_declares_and_is_saved_in_format_3(tmp_path):
     old, new = Run.load(FORMAT_1), Study(tmp_path).sweep(**ALL_PANELS)
     newer = {"logp_positive", "logp_negative", "logp_correct", "incoherent"}
     declared = [[metric for metric in info.metrics if metric.name not in newer] for info in new.manifest.evals]
     assert [info.metrics for info in old.manifest.evals] == declared
     save_records(old.records, tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
     assert Run.load(tmp_path).manifest.evals == old.manifest.evals
 
 
