@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from steercurve import InputError
+from steercurve.sources import checked_keys
 from steercurve.spec.loading import MAX_FILE_CHARS, load_spec
 
 VECTOR = "vector: {behaviour: caution}\n"
@@ -31,7 +32,8 @@ controls: {prompt: true}
 def load(tmp_path):
     def save_and_load(text):
         (tmp_path / "sweep.yaml").write_bytes(text.encode())
-        return load_spec(tmp_path / "sweep.yaml")
+        spec = load_spec(tmp_path / "sweep.yaml")
+        return spec.model_copy(update={"vector": checked_keys(spec)})
 
     return save_and_load
 
@@ -94,6 +96,36 @@ MISTAKES = {
 def test_a_mistake_is_told_with_its_line_key_and_remedy(load, text):
     with pytest.raises(InputError, match=re.escape(MISTAKES[text])):
         load(VECTOR + text)
+
+
+VECTOR_MISTAKES = {
+    "pairs: a.csv\n  limt: 3": "line 3: vector: unknown key 'limt'; did you mean 'limit'?",
+    "pairs: a.csv\n  limit: many": "line 3: vector.limit: got 'many'; give a whole number",
+    "pairs: {path: a.csv, skipp: 1}": "line 2: vector.pairs: unknown key 'skipp'; did you mean 'skip'?",
+    "pairs: a.csv\n  feature: 3": "line 1: vector: 'feature' applies only to a vector file",
+    "pairs: a.csv\n  file: a.npy": "line 1: vector: give exactly one of pairs, file, behaviour, instruction, pos",
+    "pairs: null": "give exactly one of",
+    "pairs: a.csv\n  weight: 2": "'weight' applies only to a part of a 'sum'",
+    "behaviour: a.json\n  limit: 3": "'limit' applies only to pairs or a library folder",
+    "sentence: Tea.\n  direction: pca": "line 3: vector.direction: got 'pca'; give 'optimised'",
+    "sum:\n  - file: a.npy\n  - file: b.npy\n    wieght: 2": "line 5: vector.sum[1]: unknown key 'wieght'; did you",
+    "sum:\n  - file: a.npy\n  - b.npy": "line 4: vector.sum[1]: got 'b.npy'; give keys with values",
+}
+
+
+@pytest.mark.parametrize("text", VECTOR_MISTAKES, ids=VECTOR_MISTAKES.values())
+def test_a_mistake_in_a_source_s_keys_is_told_in_the_same_way(load, text):
+    with pytest.raises(InputError, match=re.escape(VECTOR_MISTAKES[text])):
+        load(f"vector:\n  {text}")
+
+
+def test_a_source_reads_its_keys_as_they_expect_and_is_recorded_whole(load):
+    parts = "{positive: no, negative: 1.10, file: null, weight: -1}, {pairs: {path: a, where: {b: null}}, limit: 07}"
+    recorded = load(f"vector: {{sum: [{parts}]}}").model_dump(mode="json", exclude_unset=True)
+    assert recorded["vector"]["sum"] == [
+        {"positive": "no", "negative": "1.10", "weight": -1},
+        {"pairs": {"path": "a", "where": {"b": "null"}}, "limit": 7},
+    ]
 
 
 def test_an_empty_or_missing_file_is_named(load, tmp_path):

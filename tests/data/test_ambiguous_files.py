@@ -13,6 +13,7 @@ from steercurve.core.items import Pair, PromptItem
 from steercurve.core.text_files import MAX_ROW_CHARS
 from steercurve.data.heldout import check_held_out, item_texts, source_keys
 from steercurve.data.load import load_choices, load_contrast, load_pairs, load_prompts, load_text
+from steercurve.sources import checked_keys
 from steercurve.spec.loading import load_spec
 
 pytestmark = pytest.mark.slow
@@ -176,4 +177,4 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     (tmp_path / "p.txt").write_text("Yes, gladly\nFine")
     (tmp_path / "n.txt").write_text("No\nNever")
     (tmp_path / "sweep.yaml").write_text("vector: {pairs: {positive_file: ~/p.txt, negative_file: ~/n.txt}}")
-    assert load_pairs(load_spec("~/sweep.yaml").vector.pairs, tmp_path / "elsewhere").items == PAIRS
+    assert load_pairs(checked_keys(load_spec("~/sweep.yaml")).pairs, tmp_path / "elsewhere").items == PAIRS

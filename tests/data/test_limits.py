@@ -9,6 +9,7 @@ from steercurve.core.data_source import DataSource
 from steercurve.core.items import PromptItem
 from steercurve.data.load import load_prompts
 from steercurve.panels.dialogue import steps_of
+from steercurve.sources import checked_keys
 from steercurve.spec.loading import load_spec
 
 PART = {"file": "a.npy"}
@@ -29,7 +30,7 @@ CHAT = {"name": "chat", "kind": "generate", "data": "a.txt", "scorers": ["length
 )
 def test_a_count_in_the_sweep_file_has_a_limit(keys, message):
     with pytest.raises(InputError, match=message):
-        load_spec({"vector": PART} | keys)
+        checked_keys(load_spec({"vector": PART} | keys))
 
 
 @pytest.mark.parametrize(

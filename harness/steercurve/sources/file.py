@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any
+
+from pydantic import Field
 
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import Finding, VectorInfo
+from steercurve.core.schema import Text
 from steercurve.core.setting import Positions
 from steercurve.core.vector import BareVector, SteeringVector, as_vector, place
 from steercurve.data.heldout import Origins
@@ -21,32 +24,58 @@ from steercurve.formats.containers import NAME_A_FEATURE
 from steercurve.formats.provenance import provenance_findings
 from steercurve.formats.read import read_vector
 from steercurve.formats.vector_file import VectorFile
-from steercurve.sources.source import VectorSource, no_target
+from steercurve.sources.source import ByContent, SourceKeys, VectorSource, no_target
 from steercurve.spec.sections import Spec
+
+
+class FileKeys(SourceKeys):
+    named_by = ("file",)
+    title = "a vector file"
+
+    file: ByContent[Text | Path]
+    feature: ByContent[int | None] = None  # of the sparse autoencoder in `file`
+    format: ByContent[str | None] = None
+
+    @property
+    def is_ready_made(self) -> bool:
+        return self.feature is None
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        if needs_target:
+            raise no_target("a finished vector")
+        if self.feature is not None:
+            feature = read_feature(str(self.file), self.feature, spec.folder, self.format)
+            return FileSource(spec, self, f"feature {self.feature} of {self.file}", feature)
+        if str(self.file).startswith(HUB):
+            raise InputError(f"{self.file}: download a vector file, or for a sparse autoencoder {NAME_A_FEATURE}")
+        file = read_vector(spec.folder / typed_path(self.file), self.format)
+        return FileSource(spec, self, str(Path(self.file)), file)
+
+
+class GivenKeys(SourceKeys):
+    named_by = ("given",)
+    title = "a vector from Python"
+
+    given: ByContent[Any] = Field(repr=False)  # a SteeringVector or an array
+
+    @property
+    def is_ready_made(self) -> bool:
+        return True
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        if needs_target:
+            raise no_target("a finished vector")
+        vector = as_vector(self.given)
+        positions = vector.positions if isinstance(vector, SteeringVector) else "all"
+        file = VectorFile(vector, "tensor", "from Python", positions=positions)
+        return FileSource(spec, self, "the given vector", file)
 
 
 @dataclass(frozen=True)
 class FileSource(VectorSource):
-    keys = ("file", "given")
     is_finished = True
 
     file: VectorFile
-
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        if needs_target:
-            raise no_target("a finished vector")
-        vector = spec.vector
-        if vector.file is None:
-            given = as_vector(vector.given)
-            positions = given.positions if isinstance(given, SteeringVector) else "all"
-            return cls(spec, "the given vector", VectorFile(given, "tensor", "from Python", positions=positions))
-        if vector.feature is not None:
-            feature = read_feature(str(vector.file), vector.feature, spec.folder, vector.format)
-            return cls(spec, f"feature {vector.feature} of {vector.file}", feature)
-        if str(vector.file).startswith(HUB):
-            raise InputError(f"{vector.file}: download a vector file, or for a sparse autoencoder {NAME_A_FEATURE}")
-        return cls(spec, str(Path(vector.file)), read_vector(spec.folder / typed_path(vector.file), vector.format))
 
     @property
     def summary(self) -> str:

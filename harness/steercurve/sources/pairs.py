@@ -1,17 +1,19 @@
 """Vectors from texts with a behaviour and without it: pairs, a library folder's pairs, or two groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import ContrastItem, Groups, ItemSet, Pair
 from steercurve.core.manifest import Finding
+from steercurve.core.schema import Count, Text
 from steercurve.core.vector import Float32Array, SteeringVector
 from steercurve.data.groups import load_groups, load_labelled
 from steercurve.data.heldout import Origins, distinct_pairs, source_keys, split_pairs
@@ -22,9 +24,9 @@ from steercurve.directions.extraction import ORDER_STREAM, Fitted, extract_vecto
 from steercurve.directions.gradient_descent import learners, requests_of
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
-from steercurve.sources.source import VectorSource, no_target
+from steercurve.sources.source import ByContent, SourceKeys, VectorSource, no_target
 from steercurve.spec.library import Entry, find_entry
-from steercurve.spec.sections import Spec
+from steercurve.spec.sections import Nuisance, ReadRule, Spec, Steps
 from steercurve.stats.gate import MIN_PAIRS
 
 NO_SHUFFLED = {
@@ -34,26 +36,113 @@ NO_SHUFFLED = {
 }
 
 
-@dataclass(frozen=True)
-class PairsSource(VectorSource):
-    keys: ClassVar[tuple[str, ...]] = ("pairs",)
-    has_sides = True
+class DirectionKeys(SourceKeys):
+    """How a direction is found in pairs, wherever they come from."""
 
-    texts: ItemSet[Pair]
-    split_off: ItemSet[ContrastItem] | None = field(default=None, kw_only=True)
+    read: ReadRule | None = None
+    project_out: list[Nuisance] = Field(default_factory=list)
+    direction: Literal["mean", "pca", "pca-centred", "probe", "optimised"] = "mean"
+    steps: Steps | None = None
 
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        assert spec.vector.pairs is not None
-        texts = _load(spec.vector.pairs, spec.folder, spec)
+    @model_validator(mode="after")
+    def _check_direction(self) -> Self:
+        needless = ("read", "project_out") if self.direction == "optimised" else ("steps",)
+        for key in needless:
+            if getattr(self, key):
+                raise ValueError(f"'{key}' doesn't apply to the direction '{self.direction}'; remove it")
+        return self
+
+
+class OwnTextKeys(DirectionKeys):
+    """For texts that people wrote."""
+
+    prompt: ByContent[str | None] = None
+    limit: ByContent[Count | None] = None
+
+    def texts_in(self, data: DataSource, folder: Path, seed: int) -> ItemSet[Pair]:
+        """Labelled rows with no pair id are two groups."""
+        groups = load_labelled(data, folder, self.prompt, self.limit, seed)
+        return groups or load_pairs(data, folder, prompt=self.prompt, limit=self.limit, seed=seed)
+
+
+class PairsKeys(OwnTextKeys):
+    named_by = ("pairs",)
+    title = "pairs"
+
+    pairs: ByContent[DataSource]
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        texts = self.texts_in(self.pairs, spec.folder, spec.seed)
         if isinstance(texts, Groups):
             if needs_target:
                 raise no_target(f"{texts.source} has no pair ids (columns: {{pair: NAME}}), and so")
         # `extract` splits wherever a sweep would, so that both build the same vector from one file.
         elif spec.target is None and (needs_target or texts.items[0].prompt):
             kept, held_out = split_pairs(texts)
-            return cls(spec, texts.source, kept, split_off=held_out)
-        return cls(spec, texts.source, texts)
+            return PairsSource(spec, self, texts.source, kept, split_off=held_out)
+        return PairsSource(spec, self, texts.source, texts)
+
+
+class BehaviourKeys(OwnTextKeys):
+    named_by = ("behaviour",)
+    title = "a library folder"
+
+    behaviour: ByContent[str]
+
+    @classmethod
+    def is_named_by(cls, given: Mapping[str, Any]) -> bool:
+        return "behaviour" in given and not names_trait_file(given)
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        entry = find_entry(self.behaviour, spec.folder)
+        if entry.contents.pairs is None:
+            raise InputError(
+                f"vector.behaviour: '{self.behaviour}' has no pairs; 'steercurve list' shows those that do"
+            )
+        texts = self.texts_in(entry.contents.pairs, entry.folder, spec.seed)
+        return BehaviourSource(spec, self, entry.name, texts, entry)
+
+
+def names_trait_file(given: Mapping[str, Any]) -> bool:
+    """Whether `behaviour` names a persona-vectors trait file, and not a library folder."""
+    return str(given.get("behaviour")).lower().endswith(".json")
+
+
+class GroupsKeys(OwnTextKeys):
+    named_by = ("positives", "negatives")
+    title = "two groups of texts"
+
+    positives: ByContent[DataSource]
+    negatives: ByContent[DataSource]
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        if needs_target:
+            raise no_target()
+        groups = load_groups((self.positives, self.negatives), spec.folder, self.prompt, self.limit, spec.seed)
+        return PairsSource(spec, self, groups.source, groups)
+
+
+class OnePairKeys(OwnTextKeys):
+    named_by = ("positive", "negative")
+    title = "a single pair"
+
+    positive: ByContent[Text]
+    negative: ByContent[Text]
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        if needs_target:
+            raise no_target()
+        name = "the given pair"
+        return PairsSource(spec, self, name, ItemSet(name, (Pair(0, self.positive, self.negative, self.prompt),)))
+
+
+@dataclass(frozen=True)
+class PairsSource(VectorSource):
+    has_sides = True
+
+    keys: DirectionKeys
+    texts: ItemSet[Pair]
+    split_off: ItemSet[ContrastItem] | None = field(default=None, kw_only=True)
 
     @property
     def summary(self) -> str:
@@ -72,7 +161,14 @@ class PairsSource(VectorSource):
 
     @property
     def pairs(self) -> ItemSet[Pair] | None:
-        return None if isinstance(self.texts, Groups) else self.texts
+        """None where the keys ask for a direction that such a method would ignore."""
+        if isinstance(self.texts, Groups) or self.keys.direction != "mean" or self.keys.project_out:
+            return None
+        return self.texts
+
+    @property
+    def read_rule(self) -> ReadRule | None:
+        return self.keys.read
 
     @property
     def can_be_shuffled(self) -> bool:
@@ -88,22 +184,22 @@ class PairsSource(VectorSource):
 
     def check(self, blocks: Sequence[int], checkpoint: Checkpoint) -> None:
         super().check(blocks, checkpoint)
-        direction = self.spec.vector.direction
+        direction = self.keys.direction
         if shuffle_seeds(self.spec) and (reason := NO_SHUFFLED.get(direction)):
             raise InputError(f"controls.shuffled doesn't suit the direction '{direction}': {reason}; remove it")
-        if self.pairs is None and direction != "mean":
+        if isinstance(self.texts, Groups) and direction != "mean":
             raise InputError(f"the direction '{direction}' needs pairs, and {self.name} has none; remove it")
         if direction == "optimised":
             requests_of(self.texts, checkpoint.encoder)
         else:
-            readings_of(self.texts, checkpoint.encoder, self.spec.vector.read)
+            readings_of(self.texts, checkpoint.encoder, self.keys.read)
 
     def fit(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine) -> Fitted:
-        spec, direction = self.spec, self.spec.vector.direction
+        spec, direction = self.spec, self.keys.direction
         if direction == "optimised":
             return self._optimised(blocks, checkpoint, engine)
         estimate = ESTIMATORS[direction]
-        found = extract_vector(spec, self.texts, blocks, checkpoint, engine, estimate)
+        found = self._extract(blocks, checkpoint, engine, estimate)
         assert found.activations is not None
         if direction != "mean":
             found.findings.append(no_gate(f"the direction is '{direction}'"))
@@ -113,30 +209,24 @@ class PairsSource(VectorSource):
         shuffled = [SteeringVector.from_raw(dict(zip(found.vector.layers, raw, strict=True))) for raw in draws]
         return replace(found, shuffled=[vector.directions for vector in shuffled])
 
+    def _extract(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine, estimate: Estimator) -> Fitted:
+        rule, project_out = self.keys.read, self.keys.project_out
+        return extract_vector(self.spec, self.texts, blocks, checkpoint, engine, estimate, rule, project_out)
+
     def _optimised(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine) -> Fitted:
         spec, requests = self.spec, requests_of(self.texts, checkpoint.encoder)
         learnt = [
-            learner.preference(requests, spec.vector.steps, (spec.seed, ORDER_STREAM))
+            learner.preference(requests, self.keys.steps, (spec.seed, ORDER_STREAM))
             for learner in learners(checkpoint, blocks, spec.positions)
         ]
-        found = extract_vector(spec, self.texts, blocks, checkpoint, engine, lambda _: np.stack(learnt))
+        found = self._extract(blocks, checkpoint, engine, lambda _: np.stack(learnt))
         found.findings.append(no_gate("the vector was learnt by gradient descent, once"))
         return found
 
 
 @dataclass(frozen=True)
 class BehaviourSource(PairsSource):
-    keys = ("behaviour",)
-
     entry: Entry
-
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        name = str(spec.vector.behaviour)
-        entry = find_entry(name, spec.folder)
-        if entry.contents.pairs is None:
-            raise InputError(f"vector.behaviour: '{name}' has no pairs; 'steercurve list' shows those that do")
-        return cls(spec, entry.name, _load(entry.contents.pairs, entry.folder, spec), entry)
 
     @property
     def behaviour(self) -> Entry:
@@ -144,37 +234,6 @@ class BehaviourSource(PairsSource):
 
     def asking(self, want: Literal["more", "less"]) -> str | None:
         return self.entry.contents.instruction if want == "more" else self.entry.contents.opposite_instruction
-
-
-class GroupsSource(PairsSource):
-    keys = ("positives",)
-
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        if needs_target:
-            raise no_target()
-        vector = spec.vector
-        assert vector.positives is not None and vector.negatives is not None
-        groups = load_groups((vector.positives, vector.negatives), spec.folder, vector.prompt, vector.limit, spec.seed)
-        return cls(spec, groups.source, groups)
-
-
-class OnePairSource(PairsSource):
-    keys = ("positive",)
-
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        if needs_target:
-            raise no_target()
-        name, vector = "the given pair", spec.vector
-        return cls(spec, name, ItemSet(name, (Pair(0, str(vector.positive), str(vector.negative), vector.prompt),)))
-
-
-def _load(data: DataSource, folder: Path, spec: Spec) -> ItemSet[Pair]:
-    """Labelled rows with no pair id are two groups."""
-    prompt, limit = spec.vector.prompt, spec.vector.limit
-    groups = load_labelled(data, folder, prompt, limit, spec.seed)
-    return groups or load_pairs(data, folder, prompt=prompt, limit=limit, seed=spec.seed)
 
 
 def _reading_finding(found: Fitted, activations: Float32Array, estimate: Estimator, seed: int) -> Finding:

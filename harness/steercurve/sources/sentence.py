@@ -2,32 +2,41 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.manifest import Finding, VectorInfo
+from steercurve.core.schema import Text
 from steercurve.data.heldout import Origins, source_keys
 from steercurve.directions.extraction import Fitted, no_gate, with_provenance
 from steercurve.directions.gradient_descent import learners, requests_of
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
-from steercurve.sources.source import VectorSource, no_target
-from steercurve.spec.sections import Spec
+from steercurve.sources.source import ByContent, SourceKeys, VectorSource, no_target
+from steercurve.spec.sections import Spec, Steps
+
+
+class SentenceKeys(SourceKeys):
+    named_by = ("sentence",)
+    title = "a 'sentence'"
+
+    sentence: ByContent[Text]
+    prompt: ByContent[str | None] = None
+    direction: Literal["optimised", "mean"] = "optimised"  # it is optimised under either name
+    steps: Steps | None = None
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        if needs_target:
+            raise no_target()
+        name = "the given sentence"
+        return SentenceSource(spec, self, name, ItemSet(name, (Pair(0, self.sentence, "", self.prompt),)))
 
 
 @dataclass(frozen=True)
 class SentenceSource(VectorSource):
-    keys = ("sentence",)
-
+    keys: SentenceKeys
     sentence: ItemSet[Pair]  # one pair, with no negative
-
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        if needs_target:
-            raise no_target()
-        name = "the given sentence"
-        return cls(spec, name, ItemSet(name, (Pair(0, str(spec.vector.sentence), "", spec.vector.prompt),)))
 
     @property
     def summary(self) -> str:
@@ -49,7 +58,7 @@ class SentenceSource(VectorSource):
         [request] = requests_of(self.sentence, checkpoint.encoder)
         raw, findings = {}, [no_gate("the vector was learnt from one sentence")]
         for learner in learners(checkpoint, blocks, self.spec.positions):
-            raw[learner.layer], is_learnt = learner.sentence(request, self.spec.vector.steps)
+            raw[learner.layer], is_learnt = learner.sentence(request, self.keys.steps)
             if not is_learnt:
                 message = (
                     f"At block {learner.layer} the vector doesn't yet make the model say the sentence for sure. "

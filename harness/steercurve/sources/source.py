@@ -1,11 +1,14 @@
-"""What every source of vectors declares."""
+"""A source of vectors is two classes: its keys in a sweep file, and what is loaded from them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import ConfigDict
 
 from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
 from steercurve.core.items import AnswerPair, ContrastItem, ItemSet, Pair
 from steercurve.core.layers import Layers, layer_groups
 from steercurve.core.setting import Positions
@@ -15,30 +18,50 @@ from steercurve.directions.instruction import Instruction
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.spec.library import Entry
-from steercurve.spec.sections import Spec, VectorSpec
+from steercurve.spec.sections import ReadRule, Spec, VectorSpec
 
 SEARCHED_LAYERS = 8
+
+T = TypeVar("T")
+# A key is part of a sweep's identity as it is written, unless it is marked as one that only leads to content, such as
+# a file's name. The source's fingerprint must then cover that content.
+ByContent = Annotated[T, "by content"]
+
+
+class SourceKeys(VectorSpec):
+    """Its fields are the keys of `vector` in a sweep file."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    named_by: ClassVar[tuple[str, ...]]  # the keys that choose this source, which go together
+    title: ClassVar[str]  # completes "'limit' applies only to ..."
+
+    weight: float = 1.0  # of its unit direction, as a part of a sum
+
+    @classmethod
+    def is_named_by(cls, given: Mapping[str, Any]) -> bool:
+        return any(key in given for key in cls.named_by)
+
+    @property
+    def is_ready_made(self) -> bool:
+        """Whether it names a vector that can be used as it is, so that there is nothing to extract."""
+        return False
+
+    @abstractmethod
+    def load(self, spec: Spec, needs_target: bool) -> "VectorSource":
+        """With `needs_target`, the sweep has no target but what the source brings."""
 
 
 @dataclass(frozen=True)
 class VectorSource(ABC):
     """What a sweep's vector is made from, read and checked without a model."""
 
-    keys: ClassVar[tuple[str, ...]]  # of `vector` in a sweep file, any of which names this source
     has_sides: ClassVar[bool] = False  # whether it reads texts with and without the behaviour
     is_finished: ClassVar[bool] = False  # whether it brings a vector, so that it can't be made at another block
 
     spec: Spec
+    keys: SourceKeys
     name: str
-
-    @classmethod
-    def is_named_by(cls, vector: VectorSpec) -> bool:
-        return any(getattr(vector, key) is not None for key in cls.keys)
-
-    @classmethod
-    @abstractmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        """With `needs_target`, the sweep has no target but what the source brings."""
 
     @property
     @abstractmethod
@@ -55,6 +78,13 @@ class VectorSource(ABC):
     def origins(self) -> Origins:
         """The texts that no eval may repeat."""
 
+    @property
+    def identity(self) -> str:
+        """A hash of all that it contributes to a sweep's results."""
+        fields = type(self.keys).model_fields
+        hashed = {key for key, field in fields.items() if "by content" not in field.metadata}
+        return content_hash(type(self).__name__, self.fingerprint, self.keys.model_dump(mode="json", include=hashed))
+
     def check(self, blocks: Sequence[int], checkpoint: Checkpoint) -> None:
         """Refuse what can be found wrong before the weights are loaded."""
         if self.spec.controls and self.spec.controls.shuffled and not self.can_be_shuffled:
@@ -69,6 +99,11 @@ class VectorSource(ABC):
     @property
     def pairs(self) -> ItemSet[Pair] | None:
         """For a method that finds directions of its own in them."""
+        return None
+
+    @property
+    def read_rule(self) -> ReadRule | None:
+        """Which tokens of those pairs are read, if the sweep file says."""
         return None
 
     @property

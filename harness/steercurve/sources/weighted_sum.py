@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
@@ -18,33 +19,54 @@ from steercurve.data.heldout import Origins
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
-from steercurve.sources.source import VectorSource, no_target
+from steercurve.sources.source import ByContent, SourceKeys, VectorSource, no_target
 from steercurve.spec.sections import Spec
 
 CANCELLED = 1e-4  # of the weights' total: a shorter sum is rounding
+MOST_PARTS = 50  # a sum reports the cosine of every two
+
+
+def _keys_of_part(written: Any) -> Any:
+    from steercurve.sources import keys_of_named_source  # whose list of sources holds this one
+
+    return keys_of_named_source(written)
+
+
+PartKeys = Annotated[SerializeAsAny[SourceKeys], BeforeValidator(_keys_of_part)]
+
+
+class SumKeys(SourceKeys):
+    named_by = ("sum",)
+    title = "a 'sum'"
+
+    sum: ByContent[list[PartKeys]] = Field(min_length=2)
+
+    @property
+    def part_count(self) -> int:
+        """With the sums inside a sum written out."""
+        return sum(part.part_count if isinstance(part, SumKeys) else 1 for part in self.sum)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.part_count > MOST_PARTS:
+            raise ValueError(f"'sum' has {self.part_count:,} parts, and the limit is {MOST_PARTS}; use fewer")
+        return self
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        if needs_target:
+            raise no_target()
+        # The sweep's description is of the whole, and its target is no part's to hold items out for.
+        spec_of_parts = spec.model_copy(update={"describe": None, "target": []})
+        terms = tuple(part.load(spec_of_parts, needs_target=False) for part in self.sum)
+        if clamping := [term.name for term in terms if term.clamp_levels]:
+            raise InputError(f"{clamping[0]} clamps its direction, which a sum can't reproduce; sweep it alone")
+        name = " ".join(f"{term.keys.weight:+g} × {term.name}" for term in terms)
+        return SumSource(spec, self, name.removeprefix("+"), terms)
 
 
 @dataclass(frozen=True)
 class SumSource(VectorSource):
-    keys = ("sum",)
-
     terms: tuple[VectorSource, ...]
-    weights: tuple[float, ...]
-
-    @classmethod
-    def read(cls, spec: Spec, needs_target: bool) -> Self:
-        from steercurve.sources import read_source  # whose list of sources holds this one
-
-        if needs_target:
-            raise no_target()
-        listed = spec.vector.sum or []
-        # The sweep's description is of the whole, and its target is no part's to hold items out for.
-        specs = [spec.model_copy(update={"vector": part, "describe": None, "target": []}) for part in listed]
-        terms, weights = tuple(map(read_source, specs)), tuple(part.weight for part in listed)
-        if clamping := [term.name for term in terms if term.clamp_levels]:
-            raise InputError(f"{clamping[0]} clamps its direction, which a sum can't reproduce; sweep it alone")
-        name = " ".join(f"{weight:+g} × {term.name}" for weight, term in zip(weights, terms, strict=True))
-        return cls(spec, name.removeprefix("+"), terms, weights)
 
     @property
     def summary(self) -> str:
@@ -52,7 +74,7 @@ class SumSource(VectorSource):
 
     @property
     def fingerprint(self) -> str:
-        return content_hash([term.fingerprint for term in self.terms])
+        return content_hash([term.identity for term in self.terms])
 
     @property
     def origins(self) -> Origins:
@@ -101,7 +123,8 @@ class SumSource(VectorSource):
         for (first, left), (second, right) in combinations(enumerate((part.vector for part in fitted), 1), 2):
             which = f"parts {first} and {second}"
             cosines[which] = {block: float(left.directions[block] @ right.directions[block]) for block in vector.layers}
-            span = " to ".join(dict.fromkeys(f"{end(cosines[which].values()):+.2f}" for end in (min, max)))
+            lowest, highest = f"{min(cosines[which].values()):+.2f}", f"{max(cosines[which].values()):+.2f}"
+            span = lowest if lowest == highest else f"{lowest} to {highest}"
             message = f"The cosine between {which} of the sum is {span}."
             findings.append(Finding(kind="note", name=which, message=message))
         info = VectorInfo(source=self.name, fingerprint=vector.fingerprint, part_cosines=cosines)
@@ -109,10 +132,11 @@ class SumSource(VectorSource):
 
     def _summed(self, vectors: Sequence[SteeringVector]) -> SteeringVector:
         """Raw alpha 1 adds a length of 1."""
+        weights = [term.keys.weight for term in self.terms]
         first, raw = vectors[0], {}
         for block in first.layers:
-            total = np.array(self.weights) @ np.array([vector.directions[block] for vector in vectors])
-            if not np.linalg.norm(total) > CANCELLED * sum(map(abs, self.weights)):
+            total = np.array(weights) @ np.array([vector.directions[block] for vector in vectors])
+            if not np.linalg.norm(total) > CANCELLED * sum(map(abs, weights)):
                 raise InputError(
                     f"vector.sum: at layer {block} the parts cancel, which leaves no direction; change a weight"
                 )

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.core.text_files import opened
-from steercurve.spec.sections import Spec
-from steercurve.spec.typed_yaml import KeyPath, parse_yaml
+from steercurve.spec.sections import KeyPath, Origin, Spec
+from steercurve.spec.yaml_reader import parse_yaml
 
 MAX_FILE_CHARS = 1_000_000
 EXPECTATIONS = {
@@ -39,20 +39,26 @@ def load_spec(spec: SpecLike, changes: Mapping[str, Any] | None = None) -> Spec:
     if isinstance(spec, Mapping):
         return validate({**spec, **(changes or {})}, Spec, "the spec")
     path = typed_path(spec)
-    return load_section(path, Spec, changes).located_in(path.parent)
+    fields, lines = _read_yaml(path, Spec)
+    if changes and isinstance(fields, dict):
+        fields |= changes
+    return validate(fields, Spec, str(path), lines).located_in(path.parent, Origin(str(path), lines))
 
 
-def load_section(path: Path, section: type[T], changes: Mapping[str, Any] | None = None) -> T:
+def load_section(path: Path, section: type[T]) -> T:
+    fields, lines = _read_yaml(path, section)
+    return validate(fields, section, str(path), lines)
+
+
+def _read_yaml(path: Path, section: type[BaseModel]) -> tuple[Any, dict[KeyPath, int]]:
     with opened(path, str(path)) as file:
         text = file.read(MAX_FILE_CHARS + 1)
     if len(text) > MAX_FILE_CHARS:
         raise InputError(f"{path}: over the limit of {MAX_FILE_CHARS:,} characters; keep data in files of its own")
-    fields, lines = parse_yaml(text, section, str(path))
+    fields, lines = parse_yaml(text, str(path))
     if fields is None:
         raise InputError(f"{path}: the file is empty; write keys such as {', '.join(list(section.model_fields)[:3])}")
-    return validate(
-        {**fields, **changes} if changes and isinstance(fields, dict) else fields, section, str(path), lines
-    )
+    return fields, lines
 
 
 def validate(fields: Any, section: type[T], source: str, lines: Mapping[KeyPath, int] | None = None) -> T:

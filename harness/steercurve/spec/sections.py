@@ -1,11 +1,21 @@
 """The sweep file, validated. Paths stay as they were typed and are relative to `Spec.folder`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, field_serializer, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from steercurve.core.address import without_secrets
 from steercurve.core.data_source import DataSource
@@ -16,16 +26,14 @@ from steercurve.core.setting import AlphaUnit, Positions
 
 Nuisance = Literal["length", "form", "case"]
 ReadRule = Literal["last", "mean"]
-Direction = Literal["mean", "pca", "pca-centred", "probe", "optimised"]
 Marking = Literal["number", "exact", "contains", "letter"]
 Alphas = Annotated[list[float], Field(min_length=1)]
-Wordings = Annotated[list[Text], Field(min_length=1)]
 # Counts that nothing else bounds. A slip of the hand would otherwise fill the memory, or never end.
 NewTokens = Annotated[int, Field(gt=0, le=200_000)]
 Samples = Annotated[int, Field(gt=0, le=10_000)]
 Steps = Annotated[int, Field(gt=0, le=100_000)]
 CorpusTokens = Annotated[int, Field(ge=2, le=10_000_000)]
-MOST_PARTS = 50  # of a sum, which reports the cosine of every two
+KeyPath = tuple[str | int, ...]  # as in ("target", 0, "limit")
 
 WIDEST_SCALE = 100  # a local judge weighs every whole number of a rubric's scale
 RANK_TEST_DRAWS = 19  # the fewest with which beating them all has a chance of 5%
@@ -45,104 +53,22 @@ def _check_threshold(threshold: float) -> float:
 Threshold = Annotated[float, AfterValidator(_check_threshold)]  # a yes needs a score above it
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where keys were written, for messages."""
+
+    name: str = "the spec"
+    lines: Mapping[KeyPath, int] = field(default_factory=dict, compare=False)
+
+
 class VectorSpec(Section):
-    given: Any = Field(default=None, repr=False)  # from Python: a SteeringVector or an array
-    pairs: DataSource | None = None
-    file: Text | Path | None = None
-    behaviour: str | None = None
-    positive: Text | None = None  # with `negative`, a single pair
-    negative: Text | None = None
-    sentence: Text | None = None  # which an optimised vector is to make the model say
-    positives: DataSource | None = None  # with `negatives`, two groups of texts that aren't paired
-    negatives: DataSource | None = None
-    instruction: Wordings | None = None
-    opposite_instruction: Wordings | None = None
-    questions: DataSource | None = None
-    answers: DataSource | None = None  # that a model gave under the instruction, in place of new ones
-    keep_answers: bool | None = None  # though they were written by another model, or for other questions
-    max_new_tokens: NewTokens | None = None
-    sum: "Annotated[list[PartSpec], Field(min_length=2)] | None" = None
-    feature: int | None = None  # of the sparse autoencoder in `file`
-    format: str | None = None
-    prompt: str | None = None
-    limit: Count | None = None
-    read: ReadRule | None = None
-    project_out: list[Nuisance] = Field(default_factory=list)
-    direction: Direction = "mean"
-    steps: Steps | None = None
+    """What the vector is made from."""
+
+    model_config = ConfigDict(extra="allow")  # each source declares and checks its own keys
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         return {"given": value} if hasattr(value, "shape") or hasattr(value, "directions") else value
-
-    @property
-    def is_finished(self) -> bool:
-        return self.file is not None or self.given is not None
-
-    @property
-    def estimator(self) -> Direction:
-        return "optimised" if self.sentence else self.direction
-
-    @property
-    def is_trait(self) -> bool:
-        """Whether `behaviour` names a persona-vectors trait file, and not a library folder."""
-        return str(self.behaviour).lower().endswith(".json")
-
-    @property
-    def part_count(self) -> int:
-        """With the sums inside a sum written out."""
-        return sum(part.part_count for part in self.sum) if self.sum else 1
-
-    @field_validator("instruction", "opposite_instruction", mode="before")
-    @classmethod
-    def _list_wordings(cls, wordings: Any) -> Any:
-        wordings = [wordings] if isinstance(wordings, str) else wordings
-        if isinstance(wordings, list) and any(isinstance(text, str) and not text.strip() for text in wordings):
-            raise ValueError("it is empty; say what the model should do, as in 'Talk like a pirate.'")
-        return wordings
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        for first, second in (("positive", "negative"), ("positives", "negatives")):
-            if (getattr(self, first) is None) != (getattr(self, second) is None):
-                raise ValueError(f"'{first}' and '{second}' go together")
-        sources = ("pairs", "file", "behaviour", "instruction", "positives", "positive", "sentence", "sum")
-        if self.given is None:
-            _require_one_of(self, *sources)
-        else:
-            _require_one_of(self, *sources, "given")
-        if self.part_count > MOST_PARTS:
-            raise ValueError(f"'sum' has {self.part_count:,} parts, and the limit is {MOST_PARTS}; use fewer")
-        is_read, is_asked = not (self.is_finished or self.sum), bool(self.instruction or self.is_trait)
-        owners = {
-            "a vector file": (self.is_finished, ("format", "feature")),
-            "pairs": (is_read, ("prompt", "limit", "read", "project_out")),
-            "texts of your own": (not is_asked, ("prompt", "limit")),
-            "an 'instruction'": (bool(self.instruction), ("opposite_instruction", "questions")),
-            "an 'instruction' or a trait file": (is_asked, ("answers", "keep_answers", "max_new_tokens")),
-        }
-        for owner, (applies, keys) in owners.items():
-            for key in keys:
-                if not applies and getattr(self, key) not in (None, []):
-                    raise ValueError(f"'{key}' applies only to {owner}")
-        if len(self.opposite_instruction or [""]) not in (1, len(self.instruction or ())):
-            raise ValueError("give one 'opposite_instruction', or one for each wording of 'instruction'")
-        allowed = ("mean", "optimised") if self.sentence else ("mean",)
-        if (self.sentence or not is_read) and self.direction not in allowed:
-            raise ValueError("'direction' applies only to pairs")
-        for key in ("read", "project_out") if self.estimator == "optimised" else ("steps",):
-            if getattr(self, key):
-                raise ValueError(f"'{key}' doesn't apply to the direction '{self.estimator}'; remove it")
-        return self
-
-
-class PartSpec(VectorSpec):
-    """One term of a sum."""
-
-    weight: float = 1.0  # of its unit direction
-
-
-VectorSpec.model_rebuild()
 
 
 class MethodSpec(Section):
@@ -331,7 +257,7 @@ class Controls(Section):
 class Spec(Section):
     name: Text | None = None
     model: ModelSpec | None = None
-    vector: VectorSpec
+    vector: SerializeAsAny[VectorSpec]  # `read_source` puts the source's own subclass here
     method: MethodSpec = MethodSpec()
     layers: Literal["all", "auto"] | Annotated[list[int | list[int]], Field(min_length=1)] | None = None
     alphas: Literal["auto"] | Alphas | dict[int, Alphas] | None = None
@@ -350,11 +276,16 @@ class Spec(Section):
     seed: Annotated[int, Field(ge=0)] = 0
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _origin: Origin = PrivateAttr(default=Origin())
 
     @property
     def folder(self) -> Path:
         """The sweep file's folder, or the working directory for a spec made in Python."""
         return self._folder
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
 
     @property
     def finds_alphas(self) -> bool:
@@ -364,18 +295,23 @@ class Spec(Section):
     def is_search(self) -> bool:
         return "auto" in (self.alphas, self.layers)
 
-    def located_in(self, folder: Path) -> Self:
+    def located_in(self, folder: Path, origin: Origin | None = None) -> Self:
         located = self.model_copy()
         located._folder = folder.resolve()
+        located._origin = origin or self._origin
         return located
 
     @field_validator("budget", mode="before")
     @classmethod
     def _refuse_bare_percentage(cls, budget: Any) -> Any:
         """Not in `Budget`, which also reads the manifests of finished runs."""
-        for key, share in budget.items() if isinstance(budget, dict) else ():
+        if not isinstance(budget, dict):
+            return budget
+        for key, share in budget.items():
             if isinstance(share, int | float) and share >= 1:
-                meanings = f"{share:g}%" + (f" or {100 * share:g}%" if key == "perplexity" or share == 1 else "")
+                meanings = f"{share:g}%"
+                if key == "perplexity" or share == 1:
+                    meanings += f" or {100 * share:g}%"
                 raise ValueError(f"is '{key}: {share:g}' a percentage or a share? To say which, write {meanings}")
         return budget
 
@@ -385,19 +321,13 @@ class Spec(Section):
         return [layers] if isinstance(layers, int) else layers
 
     @model_validator(mode="after")
-    def _check_threshold_is_used(self) -> Self:
-        has_own_description = self.target is None and (self.vector.instruction or self.vector.is_trait)
-        if self.threshold is not None and not (self.describe or has_own_description):
-            raise ValueError("'threshold' is for 'describe'; add that, or move 'threshold' into a judge scorer")
-        return self
-
-    @model_validator(mode="after")
     def _check_grid(self) -> Self:
         if isinstance(self.alphas, dict) and (self.layers is not None or not self.alphas):
             raise ValueError("'alphas' by layer takes the place of 'layers'; give at least one, and no 'layers'")
         if self.finds_alphas and self.controls and self.controls.random_alphas:
             raise ValueError("'controls.random_alphas' can't name alphas that are yet to be found; remove it")
-        if self.alphas and not all(map(any, self.alphas.values() if isinstance(self.alphas, dict) else [self.alphas])):
+        lists = self.alphas.values() if isinstance(self.alphas, dict) else [self.alphas]
+        if any(isinstance(alphas, list) and not any(alphas) for alphas in lists):
             raise ValueError("'alphas' needs a value other than 0")
         if isinstance(self.layers, list) and [] in self.layers:
             raise ValueError("'layers' holds an empty list")

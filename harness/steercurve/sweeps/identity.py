@@ -14,7 +14,6 @@ from steercurve.spec.sections import (
     FewShot,
     JudgeSpec,
     MethodSpec,
-    PartSpec,
     ScorerSpec,
     Spec,
     VectorSpec,
@@ -24,8 +23,7 @@ from steercurve.sweeps.study import Study
 # Every field of a sweep file is in one of these two tables, and a test fails until a new one is.
 # These change the results, and are hashed as they are written.
 HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
-    Spec: {"vector", "alphas", "alpha_unit", "positions", "want", "controls", "budget", "min_gain", "seed"},
-    VectorSpec: {"read", "project_out", "direction", "steps", "max_new_tokens", "sum"},
+    Spec: {"alphas", "alpha_unit", "positions", "want", "controls", "budget", "min_gain", "seed"},
     Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
     Budget: {"perplexity", "accuracy"},
 }
@@ -33,12 +31,11 @@ HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
 # the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     MethodSpec: {"name"},
-    Spec: {"name", "method", "model", "layers", "target", "capability", "probes", "describe", "threshold", "judge"},
-    VectorSpec: {
-        *("given", "pairs", "file", "behaviour", "positive", "negative", "sentence", "format", "prompt", "limit"),
-        *("positives", "negatives", "instruction", "opposite_instruction", "questions", "answers", "feature"),
-        "keep_answers",
+    Spec: {
+        *("name", "vector", "method", "model", "layers"),
+        *("target", "capability", "probes", "describe", "threshold", "judge"),
     },
+    VectorSpec: set(),  # a source's keys count through its `identity`
     ModelSpec: {
         *("name", "revision", "adapter", "device", "dtype", "blocks", "trust_remote_code"),
         *("chat_template", "system", "template_options"),
@@ -55,8 +52,6 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     FewShot: {"count", "data"},
     JudgeSpec: {"model", "url", "key_env"},
 }
-HASHED_AS_WRITTEN[PartSpec] = HASHED_AS_WRITTEN[VectorSpec] | {"weight"}
-NOT_HASHED_AS_WRITTEN[PartSpec] = NOT_HASHED_AS_WRITTEN[VectorSpec]
 DECIDING_LIBRARIES = ("steercurve", "torch", "transformers")
 
 
@@ -73,18 +68,19 @@ def response_scope(model: ModelInfo) -> str:
 
 def inputs_hash(study: Study) -> str:
     recipe = study.recipe
-    evals = [(one.name, one.panel, one.info.fingerprint, study.known.get(one.name)) for one in study.evals]
+    evals = [
+        (scoring.name, scoring.panel, scoring.info.fingerprint, study.known.get(scoring.name))
+        for scoring in study.evals
+    ]
     grid = list(recipe.grid.items()), recipe.spec.is_search, recipe.spec.layers == "auto"
     repeated = study.like and study.like.model_dump(include={"settings", "search"})
     sifter = study.review.judge.fingerprint if recipe.unanswered else None
-    content = recipe.source.fingerprint, sifter, grid, repeated, recipe.axis, study.instruction, evals
+    content = recipe.source.identity, sifter, grid, repeated, recipe.axis, study.instruction, evals
     scope = response_scope(recipe.checkpoint.info)
     return content_hash(scope, content, recipe.method.fingerprint(recipe.checkpoint.model), _as_written(recipe.spec))
 
 
 def _as_written(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_as_written, value))
     if not isinstance(value, Section):
         return value
     return {key: _as_written(getattr(value, key)) for key in HASHED_AS_WRITTEN[type(value)]}

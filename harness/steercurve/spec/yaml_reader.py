@@ -1,29 +1,26 @@
-"""YAML read by what each key expects, so that `No` is a word in a text and `1e-1` a number in a number."""
+"""YAML with no guessing of types, and with the line of each key.
+
+YAML's own rules, those of 1.2 too, turn the name `007` into 7 and the revision `1e10` into a float.
+"""
 
 import re
 from dataclasses import dataclass, field
 from itertools import pairwise
-from types import NoneType
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, JsonValue
 
 from steercurve.core.errors import InputError, first_line
-from steercurve.core.schema import alternatives
+from steercurve.core.schema import INTEGER, Unquoted
+from steercurve.spec.sections import KeyPath
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with every alias written out
 
-BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
-DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 PLAIN_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 
-KeyPath = tuple[str | int, ...]
 
-
-def parse_yaml(text: str, expected: type[BaseModel], name: str) -> tuple[Any, dict[KeyPath, int]]:
+def parse_yaml(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
     """The document's value, and the line on which each key path starts."""
     reader = _Reader(name)
     try:
@@ -32,7 +29,7 @@ def parse_yaml(text: str, expected: type[BaseModel], name: str) -> tuple[Any, di
         raise _syntax_error(error, text, name) from None
     except yaml.YAMLError as error:
         raise InputError(f"{name}: not YAML ({first_line(error)}); save it as UTF-8 text") from None
-    return (None if root is None else reader.value(root, [expected], (), 0)), reader.lines
+    return (None if root is None else reader.value(root, (), 0)), reader.lines
 
 
 @dataclass
@@ -43,9 +40,13 @@ class _Reader:
 
     def compose(self, text: str) -> yaml.Node | None:
         """Pasting from a web page brings no-break spaces. They stay only inside a value."""
-        spaced, depth = list(text.replace("\xa0", " ")), 0
+        spaced = list(text.replace("\xa0", " "))
+        depth = 0
         for event in yaml.parse("".join(spaced), yaml.CBaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH:  # parsing is a loop but composing recurses, so depth is checked in between
                 raise self._too_deep(event)
             if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
@@ -53,7 +54,7 @@ class _Reader:
                 spaced[span] = re.sub(r"\n[ \xa0]+", lambda indent: indent[0].replace("\xa0", " "), text[span])
         return yaml.compose("".join(spaced), yaml.CBaseLoader)
 
-    def value(self, node: yaml.Node, expected: list[Any], path: KeyPath, depth: int) -> Any:
+    def value(self, node: yaml.Node, path: KeyPath, depth: int) -> Any:
         self.values += 1
         if depth > MAX_DEPTH:
             raise self._too_deep(node)
@@ -63,15 +64,16 @@ class _Reader:
             raise self._error(node, f"the tag {node.tag!r} has no meaning here; remove it, or quote the text")
         self.lines.setdefault(path, node.start_mark.line + 1)
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _scalar(node.value, expected)
+            if node.style:  # quoted, or a block of text
+                return node.value
+            return Unquoted(node.value) if node.value else None
         if isinstance(node, yaml.SequenceNode):
-            inner = _inside(expected, None)
-            if float in inner:
+            if any(str(key).endswith("alphas") for key in path):
                 self._refuse_decimal_commas(node.value)
-            return [self.value(entry, inner, (*path, index), depth + 1) for index, entry in enumerate(node.value)]
-        return self._mapping(node, expected, path, depth + 1)
+            return [self.value(entry, (*path, index), depth + 1) for index, entry in enumerate(node.value)]
+        return self._mapping(node, path, depth + 1)
 
-    def _mapping(self, node: yaml.Node, expected: list[Any], path: KeyPath, depth: int) -> dict[str, Any]:
+    def _mapping(self, node: yaml.Node, path: KeyPath, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key, value in node.value:
@@ -81,12 +83,12 @@ class _Reader:
                 raise self._error(key, f"the key {key.value!r} is repeated; keep one")
             if key.value != "<<":
                 self.lines[(*path, key.value)] = key.start_mark.line + 1
-                own[key.value] = self.value(value, _inside(expected, key.value), (*path, key.value), depth)
+                own[key.value] = self.value(value, (*path, key.value), depth)
                 continue
             for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(base, yaml.MappingNode):
                     raise self._error(key, "'<<' merges mappings; give it the alias of one")
-                merged = self.value(base, expected, path, depth) | merged
+                merged = self.value(base, path, depth) | merged
         return merged | own
 
     def _refuse_decimal_commas(self, entries: list[yaml.Node]) -> None:
@@ -107,31 +109,6 @@ class _Reader:
 
     def _error(self, at: Any, problem: str) -> InputError:
         return InputError(f"{self.name}, line {at.start_mark.line + 1}: {problem}")
-
-
-def _scalar(text: str, expected: list[Any]) -> Any:
-    """An unquoted value, which is text unless its key takes something else."""
-    types = {NoneType, bool, float} if JsonValue in expected else {kind for kind in expected if isinstance(kind, type)}
-    if not text or (NoneType in types and text in ("~", "null", "Null", "NULL")):
-        return None
-    if bool in types and text.lower() in BOOLEANS:
-        return BOOLEANS[text.lower()]
-    if types & {int, float} and DECIMAL.fullmatch(text):
-        return int(text) if INTEGER.fullmatch(text) else float(text)
-    return text
-
-
-def _inside(expected: list[Any], key: str | None) -> list[Any]:
-    """The types allowed under a mapping's key, or with no key, in a list."""
-    inner = []
-    for kind in expected:
-        if kind is JsonValue:
-            inner.append(kind)
-        elif get_origin(kind) is (list if key is None else dict):
-            inner += alternatives(get_args(kind)[-1])
-        elif key in getattr(kind, "model_fields", ()):
-            inner += alternatives(kind.model_fields[key].annotation)
-    return inner
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
