@@ -15,10 +15,10 @@ from steercurve import InputError
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.requests import Scored
 from steercurve.data.heldout import text_key
-from steercurve.directions.instruction import QUESTIONS, Instruction, Questions
+from steercurve.directions.instruction import QUESTIONS, Questions
 from steercurve.engine.text import Encoder
 from steercurve.panels.described import instruction_contrast
-from steercurve.spec.sections import VectorSpec
+from steercurve.sources.instructed import InstructionKeys
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import TEXT, Study
 
@@ -202,6 +202,6 @@ def test_a_contrast_is_of_equally_long_openings_that_differ():
     same = "It may rain. " * 20
     rows = [{"prompt": "Q", "positive": same + "x" * 40, "negative": same + "z" * 30, "use": "contrast"}]
     rows += [{"prompt": "R", "positive": "a", "negative": "b", "use": "vector"}]
-    instruction = Instruction.of(VectorSpec(instruction="Go.", answers=rows), Path(), None)
+    instruction = InstructionKeys(instruction="Go.", answers=rows).read_instruction(Path(), None)
     [item] = instruction_contrast(instruction, Encoder(tiny.tokenizer(), ModelSpec(name="tiny"), None)).items
     assert (item.positive, item.negatives) == (same + "x" * 12, (same + "z" * 12,))

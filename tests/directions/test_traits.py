@@ -5,15 +5,14 @@ import json
 import pytest
 
 from steercurve.core.prompt import Turn
-from steercurve.directions.instruction import Instruction
-from steercurve.spec.sections import VectorSpec
+from steercurve.sources.instructed import InstructionKeys, TraitKeys
 
 TRAIT = {"instruction": [{"pos": "Be so.", "neg": "Don't."}], "questions": [f"Why {number}?" for number in range(20)]}
 
 
 def trait(folder, name, **keys):
     (folder / f"{name}.json").write_text(json.dumps(TRAIT))
-    return Instruction.of(VectorSpec(behaviour=f"{name}.json", **keys), folder, None)
+    return TraitKeys(behaviour=f"{name}.json", **keys).read_instruction(folder, None)
 
 
 @pytest.mark.parametrize(("name", "persona"), [("optimistic", "an optimistic"), ("humorous", "a humorous")])
@@ -23,7 +22,7 @@ def test_each_side_is_told_what_assistant_it_is(tmp_path, name, persona):
 
 
 def test_only_an_instruction_of_one_s_own_is_said_again_after_the_question(tmp_path):
-    own = Instruction.of(VectorSpec(instruction="Be so."), tmp_path, None)
+    own = InstructionKeys(instruction="Be so.").read_instruction(tmp_path, None)
     assert trait(tmp_path, "evil").prompt("Why?", "Be so.") == (Turn("system", "Be so."), Turn("user", "Why?"))
     assert own.prompt("Why?", "Be so.") == (Turn("system", "Be so."), Turn("user", "Why?\n\nBe so."))
     assert own.prompt("Why?", None) == (Turn("user", "Why?"),)

@@ -13,7 +13,7 @@ from steercurve.core.model_spec import ModelSpec
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.spec.loading import validate
 from steercurve.spec.sections import Spec
-from steercurve.spec.typed_yaml import parse_yaml
+from steercurve.spec.yaml_reader import parse_yaml
 from steercurve.sweeps.instructed_answers import ANSWERS_FILE
 from steercurve.sweeps.run import Run
 
@@ -55,7 +55,7 @@ def find(
         "describe": describe,
         "judge": judge and _anywhere(judge),
     }
-    spec = validate(parse_yaml(_filled(values | {"answers": None}), Spec, "find")[0], Spec, "find")
+    spec = validate(parse_yaml(_filled(values | {"answers": None}), "find")[0], Spec, "find")
     leaves = {"sweep.yaml": _filled(values | {"answers": ANSWERS_FILE}).encode()}
     return sweep(spec, out, model=loaded, tokenizer=tokenizer, leaves=leaves, **options)
 

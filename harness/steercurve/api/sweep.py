@@ -19,6 +19,7 @@ from steercurve.formats.native import save_vector
 from steercurve.methods import prepare
 from steercurve.methods.method import Recipe
 from steercurve.methods.weight_edit import WeightEdit
+from steercurve.sources import checked_keys
 from steercurve.spec.loading import SpecLike, load_spec
 from steercurve.sweeps.answerer import Answerer, Execution
 from steercurve.sweeps.folder import claimed
@@ -78,12 +79,13 @@ def extract(
         raise InputError(f"{path}: a vector is saved as .safetensors; 'steercurve convert' makes other formats from it")
     if path is not None and path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or pass --overwrite")
-    if checked.vector.is_finished and checked.vector.feature is None:
+    keys = checked_keys(checked)
+    if keys.is_ready_made:
         raise InputError(
             "the spec names a finished vector; to extract one, give pairs, groups, an instruction or a sum"
         )
     with evaluating(model):
-        recipe = prepare(checked, model, tokenizer, needs_target=False)
+        recipe = prepare(checked.model_copy(update={"vector": keys}), model, tokenizer, needs_target=False)
         fitted = _fit(recipe)
     if path is not None:
         save_vector(fitted.vector, path)

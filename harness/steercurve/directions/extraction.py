@@ -17,7 +17,7 @@ from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
-from steercurve.spec.sections import ReadRule, Spec
+from steercurve.spec.sections import Nuisance, ReadRule, Spec
 from steercurve.stats.gate import MIN_PAIRS, direction_gate
 
 SHUFFLE_STREAM, ORDER_STREAM = 2, 3  # keep these random numbers apart from each other and from the random directions'
@@ -41,9 +41,11 @@ def extract_vector(
     checkpoint: Checkpoint,
     engine: Engine,
     estimate: Estimator,
+    rule: ReadRule | None,
+    project_out: Sequence[Nuisance],
 ) -> Fitted:
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
-    encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
+    encoder, rule = checkpoint.encoder, rule or default_rule(pairs.items[0])
     as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
     kept, groups = distinct_pairs(pairs.items), pairs if isinstance(pairs, Groups) else None
     distinct = as_read[kept]  # a repeated text would agree with itself across the gate's halves
@@ -51,7 +53,7 @@ def extract_vector(
         positives = sum(index < groups.positives for index in kept)
         as_read, distinct = dealt(as_read[:, 0], groups.positives), dealt(distinct[:, 0], positives)
     nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
-    unwanted = [name for name in nuisances if NUISANCE_OF[name] in spec.vector.project_out]
+    unwanted = [name for name in nuisances if NUISANCE_OF[name] in project_out]
     removed = [nuisances[name] for name in unwanted]
     activations, distinct = without(as_read, removed), without(distinct, removed)
     raw = estimate(activations)

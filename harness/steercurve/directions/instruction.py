@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import cycle
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +10,6 @@ from pydantic import BaseModel, Field
 
 from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, first_line
-from steercurve.core.files import typed_path
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import AnswerPair, ItemSet, Pair, Use
 from steercurve.core.prompt import Prompt, as_prompt
@@ -19,11 +17,10 @@ from steercurve.core.schema import Text
 from steercurve.core.text_files import opened
 from steercurve.data.heldout import text_key
 from steercurve.data.load import load_prompts
-from steercurve.directions.answer_file import ANSWER_ANEW, Origin, read_answer_file
+from steercurve.directions.answer_file import ANSWER_ANEW, Origin
 from steercurve.directions.answer_file import Wording as Wording
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.spec.loading import validate
-from steercurve.spec.sections import VectorSpec
 
 QUESTIONS = DataSource(path=Path(__file__).with_name("questions.txt"))  # neutral, and model-written
 TEXT_QUESTIONS = 32
@@ -80,23 +77,7 @@ class Instruction:
     origins: tuple[Origin, ...] = field(default=(), compare=False)  # of answers from a file, which the sweep must match
 
     @classmethod
-    def of(cls, vector: VectorSpec, folder: Path, describe: str | None) -> Self:
-        if vector.instruction:
-            first, opposites = vector.instruction[0], cycle(vector.opposite_instruction or (None,))
-            wordings = tuple(zip(vector.instruction, opposites, strict=False))
-            # Of the wordings tried in reports/find, this one comes closest to a description written for the purpose.
-            criterion = f"an example of: {first[:1].lower()}{first[1:].rstrip(' .!')}"
-            found = cls(first, wordings, _read_questions(vector.questions or QUESTIONS, folder), describe or criterion)
-        else:
-            found = cls._of_trait(folder / typed_path(str(vector.behaviour)), str(vector.behaviour), describe)
-        found = replace(found, max_new_tokens=vector.max_new_tokens)
-        if vector.answers is None:
-            return found
-        answers, origins = read_answer_file(vector.answers, folder, found.wordings + found.written)
-        return replace(found, answers=answers, origins=() if vector.keep_answers else origins)
-
-    @classmethod
-    def _of_trait(cls, path: Path, name: str, describe: str | None) -> Self:
+    def of_trait(cls, path: Path, name: str, describe: str | None) -> Self:
         """persona-vectors keeps a trait's held-out questions in a file of the same name, in a sibling folder."""
         trait, sibling = _read_trait(path, name), path.parent.parent / path.parent.name.replace("extract", "eval")
         has_twin = sibling != path.parent and (sibling / path.name).is_file()
@@ -170,7 +151,7 @@ def _read_trait(path: Path, name: str) -> TraitFile:
     return validate(fields, TraitFile, name)
 
 
-def _read_questions(source: DataSource, folder: Path) -> Questions:
+def read_questions(source: DataSource, folder: Path) -> Questions:
     asked = load_prompts(source, folder)
     if any(item.earlier or item.later for item in asked.items):
         raise InputError(f"{asked.source}: an instruction's questions are single prompts, with no other turns")

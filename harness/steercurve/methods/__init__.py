@@ -48,6 +48,7 @@ def named_method(name: str | None, options: Mapping[str, Any]) -> Method:
 def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: bool = True) -> Recipe:
     """Read and check all that a spec's method is fitted from."""
     source = read_source(spec, needs_target)
+    spec = source.spec  # with the vector's keys checked
     brings_method = source.clamp_levels and "method" not in spec.model_fields_set
     method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options).located_in(spec.folder)
     axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)

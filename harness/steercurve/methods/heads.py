@@ -55,7 +55,7 @@ class HeadShifts(Method):
         sites = {block: _head_outputs(anatomy, block) for block in recipe.blocks}
         # A repeated pair would be validated on itself.
         distinct = ItemSet(pairs.source, tuple(pairs.items[index] for index in distinct_pairs(pairs.items)))
-        rule = spec.vector.read or default_rule(pairs.items[0])
+        rule = recipe.source.read_rule or default_rule(pairs.items[0])
         read = read_pairs(engine, readings_of(distinct, checkpoint.encoder, rule), list(sites.values()))
         activations = {
             block: read[:, :, at].reshape(len(read), 2, anatomy.head_count(site), -1)

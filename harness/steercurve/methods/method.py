@@ -65,8 +65,8 @@ class Recipe:
     @property
     def pairs(self) -> ItemSet[Pair]:
         """For a method that finds directions of its own in them."""
-        pairs, vector = self.source.pairs, self.spec.vector
-        if pairs is None or vector.direction != "mean" or vector.project_out:
+        pairs = self.source.pairs
+        if pairs is None:
             raise InputError(
                 f"the method '{self.method.name}' finds its own directions; give it pairs, with no 'direction' or "
                 "'project_out'"

@@ -52,7 +52,7 @@ class PromptPair(Method):
     def check(self, recipe: Recipe) -> None:
         pairs = recipe.pairs
         super().check(recipe)
-        if len(pairs.items) > 1 or pairs.items[0].prompt or pairs.items[0].earlier or recipe.spec.vector.read:
+        if len(pairs.items) > 1 or pairs.items[0].prompt or pairs.items[0].earlier or recipe.source.read_rule:
             raise InputError(
                 "the method 'prompt-pair' takes two texts and no 'prompt' or 'read', "
                 "as in vector: {positive: Love, negative: Hate}"

@@ -51,7 +51,7 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
         encoder = recipe.checkpoint.encoder
         return Placement(located, panel, encoder, axis.positions, spec.seed, review, axis.want, generation_config)
 
-    target = listed(spec.target, [str(spec.vector.behaviour)] if source.behaviour else [], "evals")
+    target = listed(spec.target, [str(source.behaviour.folder)] if source.behaviour else [], "evals")
     capability = listed(spec.capability, DEFAULT_CAPABILITY, "evals")
     probes = listed(spec.probes, built_in("probes"), "probes")
     steered = {name.casefold() for located in target for name in located.behaviours}
