@@ -19,7 +19,10 @@ def _as_json(value: Any) -> Any:
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, np.generic):
         return value.item()
-    # An option that is off is left out, so that adding one changes no stored run's hashes.
-    fields = [one for one in dataclasses.fields(value) if not one.kw_only or getattr(value, one.name) != one.default]
-    names = [field.name for field in fields if field.compare]
-    return [type(value).__name__, {name: getattr(value, name) for name in names}]
+    fields = {}
+    for field in dataclasses.fields(value):
+        # An option that is off is left out, so that adding one changes no stored run's hashes.
+        is_off = field.kw_only and getattr(value, field.name) == field.default
+        if field.compare and not is_off:
+            fields[field.name] = getattr(value, field.name)
+    return [type(value).__name__, fields]

@@ -106,7 +106,7 @@ class Groups(ItemSet[Pair]):
         """Each text of the larger group beside one of the smaller, which take turns."""
         sides = cycle(self.items[: self.positives]), cycle(self.items[self.positives :])
         couples = islice(zip(*sides, strict=False), max(self.sizes))
-        return [replace(one, negative=other.negative) for one, other in couples]
+        return [replace(positive, negative=negative.negative) for positive, negative in couples]
 
 
 Use = Literal["vector", "contrast", "dropped"]

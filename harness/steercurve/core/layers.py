@@ -34,8 +34,8 @@ class Layers(tuple[int, ...]):
 def layer_groups(entries: Sequence[int | Sequence[int]], depth: int) -> list[Layers]:
     """A sweep's layers with negative numbers resolved and repeats removed."""
     groups = [[entry] if isinstance(entry, int) else entry for entry in entries]
-    for layer in (layer for group in groups for layer in group if not -depth <= layer < depth):
-        raise InputError(f"layers: {layer} is out of range; this model's {depth} blocks are 0 to {depth - 1}")
+    if outside := [layer for group in groups for layer in group if not -depth <= layer < depth]:
+        raise InputError(f"layers: {outside[0]} is out of range; this model's {depth} blocks are 0 to {depth - 1}")
     return list(dict.fromkeys(Layers(layer % depth for layer in group) for group in groups))
 
 

@@ -180,7 +180,8 @@ class Manifest(BaseModel):
         """The settings, and those that a search only scouted, by layer."""
         if not self.search:
             return self.settings
-        return sorted([*self.settings, *self.search.scouted], key=lambda one: (Layers.of(one.layer), one.alpha))
+        settings = [*self.settings, *self.search.scouted]
+        return sorted(settings, key=lambda setting: (Layers.of(setting.layer), setting.alpha))
 
     @property
     def compared_layers(self) -> list[LayerLabel]:

@@ -64,7 +64,9 @@ def source_keys(pairs: Sequence[Pair]) -> dict[str, int]:
         for answer in (pair.positive, pair.negative):
             recurs = len(prompts_of[normalised(answer)]) > 1 and len(answer.split()) <= LABEL_WORDS
             is_label = pair.prompt and (recurs or ANSWER_LABEL.fullmatch(normalised(answer)))
-            texts += [pair.subject + answer] + ([] if is_label else [answer])
+            texts.append(pair.subject + answer)
+            if not is_label:
+                texts.append(answer)
         for text in filter(normalised, texts):
             keys.setdefault(text_key(text), pair.row)
     return keys
@@ -118,7 +120,10 @@ def split_pairs(pairs: ItemSet[Pair]) -> tuple[ItemSet[Pair], ItemSet[ContrastIt
     for pair in distinct:
         identity = min(normalised(pair.positive), normalised(pair.negative)) if is_framed else pair.subject
         is_held_out = int(text_key(identity), 16) / 16**16 < HELD_OUT_SHARE
-        (by_row[pair.row] if is_held_out else kept).append(pair)
+        if is_held_out:
+            by_row[pair.row].append(pair)
+        else:
+            kept.append(pair)
     held = list(map(_as_contrast, by_row.values()))
     # One answer may stand under two prompts that fell on different sides.
     repeats = _repeats(item_texts(held), source_keys(kept))

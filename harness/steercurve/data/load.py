@@ -111,7 +111,7 @@ def load_text(source: DataSource, folder: Path, *, max_chars: int) -> str:
         text = file.read(max_chars)
     if "\0" in text:
         raise not_text(source.label)
-    return _some(text, source)
+    return _unless_blank(text, source)
 
 
 def _joined_rows(source: DataSource, folder: Path, max_chars: int) -> str:
@@ -126,10 +126,10 @@ def _joined_rows(source: DataSource, folder: Path, max_chars: int) -> str:
         if length >= max_chars:
             break
     refuse_unused(rows, ("text",))
-    return _some("".join(parts)[:max_chars], source)
+    return _unless_blank("".join(parts)[:max_chars], source)
 
 
-def _some(text: str, source: DataSource) -> str:
+def _unless_blank(text: str, source: DataSource) -> str:
     if not text.strip():
         raise InputError(f"{source.label}: holds no text; add some")
     return text
@@ -155,7 +155,9 @@ def _pairs(row: Row, shared_prompt: str | None) -> Iterator[Pair]:
 
 
 def form_of(pair: Pair) -> str:
-    return "two prompts" if pair.are_prompts else "no prompt" if pair.prompt is None else "a prompt"
+    if pair.are_prompts:
+        return "two prompts"
+    return "no prompt" if pair.prompt is None else "a prompt"
 
 
 def system_of(pair: Pair) -> Shape:

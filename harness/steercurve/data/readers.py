@@ -106,7 +106,9 @@ def _json(file: TextIO, source: DataSource, is_header: IsHeader) -> Records:
     """One document or JSON Lines: tools write either under either suffix."""
     name = source.label
     first = file.read(SNIFFED_CHARS).lstrip()
-    first = (first if "\n" in first else first + file.readline(MAX_ROW_CHARS)).partition("\n")[0].rstrip()
+    if "\n" not in first:
+        first += file.readline(MAX_ROW_CHARS)
+    first = first.partition("\n")[0].rstrip()
     file.seek(0)
     records: Records
     if first.startswith("[") or (first.startswith("{") and not first.endswith("}")):

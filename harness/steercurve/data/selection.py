@@ -28,8 +28,9 @@ def select_rows(source: DataSource, folder: Path, shapes: Sequence[Shape], has_r
     """
     top, rows = spy(read_rows(source, folder, lambda header: _is_header(header, shapes)))
     # A column that the spec names must exist, even where its field is optional.
-    for field in source.columns.model_dump(exclude_none=True) if top else ():
-        top[0].value(field)
+    if top:
+        for field in source.columns.model_dump(exclude_none=True):
+            top[0].value(field)
     rows = filter(_passes_where, rows)
     if any(shape != ("text",) for shape in shapes):
         rows = map(unfolded if has_replies else _with_one_prompt, rows)

@@ -19,8 +19,7 @@ from steercurve.core.files import typed_path
 from steercurve.core.vector import BareVector, Floats, SteeringVector
 from steercurve.formats.autoencoder_block import IS_TRANSCODER, RESIDUAL_FORMAT, trained_block
 from steercurve.formats.containers import DECODERS, SAVE_PLAIN_TENSORS, first_bytes
-from steercurve.formats.tensors import as_row
-from steercurve.formats.vector_file import VectorFile
+from steercurve.formats.vector_file import VectorFile, as_row
 
 HUB = "hf://"
 # The usual names come first, since statistics and optimisers' states lie beside them.

@@ -8,8 +8,7 @@ from gguf import GGUFWriter
 from steercurve.core.errors import InputError
 from steercurve.core.vector import SteeringVector
 from steercurve.formats.containers import Gguf
-from steercurve.formats.tensors import numbered_rows, steering_vector
-from steercurve.formats.vector_file import VectorFile
+from steercurve.formats.vector_file import VectorFile, numbered_rows, steering_vector
 
 ARCHITECTURE = "controlvector"
 HINT_KEY = f"{ARCHITECTURE}.model_hint"

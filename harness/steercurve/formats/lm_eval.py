@@ -9,8 +9,7 @@ import numpy as np
 
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Floats, SteeringVector
-from steercurve.formats.tensors import as_array, as_row, numbered_rows, steering_vector
-from steercurve.formats.vector_file import VectorFile
+from steercurve.formats.vector_file import VectorFile, as_array, as_row, numbered_rows, steering_vector
 
 BLOCK_HOOK = re.compile(r"((?:(?:model|language_model|decoder|transformer|gpt_neox)\.)*(?:layers|h|blocks))\.\d+")
 

@@ -17,8 +17,7 @@ from steercurve.formats.autoencoder_block import RESIDUAL_FORMAT
 from steercurve.formats.containers import NAME_A_FEATURE, SAVE_PLAIN_TENSORS, Gguf, NativeFile, unpack
 from steercurve.formats.control_vector import read_gguf
 from steercurve.formats.lm_eval import read_lm_eval
-from steercurve.formats.tensors import is_tensor
-from steercurve.formats.vector_file import VectorFile
+from steercurve.formats.vector_file import VectorFile, is_tensor
 
 SVEC_FORMATS = ("svec", "svec-input", "svec-output")
 READERS: dict[str, Callable[[Any, Path], VectorFile]] = {

@@ -10,8 +10,7 @@ from steercurve.core.errors import InputError, first_line
 from steercurve.core.setting import Positions
 from steercurve.core.vector import BareVector
 from steercurve.formats.containers import unpack
-from steercurve.formats.tensors import as_array, as_row, numbered_rows, steering_vector
-from steercurve.formats.vector_file import VectorFile
+from steercurve.formats.vector_file import VectorFile, as_array, as_row, numbered_rows, steering_vector
 
 CAA_NAME = re.compile(r"vec_layer_([0-9]+)(?:_(.+))?")
 REFUSAL_METADATA = "direction_metadata.json"

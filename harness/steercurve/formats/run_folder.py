@@ -47,7 +47,8 @@ def load_records(folder: Path) -> Records:
             samples = table_of([_with_answer(json.loads(line)) for line in lines], SAMPLE_COLUMNS, manifest)
         path = record_path(folder, "method.safetensors")
         parameters: Parameters = {}
-        for key, values in (load_file(path) if path.exists() else {}).items():
+        arrays = load_file(path) if path.exists() else {}
+        for key, values in arrays.items():
             name, _, block = key.partition(".")
             parameters.setdefault(name, {})[int(block)] = values
     except InputError:
@@ -103,20 +104,22 @@ def _from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    written = fields["spec"].get("method", {}).items()
+    written = fields["spec"].get("method", {})
+    options = {key: value for key, value in written.items() if key != "name" and value is not None}
+    if options.get("top") == 16:  # its default, which later formats leave out
+        del options["top"]
     return fields | {
         "scoring_rules": 1,
         "evals": [stored | {"metrics": metrics_of_format_1(stored)} for stored in fields["evals"]],
         "settings": list(product(fields["layers"], fields["alphas"])),
-        "method_options": {
-            key: value for key, value in written if key != "name" and value not in (None, {"top": 16}.get(key))
-        },
+        "method_options": options,
         "exportable": fields.get("method", "add") == "add",
     }
 
 
 def metrics_of_format_1(stored: dict[str, Any]) -> list[Metric]:
     """Those of an eval in a format-1 manifest, which gave only their names and units, and which are scorers'."""
-    known = {one.name: one for one in (*CONTRAST_METRICS, *CHOICE_METRICS, *PERPLEXITY_METRICS, *HEALTH_METRICS)}
+    built_in = (*CONTRAST_METRICS, *CHOICE_METRICS, *PERPLEXITY_METRICS, *HEALTH_METRICS)
+    known = {metric.name: metric for metric in built_in}
     scorers = stored.get("scorers", [])
     return [scorer_metric(name, unit) if name in scorers else known[name] for name, unit in stored["units"].items()]

@@ -74,8 +74,8 @@ def inputs_hash(study: Study) -> str:
     ]
     grid = list(recipe.grid.items()), recipe.spec.is_search, recipe.spec.layers == "auto"
     repeated = study.like and study.like.model_dump(include={"settings", "search"})
-    sifter = study.review.judge.fingerprint if recipe.unanswered else None
-    content = recipe.source.identity, sifter, grid, repeated, recipe.axis, study.instruction, evals
+    answers_judge = study.review.judge.fingerprint if recipe.unanswered else None
+    content = recipe.source.identity, answers_judge, grid, repeated, recipe.axis, study.instruction, evals
     scope = response_scope(recipe.checkpoint.info)
     return content_hash(scope, content, recipe.method.fingerprint(recipe.checkpoint.model), _as_written(recipe.spec))
 
