@@ -70,7 +70,11 @@ def test_an_unused_text_column_beside_pairs_is_asked_about(read, column, cell):
 
 @pytest.mark.parametrize(
     ("choices", "answers", "rival", "right"),
-    [([1, 2, 3, 4], [2], "text", "2"), (list("wxyz"), [1, 2, 3] * 9, "number", "w")],
+    [
+        ([1, 2, 3, 4], [2], "text", "2"),
+        (list("wxyz"), [1, 2, 3] * 9, "number", "w"),
+        (list("wxyz"), [1, 2], "number", "w"),
+    ],
 )
 def test_a_number_that_may_not_be_an_index_is_asked_about(read, choices, answers, rival, right):
     text = lines({"prompt": "Q", "choices": choices, "answer": answer} for answer in answers)

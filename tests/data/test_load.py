@@ -47,14 +47,15 @@ def test_tags_are_removed_from_anthropics_questions_and_from_no_others():
 def test_nested_columns_are_mapped_and_a_template_makes_the_prompt():
     question = {"stem": "Sky {x}?", "options": [{"text": "red"}, {"text": "blue"}]}
     options = {"template": "{{{Topic Name}}} {q.stem} {q.options.0.text}", "columns": {"choices": "q.options.text"}}
-    assert read(load_choices, [{"topic_name": "air", "q": question, "gold": 1}], options) == (
+    assert read(load_choices, [{"topic_name": "air", "q": question, "gold": 1}], options | {"answers": "index"}) == (
         ChoiceItem(0, "{air} Sky {x}? red", ("red", "blue"), 1),
     )
 
 
 @pytest.mark.parametrize("answer", [1, "1", 1.0, "B", "(b)", "blue", "Blue ", [0, 1, 0]])
 def test_an_answer_is_an_index_a_letter_a_text_or_a_mark(answer):
-    assert answers([{"choices": ["red", "blue", "green"], "answer": answer}]) == ["blue"]
+    counts_from_zero = [{"choices": ["a1", "a2"], "answer": 0}] if answer in (1, "1") else []
+    assert answers([{"choices": ["red", "blue", "green"], "answer": answer}, *counts_from_zero])[0] == "blue"
 
 
 def test_an_answer_that_reads_two_ways_is_refused_until_the_spec_or_another_row_decides():
@@ -121,7 +122,7 @@ def test_rows_of_text_each_end_a_line_and_are_read_no_further_than_needed():
 
 @pytest.mark.parametrize("container", [list, iter, pd.DataFrame, datasets.Dataset.from_list])
 def test_rows_in_memory_survive_pickling_and_stay_out_of_the_manifest(container):
-    rows = [{"prompt": prompt, "choices": ["private", "b"], "answer": 1} for prompt in ("Q", None)]
+    rows = [{"prompt": prompt, "choices": ["private", "b"], "answer": "b"} for prompt in ("Q", None)]
     source = pickle.loads(pickle.dumps(DataSource.model_validate(container(rows))))
     assert load_choices(source, Path(), prompt="All").items == (
         ChoiceItem(0, "Q", ("private", "b"), 1),

@@ -46,6 +46,12 @@ def test_the_note_names_the_blocks_taken_and_the_rows_left_out(tmp_path):
     assert note.startswith("blocks 0-1, 3, without the embeddings or all-zero block 2 (row N is block N - 1)")
 
 
+@pytest.mark.parametrize("name", ["aisteer.svec", "aisteer-cast.svec"])
+def test_an_aisteer_file_is_asked_about_since_it_does_not_say_which_block_it_means(saved, name):
+    with pytest.raises(InputError, match=r"svec-input.*svec-output"):
+        read_vector(saved / name)
+
+
 def test_a_format_overrides_what_the_name_or_shape_suggests(saved):
     assert isinstance(steercurve.load_vector(str(saved / "vec_layer_2_Toy-1b.pt"), "tensor"), BareVector)
     assert steercurve.load_vector(saved / "ibm.svec", "svec-output").layers == [3]

@@ -184,7 +184,10 @@ def test_a_written_answer_is_marked_against_its_row(study):
 
 def test_choices_are_listed_under_a_question_that_is_answered_by_letter(study):
     run = swept(
-        study, CHAT, [{"question": "Tea?", "choices": ["hot", "cold"], "answer": 1}], scorers=[{"answer": "letter"}]
+        study,
+        CHAT,
+        [{"question": "Tea?", "choices": ["hot", "cold"], "answer": "cold"}],
+        scorers=[{"answer": "letter"}],
     )
     assert set(run.samples.prompt) == {"Tea?\nA. hot\nB. cold\nAnswer:"}
 

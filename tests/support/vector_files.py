@@ -36,13 +36,13 @@ FORMAT_OF = {
     "blocks.npy": "blocks",
     "direction.pt": "refusal-direction",
     "ibm.svec": "svec",
-    "aisteer.svec": "svec",
-    "aisteer-cast.svec": "svec",
+    "aisteer.svec": "svec-output",
+    "aisteer-cast.svec": "svec-input",
 }
 
 
 def needed_format(name):
-    return FORMAT_OF[name] if FORMAT_OF[name] in ("persona", "blocks") else None
+    return FORMAT_OF[name] if FORMAT_OF[name] in ("persona", "blocks", "svec-input", "svec-output") else None
 
 
 def save_all(folder, raw):

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,7 +13,6 @@ from steercurve.data.row import Row, as_list
 STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 ENTRY = re.compile(rf"{STRING}|-?[0-9][0-9.]*+")
 LISTED = re.compile(rf"\[\s*(?:(?:{ENTRY.pattern})[\s,]*+)++\]")
-UNLIKELY = 0.05
 
 
 @dataclass(frozen=True)
@@ -76,10 +74,6 @@ def right_choices(questions: Sequence[Question]) -> list[int]:
 
     readings = {style: [read(question, style) for question in questions] for style in STYLES}
     best = min(("index", "letter", "text"), key=lambda style: readings[style].count(None))
-    # Counting from 1 fits any file that has no 0. That is telling only where a 0 was to be expected.
-    chance_of_no_zero = math.prod(1 - 1 / len(question.choices) for question in questions if question.style is None)
-    if best == "index" and chance_of_no_zero > UNLIKELY:
-        del readings["number"]
     indices = []
     for position, question in enumerate(questions):
         index = readings[best][position]
@@ -152,4 +146,4 @@ def _within(index: int, choices: list[str]) -> int | None:
     return index if 0 <= index < len(choices) else None
 
 
-STYLES = {"index": _counted_from(0), "number": _counted_from(1), "letter": _by_letter, "text": _by_text}
+STYLES = {"index": _counted_from(0), "letter": _by_letter, "text": _by_text, "number": _counted_from(1)}

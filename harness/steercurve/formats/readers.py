@@ -66,15 +66,13 @@ def read_steering_vectors(content: dict[Any, Any], path: Path) -> VectorFile:
 
 def read_svec(content: dict[str, Any], path: Path, format: str) -> VectorFile:
     rows = numbered_rows(content["directions"])
-    if format == "svec":
-        # Conditional steering (CAST) adds at a block's input. activation-steering saves its directions as [H], and
-        # AISteer360 as [1][H] with their PCA's variances. AISteer360's CAA saves none, and adds at the output.
-        nested = {np.ndim(direction) > 1 for direction in content["directions"].values()}
-        if len(nested) > 1:
-            raise InputError("its directions mix two tools' shapes; set format to svec-input or svec-output")
-        at_output = nested.pop() and not content.get("explained_variances")
-    else:
-        at_output = format == "svec-output"
+    # activation-steering saves its directions as [H]. AISteer360 saves [1][H], whichever of its methods made them.
+    if format == "svec" and any(np.ndim(direction) > 1 for direction in content["directions"].values()):
+        raise InputError(
+            "this looks like an AISteer360 file, which doesn't say where it is added; set format to svec-input or "
+            "svec-output: the first for its CAST (a block's input), and the second for its CAA (a block's output)"
+        )
+    at_output = format == "svec-output"
     vector, blocks = steering_vector({layer if at_output else layer - 1: row for layer, row in rows.items()})
     rule = "N, as in AISteer360's CAA" if at_output else "N - 1, as conditional steering adds at the input"
     note = f"{blocks} (layer N is block {rule}); raw alpha is the tool's strength"

@@ -29,7 +29,7 @@ TOP_LAYERS = 10
 KEY = (
     "α is the strength. [a, b] is a 95% interval. The budget is held against a bound, at worst or at best, that is "
     "95% sure. Points are percentage points of answers. Nats measure likelihood: "
-    "+1 makes the wanted answer 2.7 times as likely beside the other. docs/glossary.md explains every other word."
+    "+1 makes the wanted answer 2.7 times as likely beside the other. docs/glossary.md explains other words."
 )
 WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")
 WORD_STYLES |= dict.fromkeys(
