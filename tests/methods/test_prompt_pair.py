@@ -5,7 +5,7 @@ import torch
 import reference
 import steercurve
 import tiny
-from method_cases import fitted, spec, sweep
+from method_cases import fitted, spec, sweep, write
 
 PAIR = {"positive": "It may rain today", "negative": "cold"}
 
@@ -36,7 +36,7 @@ def test_each_difference_lands_on_its_own_position_in_padded_batches(tmp_path, p
 
 def test_the_random_control_has_the_same_length_at_each_position(tmp_path):
     steering = fitted(spec(tmp_path, method="prompt-pair", vector=PAIR), tiny.model())
-    own, random = (one.edits((1,), 1)[0].offsets for one in (steering, steering.randomised((0,))))
+    own, random = (arm.edits((1,), 1)[0].offsets for arm in (steering, steering.randomised((0,))))
     assert np.linalg.norm(random, axis=1) == pytest.approx(np.linalg.norm(own, axis=1), rel=1e-5)
     assert not np.allclose(own, random)
 
@@ -64,3 +64,45 @@ def test_on_a_chat_model_the_differences_land_on_the_users_words(tmp_path):
     with steercurve.steer(model, run, alpha=2):
         tokens = torch.tensor([[1, 1, *context]])
         assert torch.allclose(model(tokens, attention_mask=tokens != 1).logits[0, -1], logits, atol=1e-3)
+
+
+@pytest.mark.parametrize("system", [None, "A turn opens with\n[user] and a space"])
+def test_in_a_chat_of_several_turns_steer_does_what_the_sweep_measured(tmp_path, system):
+    model, tokenizer = tiny.model(), tiny.tokenizer(tiny.TEMPLATE)
+    turns = [("user", "What is the weather like?"), ("assistant", "cold"), ("user", "It may rain today")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    data = write(tmp_path / "chat.jsonl", [{"prompt": messages, "positive": "good", "negative": "bad"}])
+    target = [{"name": "chat", "kind": "contrast", "data": data}]
+    settings = spec(tmp_path, method="prompt-pair", vector=PAIR, alphas=[8], positions="all", target=target)
+    settings["model"] = {"name": "tiny", "system": system}
+    run = steercurve.sweep(settings, model=model, tokenizer=tokenizer, quiet=True)
+    unsteered, swept = (
+        run.items.query(f"alpha == {alpha} and metric == 'logit_diff'").value.item() for alpha in (0, 8)
+    )
+    assert swept != pytest.approx(unsteered, abs=1e-2)
+
+    if system:
+        messages.insert(0, {"role": "system", "content": system})
+    text = tokenizer.apply_chat_template(messages, tokenize=False) + "[assistant]"
+    context = tokenizer.encode(text)
+    good, bad = (tokenizer.encode(f"{text} {answer}")[len(context) :] for answer in ("good", "bad"))
+    with steercurve.steer(model, run, alpha=8):
+        steered = reference.logprob(model, context, good, {}, "all") - reference.logprob(model, context, bad, {}, "all")
+    assert steered == pytest.approx(swept, abs=1e-3)
+
+
+def test_a_later_turn_that_follows_a_kept_cache_is_not_steered_again(tmp_path):
+    model, tokenizer = tiny.model(), tiny.tokenizer(tiny.TEMPLATE)
+    settings = spec(tmp_path, method="prompt-pair", vector=PAIR, alphas=[2], positions="all")
+    run = steercurve.sweep(settings, model=model, tokenizer=tokenizer, quiet=True)
+    texts = "[user] What is the weather like?\n[assistant]", " cold", "\n[user] It may rain today\n[assistant]"
+    question, answer, follow_up = (torch.tensor([tokenizer.encode(text)]) for text in texts)
+    with steercurve.steer(model, run, alpha=2):
+        whole = model(torch.cat([question, answer, follow_up], dim=1)).logits[0, -1]
+        cache = model(question, use_cache=True).past_key_values
+        model(answer, past_key_values=cache)
+        continued = model(follow_up, past_key_values=cache).logits[0, -1]
+        steered_start = model(torch.cat([question, answer], dim=1), use_cache=True).past_key_values
+    expected = model(follow_up, past_key_values=steered_start).logits[0, -1]
+    assert torch.allclose(whole, expected, atol=1e-4)
+    assert torch.allclose(continued, expected, atol=1e-4)

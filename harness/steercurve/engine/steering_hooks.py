@@ -37,7 +37,7 @@ class _ThreadState(threading.local):
 def following_calls(
     model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
 ) -> Iterator[None]:
-    """With `before_words`, the edits count positions from the user's words."""
+    """With `before_words`, the edits count positions from the user's first words, as they do in a sweep."""
     follower, entrance = _Follower(model, intervention, prompt_length, before_words), _entrance(model)
     with (
         entrance.register_forward_pre_hook(follower.before_pass, with_kwargs=True),
@@ -75,8 +75,10 @@ class _Follower:
         mask, padding = given.get("attention_mask"), self._option(given, "pad_token_id")
         if mask is None and inputs.ndim == 2 and padding not in (None, *self._model.end_tokens):
             mask = inputs != padding  # as `generate` infers it
-        prompts = self._read(inputs, mask, 0 if mask is None else mask.shape[1] - inputs.shape[1])
-        self._check_cache(self._cache_in(given), prompts)
+        cache = self._cache_in(given)
+        past = 0 if mask is None else mask.shape[1] - inputs.shape[1]
+        prompts = self._read(inputs, mask, cache, past)
+        self._check_cache(cache, prompts)
         with self.calls.running():
             self._thread.generating = prompts
             try:
@@ -91,7 +93,7 @@ class _Follower:
         past = _length_of(cache)
         prompts = self._thread.generating or self._continued(cache, length)
         if prompts is None:
-            prompts = self._read(inputs, given.get("attention_mask"), past)
+            prompts = self._read(inputs, given.get("attention_mask"), cache, past)
             self._check_cache(cache, prompts)
         end, origin = (part.repeat_interleave(count // len(part), dim=0) for part in prompts)  # for beams and samples
         places = torch.arange(past, past + length).expand(count, -1)
@@ -107,7 +109,7 @@ class _Follower:
         """Gradient checkpointing runs the last pass's blocks again, on a GPU in a thread of autograd's."""
         return self._thread.rows or self._latest_rows
 
-    def _read(self, inputs: Tensor, mask: Any, past: int) -> Prompts:
+    def _read(self, inputs: Tensor, mask: Any, cache: Any, past: int) -> Prompts:
         """`inputs` are tokens or embeddings, which follow `past` cached ones."""
         is_text = torch.ones(len(inputs), past + inputs.shape[1], dtype=torch.long)
         if isinstance(mask, Tensor) and mask.ndim == 2:  # padding, on either side, is no part of a prompt
@@ -115,9 +117,11 @@ class _Follower:
         end, origin = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1, is_text.argmax(-1, keepdim=True)
         if self._prompt_length:
             end = torch.full_like(end, self._prompt_length)
-        if self._before_words is not None:
-            origin = _words_at(inputs, self._before_words, past, origin + 1)
-        return Prompts(end, origin)
+        if self._before_words is None:
+            return Prompts(end, origin)
+        if past and (earlier := self._prompts_of(cache)):  # the chat's first turn is in the cache
+            return Prompts(end, earlier.origin)
+        return Prompts(end, _words_at(inputs, self._before_words, past, origin + 1))
 
     def _continued(self, cache: Any, length: int) -> Prompts | None:
         """The prompts whose answers a pass goes on with. Several tokens after an answer are a chat's next turn."""
@@ -169,13 +173,17 @@ def _length_of(cache: Any) -> int:
 
 
 def _words_at(inputs: Tensor, before_words: Tokens, past: int, otherwise: Tensor) -> Tensor:
-    """[rows, 1]: where the last user turn's words begin, in the rows that have a template's header."""
-    header = torch.tensor(before_words[-HEADER_TOKENS:])
-    if inputs.ndim != 2 or len(before_words) == 1 or inputs.shape[1] < len(header):
+    """[rows, 1]: where the first user turn's words begin, in the rows that have a template's header."""
+    if inputs.ndim != 2 or len(before_words) == 1:
         return otherwise
-    found = (inputs.cpu().unfold(1, len(header), 1) == header).all(-1)
-    last = found.cumsum(-1).argmax(-1, keepdim=True)
-    return torch.where(found.any(-1, keepdim=True), past + last + len(header), otherwise)
+    origin = otherwise
+    # The sweep's whole opening has the last word, since its system prompt may hold what looks like a header.
+    for opening in (before_words[-HEADER_TOKENS:], before_words):
+        if len(opening) <= inputs.shape[1]:
+            found = (inputs.cpu().unfold(1, len(opening), 1) == torch.tensor(opening)).all(-1)
+            first = found.long().argmax(-1, keepdim=True)
+            origin = torch.where(found.any(-1, keepdim=True), past + first + len(opening), origin)
+    return origin
 
 
 @torch.no_grad()
