@@ -9,7 +9,7 @@ from transformers.masking_utils import flash_attention_mask
 import reference
 import tiny
 from steercurve.core.requests import Generate, Score
-from steercurve.engine import pages, tiles
+from steercurve.engine import cpu_attention
 from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
@@ -40,8 +40,8 @@ DROPPED = {
 @pytest.mark.parametrize("mode", ["all", "response", "prompt"])
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, monkeypatch):
-    monkeypatch.setattr(tiles, "WASTED_PAIRS", 16)  # small trees need small tiles to have several
-    monkeypatch.setattr(pages, "PAGE", 2)
+    monkeypatch.setattr(cpu_attention, "WASTED_PAIRS", 16)  # small trees need small tiles to have several
+    monkeypatch.setattr(cpu_attention, "PAGE", 2)
     model = tiny.model(architecture)
     engine = Engine(LanguageModel(model))
     interventions = [Intervention(tuple(Shift(Site(b), v) for b, v in shifts.items()), mode) for shifts in SHIFTS]

@@ -13,8 +13,8 @@ from steercurve.core.requests import Generate, Score
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
+from steercurve.engine.kv_cache import Prefill
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.prefill import Prefill
 from steercurve.engine.self_check import confirm_arrival, drop_wrong_shortcuts
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
@@ -91,7 +91,7 @@ def test_activations_just_after_a_branch_are_right_in_a_model_with_short_convolu
 
 
 def test_a_cache_that_cannot_lose_rows_is_found_before_any_text_has_ended(monkeypatch):
-    monkeypatch.setattr("steercurve.engine.caches._ReservedLayer.move_rows", lambda *_: None)
+    monkeypatch.setattr("steercurve.engine.kv_cache._ReservedLayer.move_rows", lambda *_: None)
     engine = Engine(LanguageModel(tiny.model()), shortcuts=set(SHORTCUTS) - {"pages"})
     assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1), steering(2)])) == {
         "batch_generation"

@@ -12,12 +12,10 @@ import tiny
 from steercurve.core.requests import Generate
 from steercurve.engine import batching, edits
 from steercurve.engine.batching import CACHE_BYTES, SHORTCUTS
-from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.engine.edits import Intervention, Rows, Shift, Site, SparingSinks, editing
 from steercurve.engine.engine import Engine
-from steercurve.engine.hooks import Rows, editing
+from steercurve.engine.generation import TokenPicker
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.sampling import TokenPicker
-from steercurve.engine.sinks import SparingSinks
 from steercurve.methods.ablation import Pull
 from steercurve.methods.norm_preserving import NormPreserving
 from steercurve.methods.own_function import Applied

@@ -14,13 +14,13 @@ import reference
 import tiny
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Generate, Score
-from steercurve.engine import pages, tiles
+from steercurve.engine import cpu_attention
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
+from steercurve.engine.generation import TokenPicker
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.plain import predictions
-from steercurve.engine.sampling import TokenPicker
 from tiny_requests import CONTEXT, REQUESTS, SCORE, numbers, plain, steering
 
 MODES = ["all", "response", "prompt"]
@@ -63,8 +63,8 @@ def part_at_a_tie(model, request, intervention, answers):
     ),
     mode=st.sampled_from(MODES),
     budget=st.sampled_from([1, 7, 24, 64, 1024]),
-    wasted_pairs=st.sampled_from([0, 16, tiles.WASTED_PAIRS]),  # small trees need small tiles to have several
-    page=st.sampled_from([1, 3, pages.PAGE]),
+    wasted_pairs=st.sampled_from([0, 16, cpu_attention.WASTED_PAIRS]),  # small trees need small tiles to have several
+    page=st.sampled_from([1, 3, cpu_attention.PAGE]),
     instructions=st.sampled_from(["AVX2", "AVX512"]),
 )
 @pytest.mark.slow
@@ -72,8 +72,8 @@ def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, pag
     interventions = [steering(alpha, sorted(layers), mode) for alpha, layers in grid]
     engine = Engine(MODELS[name], budget)
     with (
-        mock.patch.object(tiles, "WASTED_PAIRS", wasted_pairs),
-        mock.patch.object(pages, "PAGE", page),
+        mock.patch.object(cpu_attention, "WASTED_PAIRS", wasted_pairs),
+        mock.patch.object(cpu_attention, "PAGE", page),
         mock.patch.object(torch.backends.cpu, "get_cpu_capability", lambda: instructions),
     ):
         fast = engine.answer(requests, interventions)

@@ -11,10 +11,10 @@ import reference
 import tiny
 from steercurve.core.requests import Generate, Score
 from steercurve.engine.batching import SHORTCUTS
+from steercurve.engine.cpu_attention import PAGE
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.pages import PAGE
 from tiny_requests import CONTEXT, SCORE, numbers, plain, steering
 
 

@@ -18,8 +18,7 @@ from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.edits import Site, is_steered
-from steercurve.engine.hooks import intercepting
+from steercurve.engine.edits import Site, intercepting, is_steered
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.text import Encoder
 

@@ -1,6 +1,7 @@
-"""Reading activations from the unsteered model."""
+"""Reading the unsteered model's activations: means over texts, residual norms and attention sinks."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from itertools import pairwise
 
@@ -11,16 +12,18 @@ from steercurve.core.requests import Tokens, shared_length
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
 from steercurve.engine.batching import Tuning, greedily, is_out_of_memory
-from steercurve.engine.edits import Site
-from steercurve.engine.forward import run_pack
-from steercurve.engine.hooks import recording
+from steercurve.engine.edits import Site, recording
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.packing import Pack, TokenSequence, fork_in, pack_rows, pack_tree
+from steercurve.engine.packing import Pack, TokenSequence, fork_in, pack_rows, pack_tree, run_pack
 from steercurve.engine.text import Encoder
 
 Reading = tuple[Tokens, int]  # a text, and how many of its last tokens are averaged
 Means = dict[Reading, Float32Array]  # each [sites, width]
 Packer = Callable[[Sequence[TokenSequence], Positions], Pack]
+
+# In multiples of a block's median norm. In GPT-2, Pythia and SmolLM2, sinks reach 11 to 190 and few others pass 2.
+SINK_SIZE = 4.0
+ORDINARY_SIZE = 2.0
 
 
 @torch.inference_mode()
@@ -117,3 +120,33 @@ def read_text(model: LanguageModel, tokens: Tokens, layers: Sequence[int]) -> Fl
     hidden = torch.stack([recorded[Site(layer)][0].float().cpu() for layer in layers])
     model.require_finite(hidden)
     return hidden.numpy()
+
+
+@dataclass(frozen=True)
+class Sinks:
+    """Attention sinks: positions, the first above all, whose huge activations the rest of the model relies on.
+
+    A sink's component along any direction can be a hundred times that of other positions. An edit that removes or sets
+    that component wrecks the sink, and the damage then passes for the edit's effect.
+    """
+
+    norms: dict[int, Float32Array]  # for each block, the norm beyond which a position is a sink; empty if none is
+    directions: Float32Array  # [count, width], orthonormal: without these, every sink is of ordinary size
+
+
+def find_sinks(model: LanguageModel, encoder: Encoder) -> Sinks:
+    """From a fixed text, behind each opening that a sweep's texts have."""
+    text, blocks = reference_text(), range(len(model.blocks))
+    openings = {encoder.tokens(text), (encoder.start_token, *encoder.bare_tokens(text))}
+    openings |= {encoder.context(text, encoder.templated)}
+    texts = [read_text(model, tokens[: encoder.context_limit], blocks) for tokens in sorted(openings)]
+    hidden = np.concatenate(texts, axis=1)  # [blocks, positions, width]
+    medians = np.median(np.linalg.norm(hidden, axis=-1), axis=-1)
+    sizes = (hidden / medians[:, None, None]).reshape(-1, model.width)
+    rest = sizes[np.linalg.norm(sizes, axis=-1) > SINK_SIZE]
+    norms = {block: np.asarray(SINK_SIZE * medians[block]) for block in blocks if len(rest)}
+    directions = np.empty((0, model.width), dtype=np.float32)
+    while (lengths := np.linalg.norm(rest, axis=-1)).max(initial=0) > ORDINARY_SIZE:
+        directions = np.vstack([directions, rest[lengths.argmax()] / lengths.max()])
+        rest = rest - np.outer(rest @ directions[-1], directions[-1])
+    return Sinks(norms, directions)

@@ -15,8 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Float32Array
-from steercurve.engine.edits import Site
-from steercurve.engine.hooks import Change, intercepting
+from steercurve.engine.edits import Change, Site, intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
 
 SMALLEST_WRITE = 0.01  # some models scale what they add to the stream, but none by less than this

@@ -1,16 +1,23 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
 import copy
-from collections.abc import Iterator
+import json
+import re
+import time
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import GatedRepoError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+from transformers.utils import CHAT_TEMPLATE_FILE, cached_file, has_file
 
 from steercurve.core.errors import InputError, RunError, first_line
 from steercurve.core.files import typed_path
@@ -18,12 +25,15 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import ModelInfo
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.text_files import opened_bytes
-from steercurve.engine.adapters import Adapter
 from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
-from steercurve.engine.file_stamps import Memory, stamp_of
 from steercurve.engine.model import LanguageModel, context_limit
-from steercurve.engine.templates import processor_template
 from steercurve.engine.text import Encoder
+
+VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+
+PROCESSOR_FILES = ("processor_config.json", "chat_template.json")  # in transformers' order of preference
+
+SETTLED_SECONDS = 2  # a file system's clock may tick this slowly, and a second write within a tick wouldn't show
 
 
 class Checkpoint:
@@ -41,7 +51,7 @@ class Checkpoint:
         self.folder = folder
         self._model = model
         self._tokenizer = tokenizer
-        self.memory: Memory | None = None  # of the hashes of weights
+        self.memory: DigestStore | None = None
         self._stamp: str | None = None  # of the files that were loaded
 
     @property
@@ -187,7 +197,7 @@ class Checkpoint:
         return tokenizer
 
     @cached_property
-    def _adapter(self) -> Adapter | None:
+    def _adapter(self) -> "Adapter | None":
         return Adapter(self.spec.adapter, locate(self.spec.adapter, self.folder)) if self.spec.adapter else None
 
     def _explaining_adapter(self) -> AbstractContextManager[None]:
@@ -261,3 +271,103 @@ def explaining_failure(what: str, folder: Path | None = None) -> Iterator[None]:
         transformers.logging.set_verbosity(verbosity)
         if had_bars:
             transformers.logging.enable_progress_bar()
+
+
+class Adapter:
+    """A PEFT adapter that a sweep file names, with whatever else its folder or Hub repository brings."""
+
+    def __init__(self, name: str, location: str) -> None:
+        self._name, self._location = name, location
+
+    @property
+    def names_a_language_model(self) -> bool:
+        """Whether it was trained on the class that holds a text model beside an image encoder."""
+        return any(".language_model." in name for name in self._shapes)
+
+    def tokenizer(self, config: Any, trust_remote_code: bool) -> Any:
+        """None unless it brings a vocabulary."""
+        if not any(has_file(self._location, name) for name in VOCABULARY_FILES):
+            return None
+        return transformers.AutoTokenizer.from_pretrained(
+            self._location, config=config, trust_remote_code=trust_remote_code
+        )
+
+    def chat_template(self) -> Any:
+        if has_file(self._location, CHAT_TEMPLATE_FILE):
+            return Path(str(cached_file(self._location, CHAT_TEMPLATE_FILE))).read_text(encoding="utf-8-sig")
+        return get_tokenizer_config(self._location).get("chat_template") or processor_template(self._location)
+
+    def applied_to(self, model: Any, tokenizer: Any) -> Any:
+        self._fit_vocabulary(model, tokenizer)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")  # peft would go on without them
+            try:
+                adapted = _peft().PeftModel.from_pretrained(model, self._location)
+            except UserWarning as missing:
+                lacked = re.findall(r"\['(.*?)'", str(missing))[0]
+                raise InputError(f"adapter '{self._name}' lacks {lacked}; use one made for this model") from None
+        # Merged into quantised weights, the change would be rounded away.
+        stays_apart = adapted.active_peft_config.is_prompt_learning or getattr(model, "is_quantized", False)
+        return adapted if stays_apart else adapted.merge_and_unload()
+
+    def _fit_vocabulary(self, model: Any, tokenizer: Any) -> None:
+        """An adapter that was trained with added tokens holds the whole, longer table of embeddings."""
+        table = model.get_input_embeddings()
+        path = next(path for path, module in model.named_modules() if module is table)
+        for name in (f"base_model.model.{path}.weight", f"base_model.model.{path}.base_layer.weight"):
+            if name in self._shapes and self._shapes[name][0] != len(table.weight):
+                model.resize_token_embeddings(self._shapes[name][0], mean_resizing=False)
+        rows = len(model.get_input_embeddings().weight)
+        for token, number in tokenizer.get_added_vocab().items():
+            if number >= rows and token in str(tokenizer.chat_template):
+                raise InputError(
+                    f"the chat template of adapter '{self._name}' uses the token {token!r}, which has no embedding; "
+                    "save the adapter again with save_embedding_layers=True"
+                )
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        weights = _peft().load_peft_weights(self._location, device="cpu")
+        return {name: tuple(weight.shape) for name, weight in weights.items()}
+
+
+def _peft() -> Any:
+    try:
+        import peft
+    except ImportError:
+        raise InputError("model.adapter needs the peft package; install steercurve's 'peft' extra") from None
+    return peft
+
+
+def processor_template(location: str, revision: str | None = None) -> Any:
+    """The chat template that a folder or Hub repository keeps for a processor, where the tokenizer doesn't look."""
+    for name in PROCESSOR_FILES:
+        try:
+            path = (
+                Path(location, name) if Path(location).is_dir() else hf_hub_download(location, name, revision=revision)
+            )
+            template = json.loads(Path(path).read_bytes()).get("chat_template")
+        except (FileNotFoundError, EntryNotFoundError):
+            continue
+        except json.JSONDecodeError as error:
+            raise InputError(f"{name} of '{location}' isn't JSON ({first_line(error)}); mend it") from error
+        if template:
+            return template
+    return None
+
+
+class DigestStore(Protocol):
+    """Keeps the hash of a model's weights under the stamp of its files, so that unchanged weights are hashed once."""
+
+    def get_values(self, keys: Iterable[str]) -> dict[str, Any]: ...
+
+    def put_value(self, key: str, value: str) -> None: ...
+
+
+def stamp_of(folder: Path) -> str | None:
+    """A copy may keep a file's size and modification time, but not its inode's change time. None if it can't tell."""
+    files = {str(path.resolve()): path.stat() for path in folder.iterdir() if path.is_file()}
+    if any(stat.st_ctime > time.time() - SETTLED_SECONDS for stat in files.values()):
+        return None
+    facts = {name: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in files.items()}
+    return content_hash(facts, version("torch"), version("transformers"))

@@ -1,19 +1,28 @@
-"""Interventions as values: what is changed, where in the model, and at which positions."""
+"""Edits, which say what is changed where in a model, and the hooks that apply them.
+
+An edit is a value. Every hook is a context manager, and leaves nothing behind.
+"""
 
 import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Protocol, TypeVar
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
 
 Index = TypeVar("Index", int, Tensor)
+
+Change = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -89,3 +98,140 @@ def is_steered(mode: Positions, position: Index, prompt_length: Index | int) -> 
     if mode == "prompt":
         return position < prompt_length
     return position >= 0
+
+
+@dataclass(frozen=True, eq=False)
+class SparingSinks:
+    """An edit that leaves out sinks. The first position is one from the start, since its norm grows only later."""
+
+    edit: ActivationEdit
+    norm: float
+
+    @property
+    def site(self) -> Site:
+        return self.edit.site
+
+    def __call__(self, hidden: Tensor, positions: Tensor) -> Tensor:
+        is_sink = (positions == 0) | (hidden.norm(dim=-1) > self.norm)
+        return torch.where(is_sink[..., None], hidden, self.edit(hidden, positions))
+
+
+class Rows:
+    """The rows of the batch in flight. `positions` and `steered` are [rows, T]."""
+
+    def __init__(self, owners: ArrayLike, positions: Tensor, steered: Tensor) -> None:
+        self.positions, self.steered = positions, steered
+        self.assign(owners)
+
+    def assign(self, owners: ArrayLike) -> None:
+        """Give each row the index of its intervention."""
+        self.owners = np.array(owners, dtype=np.int64)
+        self.by_owner = np.argsort(self.owners, kind="stable")
+
+
+Editor = Callable[[Tensor, Tensor, Rows], Tensor]  # from [rows, T, width] and their positions
+
+
+class _Stop(Exception):
+    pass
+
+
+@contextmanager
+def intercepting(blocks: Sequence[nn.Module], changes: Mapping[Site, Change]) -> Iterator[None]:
+    """Pass the activations at each site through its change. Later interceptions see what earlier ones made."""
+
+    def on_input(change: Change, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if args:
+            return (change(args[0]), *args[1:]), kwargs
+        return args, {**kwargs, "hidden_states": change(kwargs["hidden_states"])}
+
+    def on_output(change: Change, _: nn.Module, __: Any, output: Any) -> Any:
+        return change(output) if isinstance(output, Tensor) else (change(output[0]), *output[1:])
+
+    with ExitStack() as stack:
+        for site, change in changes.items():
+            module = blocks[site.block].get_submodule(site.module)
+            if site.side == "input":
+                stack.enter_context(module.register_forward_pre_hook(partial(on_input, change), with_kwargs=True))
+            else:
+                stack.enter_context(module.register_forward_hook(partial(on_output, change)))
+        yield
+
+
+def editing(
+    blocks: Sequence[nn.Module], interventions: Sequence[Intervention], rows: Rows
+) -> AbstractContextManager[None]:
+    """Apply each intervention to its own rows. `rows` may be updated between forward passes."""
+    return editing_current_rows(blocks, interventions, lambda: rows)
+
+
+def editing_current_rows(
+    blocks: Sequence[nn.Module], interventions: Sequence[Intervention], current_rows: Callable[[], Rows]
+) -> AbstractContextManager[None]:
+    edits_at: dict[Site, list[list[ActivationEdit]]] = defaultdict(lambda: [[] for _ in interventions])
+    for index, intervention in enumerate(interventions):
+        for edit in intervention.edits:
+            edits_at[edit.site][index].append(edit)
+    origins = [intervention.origin for intervention in interventions]
+    changes = {site: partial(_apply, _editor(edits, origins), current_rows) for site, edits in edits_at.items()}
+    return intercepting(blocks, changes)
+
+
+def _apply(edit: Editor, current_rows: Callable[[], Rows], activations: Tensor) -> Tensor:
+    rows = current_rows()
+    # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
+    present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
+    positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
+    hidden = activations.reshape(*steered.shape, -1)  # some modules see rows and tokens flattened
+    return torch.where(steered[..., None], edit(hidden, positions, rows), hidden).reshape_as(activations)
+
+
+def _editor(edits_by_owner: list[list[ActivationEdit]], origins: list[int]) -> Editor:
+    """Shifts, which most sweeps have alone, are one operation however many they are."""
+    shifts = {owner: edit for owner, edits in enumerate(edits_by_owner) for edit in edits if isinstance(edit, Shift)}
+    if len(edits_by_owner) > 1 and len(shifts) == sum(map(len, edits_by_owner)):
+        nothing = np.zeros_like(next(iter(shifts.values())).offset)
+        offsets = np.stack([shifts[owner].offset if owner in shifts else nothing for owner in range(len(origins))])
+        return lambda hidden, _, rows: (hidden + like(offsets, hidden)[like(rows.owners, hidden), None]).to(
+            hidden.dtype
+        )
+
+    def one_by_one(hidden: Tensor, positions: Tensor, rows: Rows) -> Tensor:
+        edited, counts = hidden.clone(), np.bincount(rows.owners, minlength=len(origins)).tolist()
+        for edits, origin, own in zip(edits_by_owner, origins, like(rows.by_owner, hidden).split(counts), strict=True):
+            if not len(own):
+                continue
+            for edit in edits:
+                edited[own] = edit(edited[own].float(), positions[own] - origin).to(hidden.dtype)
+        return edited
+
+    return one_by_one
+
+
+@contextmanager
+def recording(blocks: Sequence[nn.Module], sites: Iterable[Site]) -> Iterator[dict[Site, Tensor]]:
+    """Collect the activations at `sites`, and end the forward pass as soon as all are in."""
+    wanted = set(sites)
+    recorded: dict[Site, Tensor] = {}
+
+    def record(site: Site, hidden: Tensor) -> Tensor:
+        recorded[site] = hidden.clone()  # a later block may work in place
+        if len(recorded) == len(wanted):
+            raise _Stop
+        return hidden
+
+    with intercepting(blocks, {site: partial(record, site) for site in wanted}), suppress(_Stop):
+        yield recorded
+
+
+@contextmanager
+def overriding(replacements: Iterable[tuple[object, Callable[..., Any]]], method: str = "forward") -> Iterator[None]:
+    """Replace a method on some objects. accelerate sets `forward` on instances too, so what was there is put back."""
+    with ExitStack() as stack:
+        for owner, replacement in replacements:
+            own = vars(owner)
+            if method in own:
+                stack.callback(own.update, {method: own[method]})
+            stack.callback(own.pop, method, None)
+            own[method] = replacement
+        yield

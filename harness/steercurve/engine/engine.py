@@ -22,8 +22,7 @@ from steercurve.engine.batching import (
     default_batch_tokens,
     is_out_of_memory,
 )
-from steercurve.engine.edits import UNSTEERED, Intervention, Site
-from steercurve.engine.hooks import overriding
+from steercurve.engine.edits import UNSTEERED, Intervention, Site, overriding
 from steercurve.engine.model import LanguageModel
 
 T = TypeVar("T")

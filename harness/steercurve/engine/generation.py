@@ -1,24 +1,27 @@
 """Generating under many interventions at once: each row of a batch is one prompt under one intervention."""
 
+import math
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from steercurve.core.requests import Generate, Generated
-from steercurve.engine import pages
+from steercurve.core.requests import Generate, Generated, Score, Tokens
+from steercurve.engine import scoring
 from steercurve.engine.batching import Tuning, evenly, span_of
-from steercurve.engine.caches import keep_rows, reserve
-from steercurve.engine.edits import Intervention, is_steered
-from steercurve.engine.hooks import Rows, editing
+from steercurve.engine.cpu_attention import PAGED_ATTENTION, PagedCache
+from steercurve.engine.edits import UNSTEERED, Intervention, Rows, Site, editing, intercepting, is_steered
+from steercurve.engine.kv_cache import Prefill, keep_rows, left_padded, reserve
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.prefill import Prefill, left_padded
-from steercurve.engine.sampling import Draft, TokenPicker
-from steercurve.engine.unsteered_logprobs import Rereader
+from steercurve.engine.packing import Pack
+
+CACHED_ROWS = 16  # whose probabilities stay in a CPU's cache from one operation to the next
 
 
 def generate(
@@ -54,7 +57,7 @@ def _decode(
     interventions: Sequence[Intervention],
     tuning: Tuning,
     prefill: Prefill | None,
-    rereader: Rereader | None,
+    rereader: "Rereader | None",
 ) -> list[Generated]:
     """A step reads from the device once, and writes to it only when rows leave."""
     width, span = max(len(request.context) for request in requests), span_of(requests)
@@ -73,8 +76,8 @@ def _decode(
     tokens = tokens[:, start:]
     with ExitStack() as stack:
         if prefill and sees_all and tuning.uses("pages"):
-            cache: Any = pages.PagedCache(prefill, span)
-            stack.enter_context(model.attending_with(pages.IMPLEMENTATION))
+            cache: Any = prefill.in_pages(span)
+            stack.enter_context(model.attending_with(PAGED_ATTENTION))
         else:
             cache = prefill.copied_to_rows(span) if prefill else None
         if rereader:
@@ -85,7 +88,7 @@ def _decode(
                 # The cached keys have the old frequencies, so the whole text is read again.
                 cache, start = None, 0
                 tokens = model.tensor([left_padded(drafts[row].whole_text, end) for row in live])
-            if isinstance(cache, pages.PagedCache):
+            if isinstance(cache, PagedCache):
                 cache.turn_to(live, step)
             if rereader:
                 rereader.extend(live)
@@ -128,3 +131,175 @@ def _closing_gaps(is_going: NDArray[np.bool_]) -> NDArray[np.intp]:
     order = np.arange(count := is_going.sum())
     order[~is_going[:count]] = count + np.flatnonzero(is_going[count:])
     return order
+
+
+class TokenPicker:
+    """Picks tokens for requests that share a temperature and a top-p.
+
+    A request's random numbers come from its own seed. Its text therefore doesn't depend on what it is batched with,
+    and every setting meets the same luck, which keeps comparisons paired.
+    """
+
+    def __init__(self, model: LanguageModel, requests: Sequence[Generate]) -> None:
+        self._temperature, self._top_p = requests[0].temperature, requests[0].top_p
+        steps = max(request.max_new_tokens for request in requests)
+        draws = [np.random.default_rng(request.seed).random(steps) for request in requests]
+        self._uniforms = model.tensor(np.array(draws, dtype=np.float32))  # [requests, steps]
+
+    def __call__(self, logprobs: Tensor, requests: Tensor, step: int) -> Tensor:
+        """Tokens [rows] from `logprobs` [rows, V], whose rows answer the `requests` with those indices."""
+        if self._temperature == 0:
+            return logprobs.argmax(-1)
+        uniforms = self._uniforms[:, step, None][requests]
+        if not logprobs.is_cpu:
+            return self._sampled(logprobs, uniforms)
+        runs = zip(logprobs.split(CACHED_ROWS), uniforms.split(CACHED_ROWS), strict=True)
+        return torch.cat([self._sampled(*run) for run in runs])
+
+    def _sampled(self, logprobs: Tensor, uniforms: Tensor) -> Tensor:
+        """Tokens are lined up from the likeliest down, and equally likely ones by id."""
+        probabilities, last = (logprobs / self._temperature).softmax(-1), logprobs.shape[1] - 1
+        # On a CPU, PyTorch's sort takes longer than the model's whole step, and NumPy's a fifteenth of that.
+        ranked = (
+            torch.from_numpy(np.sort(-probabilities.numpy())) if logprobs.is_cpu else (-probabilities).sort().values
+        )
+        cumulative = ranked.cumsum(-1).neg_()
+        last_kept = torch.searchsorted(cumulative, torch.full_like(uniforms, self._top_p)).clamp_(max=last)
+        ranks = torch.searchsorted(cumulative, uniforms * cumulative.gather(1, last_kept)).clamp_(max=last)
+        drawn = ranked.gather(1, ranks)
+        equals_before = ranks - torch.searchsorted(ranked, drawn)
+        return torch.searchsorted((probabilities == -drawn).cumsum(-1), equals_before + 1).clamp_(max=last)[:, 0]
+
+
+class Draft:
+    """An answer that is being written."""
+
+    def __init__(self, model: LanguageModel, request: Generate) -> None:
+        self._encoder, self._request = model.encoder, request
+        self._end_tokens = set(model.end_tokens)
+        if request.stop and model.encoder:
+            # A special token is never part of prose, so as a stop it ends reasoning too.
+            special = model.encoder.special_tokens
+            self._end_tokens.update(special[stop] for stop in request.stop if stop in special)
+        # A token has at least one byte, and one more keeps the space that decoding drops from a text's start.
+        self._tail = 1 + max((len(stop.encode()) for stop in request.stop), default=0)
+        self._logprob, self._finished = 0.0, False
+        self._limit = request.answer_tokens or request.max_new_tokens
+        self.tokens: list[int] = []
+
+    def add(self, token: int, logprob: float) -> None:
+        if math.isnan(logprob):
+            self._logprob = logprob
+        elif token in self._end_tokens:
+            self._finished = True
+        else:
+            self._logprob += logprob
+            self.tokens.append(token)
+            self._finished = self._has_reached_stop()
+            if self._request.answer_tokens and len(self.tokens) == self._limit:
+                self._extend_past_reasoning(self._request.answer_tokens)
+
+    def _extend_past_reasoning(self, answer_tokens: int) -> None:
+        """By as many tokens as the answer still lacks."""
+        assert self._encoder is not None
+        written = self._encoder.answer_length(self._request.context, tuple(self.tokens))
+        self._limit = min(self._limit + answer_tokens - written, self._request.max_new_tokens)
+
+    def _has_reached_stop(self) -> bool:
+        request, encoder = self._request, self._encoder
+        if not request.stop:
+            return False
+        assert encoder is not None
+        tail = encoder.tokenizer.decode(self.tokens[-self._tail :])
+        if not any(stop in tail for stop in request.stop):
+            return False
+        if not request.stops_after_reasoning:
+            return True
+        answer = encoder.after_reasoning(request.context, tuple(self.tokens), templated=True) or ""
+        return any(stop in answer for stop in request.stop)
+
+    @property
+    def whole_text(self) -> Tokens:
+        return self._request.context + tuple(self.tokens)
+
+    @property
+    def is_over(self) -> bool:
+        return self._finished or math.isnan(self._logprob) or len(self.tokens) >= self._limit
+
+    def response(self) -> Generated:
+        return Generated(tuple(self.tokens), self._finished, self._logprob)
+
+
+class Rereader:
+    """The `reread` shortcut, which finds the unsteered model's log-probability of steered text.
+
+    It keeps what the last clean block put out while a batch was written, so the blocks up to that one don't run again.
+    """
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        prefill: Prefill,
+        rows: list[tuple[Intervention, Generate]],
+        block: int,
+        tuning: Tuning,
+    ) -> None:
+        self._model, self._rows, self._block, self._tuning = model, rows, block, tuning
+        self._outputs = [prefill.output_of(block)]  # each [tokens, H]
+        self._count = len(self._outputs[0])
+        self._places = [list(path) for _ in range(prefill.settings) for path in prefill.paths]  # of each row's tokens
+
+    @classmethod
+    def of(
+        cls,
+        model: LanguageModel,
+        prefill: Prefill,
+        requests: Sequence[Generate],
+        interventions: Sequence[Intervention],
+        tuning: Tuning,
+    ) -> Self | None:
+        """None where nothing is asked for, or nothing would be saved."""
+        block = min((steering.last_clean_block for steering in interventions if steering.edits), default=-1)
+        is_asked = any(request.reread_from for request in requests)
+        if block < 0 or not (is_asked and tuning.uses("reread") and tuning.uses("resume")):
+            return None
+        return cls(model, prefill, list(product(interventions, requests)), block, tuning)
+
+    def keeping(self) -> AbstractContextManager[None]:
+        """To be entered before the edits, which may change this very output."""
+
+        def keep(hidden: Tensor) -> Tensor:
+            self._outputs.append(hidden[:, -1].clone())
+            return hidden
+
+        return intercepting(self._model.blocks, {Site(self._block): keep})
+
+    def extend(self, rows: NDArray[np.intp]) -> None:
+        """Say which rows the next pass has."""
+        for place, row in enumerate(rows.tolist(), self._count):
+            self._places[row].append(place)
+        self._count += len(rows)
+
+    def reread(self, responses: Sequence[Generated]) -> list[Generated]:
+        """The rows' responses, with `unsteered_logprob` where it is asked for."""
+        asked = {
+            row: Score(request.context, (responses[row].tokens,))
+            for row, (_, request) in enumerate(self._rows)
+            if request.rereads(responses[row])
+        }
+        known = {score: responses[row].logprob for row, score in asked.items() if not self._rows[row][0].edits}
+        places = {score: self._places[row][: score.length] for row, score in asked.items() if score not in known}
+        outputs = torch.cat(self._outputs)
+
+        def resuming(batch: list[Score], pack: Pack) -> AbstractContextManager[None]:
+            sources = np.zeros(pack.tokens.shape, dtype=np.int64)
+            for request, path in zip(batch, pack.paths, strict=True):
+                sources.flat[path] = places[request]
+            return self._model.resuming_after(self._block, outputs[self._model.tensor(sources).to(outputs.device)])
+
+        scored = scoring.score(self._model, list(places), [UNSTEERED], self._tuning, resuming)
+        known |= {score: answer.logprobs[0] for score, [answer] in scored.items()}
+        return [
+            replace(response, unsteered_logprob=known[asked[row]]) if row in asked else response
+            for row, response in enumerate(responses)
+        ]

@@ -18,7 +18,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from steercurve.core.errors import InputError, RunError
 from steercurve.core.hashing import content_hash
 from steercurve.engine.batching import is_out_of_memory
-from steercurve.engine.hooks import overriding
+from steercurve.engine.edits import overriding
 from steercurve.engine.text import Encoder
 
 PROBE_TOKENS = (1, 2, 3)

@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated, Score, Scored, Tokens
-from steercurve.engine.edits import UNSTEERED, Intervention, is_steered
-from steercurve.engine.hooks import Rows, editing
+from steercurve.engine.edits import UNSTEERED, Intervention, Rows, editing, is_steered
+from steercurve.engine.generation import Draft, TokenPicker
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.sampling import Draft, TokenPicker
 
 
 def score(model: LanguageModel, request: Score, intervention: Intervention) -> Scored:

@@ -13,9 +13,8 @@ from steercurve.core.errors import RunError, first_line
 from steercurve.core.requests import BRIEF_GENERATION, Generate, Generated, Request, Score, Scored
 from steercurve.engine import plain
 from steercurve.engine.batching import SHORTCUTS
-from steercurve.engine.edits import UNSTEERED, Intervention, Site
+from steercurve.engine.edits import UNSTEERED, Intervention, Site, intercepting
 from steercurve.engine.engine import Engine
-from steercurve.engine.hooks import intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
 from steercurve.engine.packing import fork_in
 

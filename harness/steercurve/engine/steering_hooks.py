@@ -1,8 +1,12 @@
-"""Applying an intervention to forward passes and `generate` calls that someone else makes, in any thread."""
+"""Applying an intervention to the forward passes and `generate` calls that a user makes.
+
+Hooks belong to the model, so they act in every thread that uses it.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -10,14 +14,15 @@ from torch import Tensor
 
 from steercurve.core.errors import InputError
 from steercurve.core.requests import Tokens
-from steercurve.engine.edits import Intervention, Shift, is_steered
-from steercurve.engine.hooks import Rows, editing_current_rows, overriding
+from steercurve.engine.edits import Intervention, Rows, Shift, editing_current_rows, is_steered, overriding
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
-from steercurve.engine.threads import RunningCalls
 
 HEADER_TOKENS = 3  # the end of a template's opening, such as "<|im_start|>user\n", which any system prompt leaves as is
 # A cache carries the prompts that it was filled for under this attribute, and so do its copies.
 CACHED_PROMPTS = "_steercurve_prompts"
+
+_claims: dict[object, object] = {}  # for each model that is being steered, a token of the block that steers it
+_enclosing_claims: ContextVar[frozenset[object]] = ContextVar("enclosing_claims", default=frozenset())
 
 
 class Prompts(NamedTuple):
@@ -197,3 +202,53 @@ def _entrance(model: LanguageModel) -> Any:
             stack.enter_context(part.register_forward_pre_hook(lambda module, _: called.append(module)))
         model(model.tensor([PROBE_TOKENS]))
     return called[0] if called else model.module
+
+
+@contextmanager
+def claiming(model: Any) -> Iterator[None]:
+    """Blocks on one model add up. That is meant if one is inside the other, and not if they only overlap in time."""
+    key, claim = model.get_input_embeddings(), object()  # a wrapper, such as PEFT's, shares them with its model
+    holder = _claims.setdefault(key, claim)
+    if holder in _enclosing_claims.get():
+        yield
+        return
+    if holder is not claim:
+        raise InputError(
+            "another thread or task is steering this model, and the two would add up; "
+            "take turns, open one block around both, or give each its own model"
+        )
+    _enclosing_claims.set(_enclosing_claims.get() | {claim})
+    try:
+        yield
+    finally:
+        _enclosing_claims.set(_enclosing_claims.get() - {claim})
+        del _claims[key]
+
+
+class RunningCalls:
+    """A context whose end waits for the calls that began in it, so that none is steered only in part."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._count, self._has_ended = 0, False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.wait_for(lambda: self._count == 0)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._changed:
+            if self._has_ended:
+                raise InputError("this generate is from a steer block that has ended; wait for it inside the block")
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._count -= 1
+                self._changed.notify_all()

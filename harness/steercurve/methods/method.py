@@ -18,12 +18,12 @@ from steercurve.core.setting import Positions
 from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
 from steercurve.directions.extraction import Fitted as Fitted
 from steercurve.directions.instruction import Instruction
+from steercurve.engine.activations import find_sinks
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.edits import ActivationEdit
+from steercurve.engine.edits import ActivationEdit, SparingSinks
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.engine.sinks import SparingSinks, find_sinks
 from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Spec
 

@@ -6,8 +6,8 @@ from steercurve.core.errors import InputError
 from steercurve.core.manifest import Finding
 from steercurve.core.vector import Parameters, unit_rows
 from steercurve.directions.extraction import Fitted
+from steercurve.engine.activations import find_sinks
 from steercurve.engine.edits import Site
-from steercurve.engine.sinks import find_sinks
 from steercurve.methods.ablation_everywhere import AblationEverywhere
 from steercurve.methods.method import Recipe, Steering
 
