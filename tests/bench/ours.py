@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from steercurve import sweep
-from steercurve.engine.unsteered_logprobs import Rereader
+from steercurve.engine.generation import Rereader
 from steercurve.sweeps.answerer import Answerer
 
 

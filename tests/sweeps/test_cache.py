@@ -15,7 +15,7 @@ from steercurve import InputError
 from steercurve.core.data_source import DataSource
 from steercurve.core.requests import Generated, Scored
 from steercurve.core.schema import Section
-from steercurve.engine import file_stamps, model
+from steercurve.engine import checkpoint, model
 from steercurve.panels.scorers.scorer import build_scorer
 from steercurve.spec.sections import ScorerSpec, Spec
 from steercurve.sweeps import identity
@@ -195,7 +195,7 @@ def test_the_cache_keeps_to_its_limit_by_dropping_what_went_unused_longest(study
 def test_unchanged_files_are_hashed_once_and_a_change_that_hides_its_time_is_seen(study, monkeypatch):
     hashed, digest, weights = [], model.weights_digest, study.folder / "model/model.safetensors"
     monkeypatch.setattr(model, "weights_digest", lambda module: hashed.append(1) or digest(module))
-    monkeypatch.setattr(file_stamps, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "SETTLED_SECONDS", 0)
     first, again = (study.sweep().manifest.model.weights for _ in range(2))
     assert (again, len(hashed)) == (first, 1)
     before = weights.stat()

@@ -27,7 +27,7 @@ import tiny
 from doc_examples import furnish
 from steercurve import InputError, Run, load_vector
 from steercurve.core.errors import RunError, UnfinishedRunError
-from steercurve.engine import file_stamps
+from steercurve.engine import checkpoint
 from steercurve.formats.attempts import ATTEMPT, UNFINISHED
 from steercurve.spec import library
 from steercurve.sweeps import folder as run_folder
@@ -43,7 +43,7 @@ SMALL_SHARDS = {"batch_tokens": 2}
 @pytest.fixture(autouse=True)
 def unstamped(monkeypatch):
     """Or after two seconds the weights' hash would be one more entry in the cache."""
-    monkeypatch.setattr(file_stamps, "SETTLED_SECONDS", math.inf)
+    monkeypatch.setattr(checkpoint, "SETTLED_SECONDS", math.inf)
 
 
 @pytest.fixture

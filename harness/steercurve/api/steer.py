@@ -20,8 +20,7 @@ from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention
 from steercurve.engine.model import LanguageModel, evaluating
-from steercurve.engine.steering_hooks import following_calls
-from steercurve.engine.threads import claiming
+from steercurve.engine.steering_hooks import claiming, following_calls
 from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from steercurve.engine.hooks import overriding
+from steercurve.engine.edits import overriding
 
 
 @contextmanager

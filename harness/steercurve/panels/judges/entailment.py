@@ -13,7 +13,7 @@ from steercurve.core.errors import InputError
 from steercurve.engine import onednn
 from steercurve.engine.batching import default_batch_tokens, greedily
 from steercurve.engine.checkpoint import explaining_failure, require_all_weights
-from steercurve.engine.hooks import overriding
+from steercurve.engine.edits import overriding
 from steercurve.engine.model import context_limit
 from steercurve.engine.self_check import FLOAT32_TOLERANCE
 from steercurve.panels.judges.distances import with_distances_under

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from steercurve.engine.chat import without_thinking
+from steercurve.engine.text import without_thinking
 
 # The reply opens with the word, and not with "No idea" or "Yes or No".
 YES_OR_NO = re.compile(
