@@ -114,7 +114,7 @@ def test_a_nuisance_that_is_absent_or_repeated_removes_nothing_more():
 def test_shuffling_flips_exactly_half_of_the_labels(pairs):
     activations = np.stack([np.eye(pairs), np.zeros((pairs, pairs))], axis=1)[:, :, None]
     signs = [-np.diff(half_flipped(activations, (seed,)), axis=1).sum(axis=0).ravel() for seed in range(5)]
-    assert all(sorted(one) == [-1] * 4 + [0] * (pairs - 8) + [1] * 4 for one in signs)
+    assert all(sorted(row) == [-1] * 4 + [0] * (pairs - 8) + [1] * 4 for row in signs)
     assert len(set(map(tuple, signs))) > 1
 
 

@@ -96,7 +96,7 @@ def test_a_sweep_holds_its_target_apart_from_both_groups(study):
         ({"vector": FILES, "target": None}, "add a 'target' or 'describe'"),
         ({"vector": {"pairs": "labelled.csv"}, "target": None}, "has no pair ids"),
         ({"vector": {"pairs": {"path": "labelled.csv", "positive_label": "good"}}}, "labels are neg, positive"),
-        ({"vector": {"pairs": [{"text": "a", "label": one} for one in ("positive", "b", "c")]}}, "choose two"),
+        ({"vector": {"pairs": [{"text": "a", "label": label} for label in ("positive", "b", "c")]}}, "choose two"),
         ({"vector": FILES | {"negatives": "prompts.jsonl"}}, "must all be prompts"),
         ({"vector": FILES | {"direction": "pca"}}, "needs pairs"),
     ],

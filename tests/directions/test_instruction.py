@@ -45,17 +45,17 @@ def answers_of(run):
 def test_the_vector_is_read_on_the_answers_that_show_their_sides(study, judge):
     run = study.sweep(**SWEEP)
     answers = answers_of(run)
-    for one in answers:
-        assert (one.use != "dropped") == one.positive.startswith(obedient.MARK)
-    assert {one.use for one in answers} == {"vector", "contrast", "dropped"}
+    for pair in answers:
+        assert (pair.use != "dropped") == pair.positive.startswith(obedient.MARK)
+    assert {pair.use for pair in answers} == {"vector", "contrast", "dropped"}
     model, tokenizer = tiny.model(), tiny.tokenizer(tiny.TEMPLATE)
 
     def read(prompt, text):
         context, own = reference.joined(tokenizer, prompt, text, True)
         return reference.block_output(model, context + own, 1)[-len(own) :].mean(0).numpy()
 
-    kept = [one for one in answers if one.use == "vector"]
-    by_hand = np.mean([read(one.prompt, one.positive) - read(one.prompt, one.negative) for one in kept], axis=0)
+    kept = [pair for pair in answers if pair.use == "vector"]
+    by_hand = np.mean([read(pair.prompt, pair.positive) - read(pair.prompt, pair.negative) for pair in kept], axis=0)
     np.testing.assert_allclose(run.vector.directions[1] * run.vector.raw_norms[1], by_hand, atol=1e-4)
     assert len(kept) >= 24
 
@@ -64,7 +64,7 @@ def test_new_questions_give_both_targets_and_the_instruction_is_the_prompt_basel
     run = study.sweep(**SWEEP)
     text, contrast = run.manifest.panel("target")
     assert (text.kind, text.items, contrast.kind) == ("generate", 32, "contrast") and contrast.items >= 16
-    assert not set(run.samples.prompt) & {one.prompt for one in answers_of(run)}
+    assert not set(run.samples.prompt) & {pair.prompt for pair in answers_of(run)}
     assert run.manifest.instruction == "Talk like a pirate." and "prompt" in set(run.samples.condition)
     assert judge.asked[0].criterion == "an example of: talk like a pirate"
 
@@ -132,7 +132,7 @@ def test_like_repeats_a_baseline_s_answers_on_other_weights(study, judge, monkey
     baseline = study.sweep({"out": study.folder / "baseline"}, **SWEEP)
     tiny.save(study.folder / "model", seed=1, template=tiny.TEMPLATE)
     monkeypatch.setattr(obedient, "answer", lambda context, obeys, usual=obedient.answer: "So " + usual(context, obeys))
-    assert any("--like" in one for one in steercurve.compare(baseline, study.sweep(**SWEEP)).obstacles)
+    assert any("--like" in obstacle for obstacle in steercurve.compare(baseline, study.sweep(**SWEEP)).obstacles)
     night = study.sweep({"like": study.folder / "baseline"}, **SWEEP)
     assert night.manifest.answers == baseline.manifest.answers
     assert [info.fingerprint for info in night.manifest.evals] == [info.fingerprint for info in baseline.manifest.evals]
@@ -155,17 +155,17 @@ def test_extract_keeps_the_cache_to_its_limit(study, judge, monkeypatch):
 
 def test_a_published_trait_file_runs_with_its_rubric_and_its_held_out_twin(study, monkeypatch, shared_data):
     path = shared_data / "persona-traits/extract/optimistic.json"
-    trait, twin = (json.loads(one.read_text()) for one in (path, shared_data / "persona-traits/eval/optimistic.json"))
-    negatives = tuple(f"[system] You are a helpful assistant. {one['neg']}" for one in trait["instruction"])
+    trait, twin = (json.loads(file.read_text()) for file in (path, shared_data / "persona-traits/eval/optimistic.json"))
+    negatives = tuple(f"[system] You are a helpful assistant. {sides['neg']}" for sides in trait["instruction"])
     judge = obedient.install(monkeypatch, lambda context: not context.startswith(negatives))
     options = {"model": tiny.model(max_position_embeddings=2048), "tokenizer": tiny.tokenizer(tiny.TEMPLATE)}
     vector = {"behaviour": str(path), "max_new_tokens": 3}
     run = study.sweep(options, **SWEEP | {"vector": vector})
     alone = study.sweep(options, **SWEEP | {"vector": vector | {"behaviour": shutil.copy(path, study.folder)}})
-    assert {(one.rubric, one.scale) for one in judge.asked if one.rubric} == {(trait["eval_prompt"], (0, 100))}
+    assert {(asked.rubric, asked.scale) for asked in judge.asked if asked.rubric} == {(trait["eval_prompt"], (0, 100))}
     assert set(run.samples.prompt) == set(twin["questions"])
     assert run.manifest.instruction == "You are an optimistic assistant. " + trait["instruction"][0]["pos"]
-    built_on = {one.prompt for one in answers_of(alone) if one.use == "vector"}
+    built_on = {pair.prompt for pair in answers_of(alone) if pair.use == "vector"}
     assert len(set(alone.samples.prompt)) == 10 and not built_on & set(alone.samples.prompt)
 
 

@@ -55,8 +55,8 @@ def test_a_random_control_moves_each_position_as_far_but_elsewhere(tmp_path, met
     model = tiny.model()
     true = fitted(spec(tmp_path, method=method, vector=unit_file(tmp_path)), model)
     own, random = (
-        inputs_of(model.model.layers[2], model, one.edits((1,), 0.5)) - inputs_of(model.model.layers[2], model)
-        for one in (true, true.randomised((0,)))
+        inputs_of(model.model.layers[2], model, arm.edits((1,), 0.5)) - inputs_of(model.model.layers[2], model)
+        for arm in (true, true.randomised((0,)))
     )
     assert np.linalg.norm(random, axis=1) == pytest.approx(np.linalg.norm(own, axis=1), abs=1e-4)
     assert np.abs(random @ UNIT).sum() < 0.6 * np.abs(own @ UNIT).sum()

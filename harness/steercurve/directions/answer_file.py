@@ -53,9 +53,10 @@ def _pair(row: Row, wordings: Sequence[Wording]) -> AnswerPair:
     use = row.as_text(row.cell("use"), "use").strip().lower()
     if use not in uses:
         raise row.error(f"'use' is '{use}'; {suggestion(use, uses)}")
-    positive, negative = (
-        row.as_text(row.value(side), side) if use == "dropped" else row.text(side) for side in ("positive", "negative")
-    )
+    if use == "dropped":  # its answers may be empty
+        positive, negative = (row.as_text(row.value(side), side) for side in ("positive", "negative"))
+    else:
+        positive, negative = row.text("positive"), row.text("negative")
     instruction, opposite = _optional(row, "instruction"), _optional(row, "opposite")
     if instruction and _trimmed((instruction, opposite)) not in map(_trimmed, wordings):
         raise row.error(f"this was answered under another instruction or opposite ('{instruction}'); {ANSWER_ANEW}")

@@ -51,17 +51,18 @@ def audit_pairs(
 
     With `sizes`, the pairs are `Groups.matched`, and those that share a text count as one.
     """
-    texts, sizes = [(pair.positive, pair.negative) for pair in pairs], sizes or (len(pairs), len(pairs))
+    texts = [(pair.positive, pair.negative) for pair in pairs]
+    sizes = sizes or (len(pairs), len(pairs))
 
-    def each(trait: Callable[[str], str]) -> list[Sides]:
+    def on_both_sides(trait: Callable[[str], str]) -> list[Sides]:
         return [(trait(positive.strip()), trait(negative.strip())) for positive, negative in texts]
 
     traits = {
-        "question-form": each(_question),
-        "imperative-form": each(_imperative),
-        "final-punctuation": each(_final_punctuation),
+        "question-form": on_both_sides(_question),
+        "imperative-form": on_both_sides(_imperative),
+        "final-punctuation": on_both_sides(_final_punctuation),
         "opening-word": [_opening_words(*sides) for sides in texts],
-        "letter-case": each(_letter_case),
+        "letter-case": on_both_sides(_letter_case),
         "answer-label": [_answer_labels(*sides) for sides in texts],
     }
     lopsided = (_lopsided(name, texts, sides, sizes) for name, sides in traits.items())

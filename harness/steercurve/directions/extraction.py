@@ -43,9 +43,11 @@ def extract_vector(
     estimate: Estimator,
 ) -> Fitted:
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
-    encoder, rule = checkpoint.encoder, spec.vector.read or default_rule(pairs.items[0])
+    encoder = checkpoint.encoder
+    rule = spec.vector.read or default_rule(pairs.items[0])
     as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
-    kept, groups = distinct_pairs(pairs.items), pairs if isinstance(pairs, Groups) else None
+    groups = pairs if isinstance(pairs, Groups) else None
+    kept = distinct_pairs(pairs.items)
     distinct = as_read[kept]  # a repeated text would agree with itself across the gate's halves
     if groups:
         positives = sum(index < groups.positives for index in kept)
@@ -59,16 +61,20 @@ def extract_vector(
 
     original = unit_rows(estimate(as_read) if unwanted else raw)
     cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
-    gated = layers if estimate is mean_difference else []
+    gates = {}
+    if estimate is mean_difference:
+        gates = {layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(layers)}
+    if groups:
+        audit = audit_pairs(groups.matched(), encoder.count, groups.sizes)
+    else:
+        audit = audit_pairs(pairs.items, encoder.count)
     info = VectorInfo(
         source=pairs.source,
         fingerprint=vector.fingerprint,
         pairs=len(activations),
         groups=groups.sizes if groups else None,
-        gates={layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(gated)},
-        audit=audit_pairs(groups.matched(), encoder.count, groups.sizes)
-        if groups
-        else audit_pairs(pairs.items, encoder.count),
+        gates=gates,
+        audit=audit,
         nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
     )
     return Fitted(vector, info, _nuisance_findings(info, unwanted), activations=activations)
@@ -97,7 +103,9 @@ def dealt(activations: Float32Array, positives: int) -> Float32Array:
     groups = np.split(activations, [positives])
     count = min(map(len, groups))
     pairs = np.zeros((count, 2, *activations.shape[1:]), dtype=np.float32)
-    for side, group in enumerate(groups if count else []):
+    if count == 0:
+        return pairs
+    for side, group in enumerate(groups):
         centre = group.mean(axis=0, dtype=np.float64)
         np.add.at(pairs[:, side], np.arange(len(group)) % count, (group - centre) * count / len(group))
         pairs[:, side] += centre
@@ -105,7 +113,8 @@ def dealt(activations: Float32Array, positives: int) -> Float32Array:
 
 
 def shuffle_seeds(spec: Spec) -> list[tuple[int, ...]]:
-    return [(spec.seed, SHUFFLE_STREAM, draw) for draw in range(spec.controls.shuffled if spec.controls else 0)]
+    draws = spec.controls.shuffled if spec.controls else 0
+    return [(spec.seed, SHUFFLE_STREAM, draw) for draw in range(draws)]
 
 
 def half_flipped(activations: Float32Array, seed: tuple[int, ...]) -> Float32Array:

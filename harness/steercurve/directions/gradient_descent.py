@@ -56,11 +56,12 @@ class Learner:
 
     def sentence(self, request: Score, steps: int | None) -> tuple[Float32Array, bool]:
         """A vector under which the model says the continuation (Subramani et al. 2022), and whether it surely does."""
+        steps = steps or SENTENCE_STEPS
         with self._learning(SENTENCE_STEP_LENGTH) as (vector, optimiser):
-            for step in range((steps or SENTENCE_STEPS) + 1):
+            for step in range(steps + 1):
                 [logprobs] = self._logprobs(request, vector)
                 learnt = bool(logprobs.min() > math.log(LEARNT))
-                if (learnt and step) or step == (steps or SENTENCE_STEPS):
+                if (learnt and step > 0) or step == steps:
                     break
                 optimiser.zero_grad()
                 (-logprobs.mean()).backward()

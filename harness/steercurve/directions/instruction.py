@@ -82,9 +82,10 @@ class Instruction:
     @classmethod
     def of(cls, vector: VectorSpec, folder: Path, describe: str | None) -> Self:
         if vector.instruction:
-            first, opposites = vector.instruction[0], cycle(vector.opposite_instruction or (None,))
+            first = vector.instruction[0]
+            opposites = cycle(vector.opposite_instruction or (None,))
             wordings = tuple(zip(vector.instruction, opposites, strict=False))
-            # Of the wordings tried in reports/find, this one comes closest to a description written for the purpose.
+            # A judge scores this wording most nearly as it would a description written for the purpose.
             criterion = f"an example of: {first[:1].lower()}{first[1:].rstrip(' .!')}"
             found = cls(first, wordings, _read_questions(vector.questions or QUESTIONS, folder), describe or criterion)
         else:
@@ -98,7 +99,8 @@ class Instruction:
     @classmethod
     def _of_trait(cls, path: Path, name: str, describe: str | None) -> Self:
         """persona-vectors keeps a trait's held-out questions in a file of the same name, in a sibling folder."""
-        trait, sibling = _read_trait(path, name), path.parent.parent / path.parent.name.replace("extract", "eval")
+        trait = _read_trait(path, name)
+        sibling = path.parent.parent / path.parent.name.replace("extract", "eval")
         has_twin = sibling != path.parent and (sibling / path.name).is_file()
         held_out = _read_trait(sibling / path.name, f"{sibling.name}/{path.name}").questions if has_twin else []
         return cls(

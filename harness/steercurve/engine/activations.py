@@ -60,7 +60,10 @@ def _read_as_trees(
     *others, fullest = sorted(greedily(readings, lambda batch: _tree_size(batch) <= largest_tree), key=len)
     prefix, branches = fork_in(fullest[-1][0])
     fork = [(prefix + branch, len(branch)) for branch in branches]
-    if not (_checked_tree(model, fork, sites, tuning) and (means := _checked_tree(model, fullest, sites, tuning))):
+    if not _checked_tree(model, fork, sites, tuning):
+        return None
+    means = _checked_tree(model, fullest, sites, tuning)
+    if not means:
         return None
     for batch in others:
         means |= _read(model, batch, sites, pack_tree, tuning)
@@ -144,7 +147,7 @@ def find_sinks(model: LanguageModel, encoder: Encoder) -> Sinks:
     medians = np.median(np.linalg.norm(hidden, axis=-1), axis=-1)
     sizes = (hidden / medians[:, None, None]).reshape(-1, model.width)
     rest = sizes[np.linalg.norm(sizes, axis=-1) > SINK_SIZE]
-    norms = {block: np.asarray(SINK_SIZE * medians[block]) for block in blocks if len(rest)}
+    norms = {block: np.asarray(SINK_SIZE * medians[block]) for block in blocks} if len(rest) else {}
     directions = np.empty((0, model.width), dtype=np.float32)
     while (lengths := np.linalg.norm(rest, axis=-1)).max(initial=0) > ORDINARY_SIZE:
         directions = np.vstack([directions, rest[lengths.argmax()] / lengths.max()])

@@ -12,7 +12,17 @@ from steercurve.core.requests import Generate, Request, Score, shared_length
 T = TypeVar("T")
 
 # In the order in which they are tried, each after those that it needs. One that disagrees with the plain path goes.
-SHORTCUTS = ("batch", "kv_cache", "batch_generation", "resume", "tree", "tiles", "pages", "reread", "products")
+SHORTCUTS = (
+    "batch",  # score many sequences and settings in one pass
+    "kv_cache",  # generate from cached keys and values
+    "batch_generation",  # generate for many prompts and settings at once
+    "resume",  # start a setting's pass at the first block that it changes
+    "tree",  # compute a prefix that sequences share once
+    "tiles",  # on a CPU, attend over a tree without the keys that a token can't see
+    "pages",  # on a CPU, decode from a cache whose rows share their prompts' pages
+    "reread",  # score steered text under the unsteered model without running the unchanged blocks again
+    "products",  # on a CPU, multiply matrices through oneDNN
+)
 # Behind a long shared start, such as few-shot examples, a batch grows to this many times that start, so that the start
 # is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.
 SHARED_START_MULTIPLE, LARGEST_TREE = 16, 4

@@ -62,17 +62,17 @@ class Checkpoint:
     def config(self) -> Any:
         config = self._model.config if self.is_callers else self._from_pretrained(transformers.AutoConfig)
         is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0)
-        if (has_both := getattr(config, "is_encoder_decoder", False)) or is_encoder:
-            kind = "an encoder-decoder" if has_both else "an encoder"
+        is_encoder_decoder = getattr(config, "is_encoder_decoder", False)
+        if is_encoder_decoder or is_encoder:
+            kind = "an encoder-decoder" if is_encoder_decoder else "an encoder"
             raise InputError(f"model '{self.spec.name}' is {kind} model; name a causal (decoder-only) language model")
         return config
 
     @cached_property
     def encoder(self) -> Encoder:
         limit = context_limit(self.config.get_text_config(decoder=True))
-        return Encoder(
-            self._load_tokenizer() if self._tokenizer is None else self._callers_tokenizer(), self.spec, limit
-        )
+        tokenizer = self._load_tokenizer() if self._tokenizer is None else self._callers_tokenizer()
+        return Encoder(tokenizer, self.spec, limit)
 
     @property
     def depth(self) -> int:
@@ -140,7 +140,7 @@ class Checkpoint:
 
     def _files_stamp(self) -> str | None:
         """None for an adapter's files, which need others."""
-        return None if self._adapter or (self._files / "adapter_config.json").exists() else stamp_of(self._files)
+        return None if self._adapter or (self._files / "adapter_config.json").exists() else _stamp_of(self._files)
 
     def _configured(self, key: str) -> int | None:
         """What the configuration says of the blocks, unless the spec has named other ones."""
@@ -364,7 +364,7 @@ class DigestStore(Protocol):
     def put_value(self, key: str, value: str) -> None: ...
 
 
-def stamp_of(folder: Path) -> str | None:
+def _stamp_of(folder: Path) -> str | None:
     """A copy may keep a file's size and modification time, but not its inode's change time. None if it can't tell."""
     files = {str(path.resolve()): path.stat() for path in folder.iterdir() if path.is_file()}
     if any(stat.st_ctime > time.time() - SETTLED_SECONDS for stat in files.values()):

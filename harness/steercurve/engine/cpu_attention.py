@@ -52,7 +52,9 @@ def _runs(visible: NDArray[np.bool_], most_wasted: int) -> Iterator[slice]:
         ahead = visible[start : start + MOST_QUERIES]
         pairs = np.logical_or.accumulate(ahead).sum(axis=1) * np.arange(1, len(ahead) + 1)
         wasted = pairs - ahead.sum(axis=1).cumsum()  # 0 for the first query alone, and never falling
-        yield slice(start, start := start + int((wasted <= most_wasted).sum()))
+        end = start + int((wasted <= most_wasted).sum())
+        yield slice(start, end)
+        start = end
 
 
 def _tiled_attention(
@@ -110,7 +112,8 @@ class _PageTable:
         """Get ready for a step in which these rows write at these positions."""
         # A row that is shorter than others repeats its last token, hidden, so that no unwritten value is read.
         read = np.minimum(np.arange(positions.max() + 1), positions[:, None])
-        pages, slots = torch.from_numpy(self._pages[rows[:, None], read // PAGE]), torch.from_numpy(read % PAGE).int()
+        pages = torch.from_numpy(self._pages[rows[:, None], read // PAGE])
+        slots = torch.from_numpy(read % PAGE).int()
         self.written = pages[:, -1].long(), slots[:, -1].long()
         self.is_hidden = torch.from_numpy(np.arange(read.shape[1]) > positions[:, None])[:, None]  # [rows, 1, T]
         self.places = cache(partial(_places, pages, slots))

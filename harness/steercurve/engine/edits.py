@@ -22,7 +22,7 @@ from steercurve.core.vector import Float32Array
 
 Index = TypeVar("Index", int, Tensor)
 
-Change = Callable[[Tensor], Tensor]
+Change = Callable[[Tensor], Tensor]  # what a hook does to the activations at a site
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def is_steered(mode: Positions, position: Index, prompt_length: Index | int) -> 
 
 @dataclass(frozen=True, eq=False)
 class SparingSinks:
-    """An edit that leaves out sinks. The first position is one from the start, since its norm grows only later."""
+    """An edit that leaves out attention sinks. The first position always counts, since its norm grows only later."""
 
     edit: ActivationEdit
     norm: float
@@ -168,6 +168,7 @@ def editing(
 def editing_current_rows(
     blocks: Sequence[nn.Module], interventions: Sequence[Intervention], current_rows: Callable[[], Rows]
 ) -> AbstractContextManager[None]:
+    """The same, where each thread has rows of its own."""
     edits_at: dict[Site, list[list[ActivationEdit]]] = defaultdict(lambda: [[] for _ in interventions])
     for index, intervention in enumerate(interventions):
         for edit in intervention.edits:
@@ -192,20 +193,28 @@ def _editor(edits_by_owner: list[list[ActivationEdit]], origins: list[int]) -> E
     if len(edits_by_owner) > 1 and len(shifts) == sum(map(len, edits_by_owner)):
         nothing = np.zeros_like(next(iter(shifts.values())).offset)
         offsets = np.stack([shifts[owner].offset if owner in shifts else nothing for owner in range(len(origins))])
-        return lambda hidden, _, rows: (hidden + like(offsets, hidden)[like(rows.owners, hidden), None]).to(
-            hidden.dtype
-        )
+        return partial(_shift_together, offsets)
+    return partial(_edit_in_turn, edits_by_owner, origins)
 
-    def one_by_one(hidden: Tensor, positions: Tensor, rows: Rows) -> Tensor:
-        edited, counts = hidden.clone(), np.bincount(rows.owners, minlength=len(origins)).tolist()
-        for edits, origin, own in zip(edits_by_owner, origins, like(rows.by_owner, hidden).split(counts), strict=True):
-            if not len(own):
-                continue
-            for edit in edits:
-                edited[own] = edit(edited[own].float(), positions[own] - origin).to(hidden.dtype)
-        return edited
 
-    return one_by_one
+def _shift_together(offsets: Float32Array, hidden: Tensor, positions: Tensor, rows: Rows) -> Tensor:
+    """`offsets` is [interventions, width]."""
+    by_row = like(offsets, hidden)[like(rows.owners, hidden), None]
+    return (hidden + by_row).to(hidden.dtype)
+
+
+def _edit_in_turn(
+    edits_by_owner: list[list[ActivationEdit]], origins: list[int], hidden: Tensor, positions: Tensor, rows: Rows
+) -> Tensor:
+    edited = hidden.clone()
+    counts = np.bincount(rows.owners, minlength=len(origins)).tolist()
+    rows_by_owner = like(rows.by_owner, hidden).split(counts)
+    for edits, origin, owned in zip(edits_by_owner, origins, rows_by_owner, strict=True):
+        if not len(owned):
+            continue
+        for edit in edits:
+            edited[owned] = edit(edited[owned].float(), positions[owned] - origin).to(hidden.dtype)
+    return edited
 
 
 @contextmanager

@@ -100,14 +100,14 @@ class Engine:
     ) -> list[list[Response]]:
         # The unsteered model has no position mode of its own, and rides with the first intervention that has.
         usual = next((steering for steering in interventions if steering.edits), UNSTEERED).positions
-        moded = [steering if steering.edits else replace(steering, positions=usual) for steering in interventions]
+        with_modes = [steering if steering.edits else replace(steering, positions=usual) for steering in interventions]
         responses: dict[tuple[Request, int], Response] = {}
-        for indices in map_reduce(range(len(moded)), lambda index: moded[index].positions).values():
-            same_mode = [moded[index] for index in indices]
+        for indices in map_reduce(range(len(with_modes)), lambda index: with_modes[index].positions).values():
+            same_mode = [with_modes[index] for index in indices]
             for alike in map_reduce(dict.fromkeys(requests), self._batch_key).values():
                 for request, answers in self._answer_alike(alike, same_mode, tuning).items():
                     responses.update(zip(((request, index) for index in indices), answers, strict=True))
-        return [[responses[request, index] for index in range(len(moded))] for request in requests]
+        return [[responses[request, index] for index in range(len(with_modes))] for request in requests]
 
     def _answer_alike(
         self, requests: list[Any], interventions: list[Intervention], tuning: Tuning

@@ -35,8 +35,8 @@ def generate(
     responses: dict[Generate, list[Generated]] = {request: [] for request in requests}
     for unsorted in evenly(longest_first, min(rows, prompts)):
         batch = sorted(unsorted, key=lambda request: request.context)
-        for some in evenly(interventions, rows // len(batch)):
-            for row, response in enumerate(_answer(model, batch, some, tuning)):
+        for batch_interventions in evenly(interventions, rows // len(batch)):
+            for row, response in enumerate(_answer(model, batch, batch_interventions, tuning)):
                 responses[batch[row % len(batch)]].append(response)
     return responses
 
@@ -60,15 +60,17 @@ def _decode(
     rereader: "Rereader | None",
 ) -> list[Generated]:
     """A step reads from the device once, and writes to it only when rows leave."""
-    width, span = max(len(request.context) for request in requests), span_of(requests)
-    live = np.arange(len(requests) * len(interventions))
-    asked = model.tensor(live % len(requests))
+    width = max(len(request.context) for request in requests)
+    span = span_of(requests)
+    live = np.arange(len(requests) * len(interventions))  # the rows that are still being written
+    asked = model.tensor(live % len(requests))  # the index of each row's request
     tokens = model.tensor([left_padded(request.context, width) for request in requests])[asked]
     lengths = model.tensor([[len(request.context)] for request in requests])[asked]
     positions = torch.arange(-width, span - width, device=model.device) + lengths  # [rows, span]; negative in padding
     is_padded = any(len(request.context) < width for request in requests)
     sees_all = prefill is not None and span <= model.horizon
-    mask, start = _mask(model, positions, is_final=sees_all), width - 1 if prefill else 0
+    mask = _mask(model, positions, is_final=sees_all)
+    start = width - 1 if prefill else 0  # the first position that the cache lacks
 
     pick = TokenPicker(model, requests)
     drafts = [Draft(model, request) for _ in interventions for request in requests]
@@ -113,8 +115,10 @@ def _decode(
                 break
             if not is_going.all():
                 order = _closing_gaps(is_going)
-                kept, live = keep_rows(cache, order, model.tensor), live[order]
-                tokens, asked, lengths, positions, mask = (x[kept] for x in (tokens, asked, lengths, positions, mask))
+                kept = keep_rows(cache, order, model.tensor)
+                live = live[order]
+                tokens, asked, lengths = tokens[kept], asked[kept], lengths[kept]
+                positions, mask = positions[kept], mask[kept]
                 rows.assign(live // len(requests))
     return [draft.response() for draft in drafts]
 
@@ -128,7 +132,8 @@ def _mask(model: LanguageModel, positions: Tensor, is_final: bool) -> Tensor:
 
 def _closing_gaps(is_going: NDArray[np.bool_]) -> NDArray[np.intp]:
     """The rows that go on. The last take the places of those that leave, so that the others' caches stay put."""
-    order = np.arange(count := is_going.sum())
+    count = is_going.sum()
+    order = np.arange(count)
     order[~is_going[:count]] = count + np.flatnonzero(is_going[count:])
     return order
 
@@ -158,11 +163,13 @@ class TokenPicker:
 
     def _sampled(self, logprobs: Tensor, uniforms: Tensor) -> Tensor:
         """Tokens are lined up from the likeliest down, and equally likely ones by id."""
-        probabilities, last = (logprobs / self._temperature).softmax(-1), logprobs.shape[1] - 1
+        probabilities = (logprobs / self._temperature).softmax(-1)
+        last = logprobs.shape[1] - 1
         # On a CPU, PyTorch's sort takes longer than the model's whole step, and NumPy's a fifteenth of that.
-        ranked = (
-            torch.from_numpy(np.sort(-probabilities.numpy())) if logprobs.is_cpu else (-probabilities).sort().values
-        )
+        if logprobs.is_cpu:
+            ranked = torch.from_numpy(np.sort(-probabilities.numpy()))
+        else:
+            ranked = (-probabilities).sort().values
         cumulative = ranked.cumsum(-1).neg_()
         last_kept = torch.searchsorted(cumulative, torch.full_like(uniforms, self._top_p)).clamp_(max=last)
         ranks = torch.searchsorted(cumulative, uniforms * cumulative.gather(1, last_kept)).clamp_(max=last)

@@ -46,8 +46,9 @@ class Prefill:
             self._unsteered.append(runner.unsteered.keys_values)
             self._outputs.append(runner.saved)
             for run in runner.passes():
+                changed = {} if run.hidden is runner.unsteered.hidden else run.keys_values
                 for row, index in enumerate(run.indices):
-                    self._steered[index].append(({} if run.hidden is runner.unsteered.hidden else run.keys_values, row))
+                    self._steered[index].append((changed, row))
         self.blocks = list(self._unsteered[0])  # those that have keys and values
 
     @classmethod
@@ -97,10 +98,10 @@ class Prefill:
 
     def _nodes(self, block: int, part: int, index: int) -> Tensor:
         """[heads, nodes, head size], where `part` is 0 for keys and 1 for values."""
-        trees = zip(self._steered[index], self._unsteered, strict=True)
-        return torch.cat(
-            [own[block][part][row] if block in own else clean[block][part][0] for (own, row), clean in trees], 1
-        )
+        by_tree = []
+        for (steered, row), unsteered in zip(self._steered[index], self._unsteered, strict=True):
+            by_tree.append(steered[block][part][row] if block in steered else unsteered[block][part][0])
+        return torch.cat(by_tree, dim=1)
 
 
 def left_padded(values: Sequence[int], width: int) -> list[int]:

@@ -255,9 +255,10 @@ def context_limit(config: Any) -> int | None:
 def evaluating(model: nn.Module | None) -> Iterator[None]:
     """Turn a caller's model to evaluation mode, and give it back as it was."""
     with ExitStack() as stack:
-        for module in model.modules() if model is not None else ():
-            stack.callback(setattr, module, "training", module.training)
-            module.training = False
+        if model is not None:
+            for module in model.modules():
+                stack.callback(setattr, module, "training", module.training)
+                module.training = False
         yield
 
 

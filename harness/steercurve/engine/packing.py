@@ -151,8 +151,11 @@ class PackRunner:
 
     def _steer(self, indices: Sequence[int], resume_after: int) -> Pass:
         model, start, copies = self._model, self._pack.clean, len(indices)
-        clean = self.unsteered.keys_values.items() if start else ()
-        cache = SharedPrefix({block: (k[:, :, :start], v[:, :, :start]) for block, (k, v) in clean}, self._keep)
+        prefix: KeysValues = {}
+        if start:
+            for block, (keys, values) in self.unsteered.keys_values.items():
+                prefix[block] = keys[:, :, :start], values[:, :, :start]
+        cache = SharedPrefix(prefix, self._keep)
         rows = Rows(
             owners=np.arange(copies).repeat(len(self._pack.tokens)),
             positions=model.tensor(self._pack.positions[:, start:]).repeat(copies, 1),

@@ -114,10 +114,13 @@ class Readout:
         is_greedy = np.logical_and.reduceat(self._is_top.cpu().numpy(), self._starts, axis=1)
         responses, first = {}, 0
         for request in self._requests:
-            own = slice(first, first := first + len(request.continuations))
-            parts = logprobs[:, own], kl[:, own if self._with_kl else []], is_greedy[:, own if request.greedy else []]
-            by_setting = zip(*(part.tolist() for part in parts), strict=True)
-            responses[request] = [Scored(*map(tuple, fields)) for fields in by_setting]
+            columns = slice(first, first + len(request.continuations))
+            first = columns.stop
+            by_setting = zip(*(part[:, columns].tolist() for part in (logprobs, kl, is_greedy)), strict=True)
+            responses[request] = [
+                Scored(tuple(scores), tuple(kls) if self._with_kl else (), tuple(greedy) if request.greedy else ())
+                for scores, kls, greedy in by_setting
+            ]
         return responses
 
     def _at(self, run: Pass, nodes: NDArray[np.int64]) -> Tensor:
@@ -126,14 +129,16 @@ class Readout:
     def _read_together(self, held: dict[int, Tensor]) -> None:
         hidden = torch.cat(list(held.values()))
         picked = torch.empty(len(held) * len(self._targets), device=self._model.device)
-        is_top, indices = torch.zeros_like(picked, dtype=torch.bool), self._model.tensor(list(held))
+        is_top = torch.zeros_like(picked, dtype=torch.bool)
+        indices = self._model.tensor(list(held))
         for span, tokens, rows, targets in self._chunks(len(held)):
             logprobs = self._model.logprobs_of(hidden[span])
             picked[tokens] = logprobs[rows, targets]
             if self._with_greedy:
                 is_top[tokens] = logprobs.argmax(-1)[rows] == targets
             del logprobs  # or the next ones would need fresh memory
-        self._logprobs[indices], self._is_top[indices] = picked.view(len(held), -1), is_top.view(len(held), -1)
+        self._logprobs[indices] = picked.view(len(held), -1)
+        self._is_top[indices] = is_top.view(len(held), -1)
 
     def _read_against(self, held: dict[int, Tensor], reference: Tensor) -> None:
         for span, tokens, rows, targets in self._chunks(1):

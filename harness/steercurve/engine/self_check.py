@@ -105,12 +105,14 @@ def _some_of(interventions: Sequence[Intervention], depth: int) -> list[Interven
 
 def _sample(requests: Sequence[Request], largest_tree: float) -> list[Request]:
     """Of each kind the longest request, which meets any sliding window, behind a short one, which forces padding."""
-    scores = sorted((r for r in requests if isinstance(r, Score) and r.reference is None), key=lambda r: r.length)
-    windows = sorted((r for r in requests if isinstance(r, Score) and r.reference is not None), key=lambda r: r.length)
-    prompts = sorted((r for r in requests if isinstance(r, Generate)), key=lambda r: len(r.context))
+    scored = sorted((request for request in requests if isinstance(request, Score)), key=lambda score: score.length)
+    scores = [request for request in scored if request.reference is None]
+    windows = [request for request in scored if request.reference is not None]
+    prompts = [request for request in requests if isinstance(request, Generate)]
+    prompts.sort(key=lambda request: len(request.context))
     short = [replace(request, context=request.context[:SHORT_CONTEXT]) for request in scores[:1]]
     sample: list[Request] = [_two_longest_options(request) for request in short + scores[-1:]]
-    text = max([r.context for r in requests] + [r.continuations[0] for r in windows], key=len)
+    text = max([request.context for request in requests] + [window.continuations[0] for window in windows], key=len)
     sample += [*windows[-1:], Score(*fork_in(text))]  # the others needn't branch near a token that is scored
     if prompts:  # one stops a token sooner, so that its rows leave the batch
         steps = min(BRIEF_GENERATION, *(request.max_new_tokens for request in prompts))
@@ -177,7 +179,8 @@ def _generation_difference(
             table[: written + 1] = plain.predictions(model, request.context, tokens_read[:written], intervention)
     if is_nan:
         return 0.0 if table.isnan().any() else math.inf
-    ours, theirs = [response.logprob], [sum(float(table[at, token]) for at, token in enumerate(response.tokens))]
+    ours = [response.logprob]
+    theirs = [sum(float(table[at, token]) for at, token in enumerate(response.tokens))]
     if response.finished:  # then an end token must be the likeliest to follow
         ours.append(max(float(table[-1, token]) for token in model.end_tokens if token < table.shape[1]))
         theirs.append(float(table[-1].max()))

@@ -39,22 +39,23 @@ class _ThreadState(threading.local):
 
 
 @contextmanager
-def following_calls(
+def steering_calls(
     model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
 ) -> Iterator[None]:
     """With `before_words`, the edits count positions from the user's first words, as they do in a sweep."""
-    follower, entrance = _Follower(model, intervention, prompt_length, before_words), _entrance(model)
+    tracker = _CallTracker(model, intervention, prompt_length, before_words)
+    entrance = _entrance(model)
     with (
-        entrance.register_forward_pre_hook(follower.before_pass, with_kwargs=True),
-        entrance.register_forward_hook(follower.after_pass, with_kwargs=True),
-        editing_current_rows(model.blocks, [intervention], follower.rows),
-        overriding([(model.module, follower.generate)], "generate"),
-        follower.calls,
+        entrance.register_forward_pre_hook(tracker.before_pass, with_kwargs=True),
+        entrance.register_forward_hook(tracker.after_pass, with_kwargs=True),
+        editing_current_rows(model.blocks, [intervention], tracker.rows),
+        overriding([(model.module, tracker.generate)], "generate"),
+        tracker.calls,
     ):
         yield
 
 
-class _Follower:
+class _CallTracker:
     """A pass belongs to the prompts of its `generate` call, or else to its cache's, or else is a prompt itself."""
 
     def __init__(
@@ -119,7 +120,8 @@ class _Follower:
         is_text = torch.ones(len(inputs), past + inputs.shape[1], dtype=torch.long)
         if isinstance(mask, Tensor) and mask.ndim == 2:  # padding, on either side, is no part of a prompt
             is_text = mask.cpu().long()
-        end, origin = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1, is_text.argmax(-1, keepdim=True)
+        origin = is_text.argmax(-1, keepdim=True)
+        end = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1
         if self._prompt_length:
             end = torch.full_like(end, self._prompt_length)
         if self._before_words is None:
@@ -182,7 +184,7 @@ def _words_at(inputs: Tensor, before_words: Tokens, past: int, otherwise: Tensor
     if inputs.ndim != 2 or len(before_words) == 1:
         return otherwise
     origin = otherwise
-    # The sweep's whole opening has the last word, since its system prompt may hold what looks like a header.
+    # The sweep's whole opening takes precedence, since its system prompt may hold what looks like a header.
     for opening in (before_words[-HEADER_TOKENS:], before_words):
         if len(opening) <= inputs.shape[1]:
             found = (inputs.cpu().unfold(1, len(opening), 1) == torch.tensor(opening)).all(-1)

@@ -26,6 +26,7 @@ Message = Mapping[str, Any]
 TEMPLATE_DATE = datetime(2024, 7, 26)
 CLOCK_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
+# Stand-in texts, which are looked for in what a template makes of them.
 SYSTEM, QUESTION, REASONING, ANSWER = "SYSTEM-MARK", "QUESTION-MARK", "REASONING-MARK", "ANSWER-MARK"
 ASKED: Message = {"role": "user", "content": QUESTION}
 ANSWERED: Message = {"role": "assistant", "content": ANSWER}
@@ -51,13 +52,15 @@ class Encoder:
     def __init__(self, tokenizer: Any, spec: ModelSpec, context_limit: int | None) -> None:
         self.tokenizer = tokenizer
         self.context_limit = context_limit
-        self._spec, self._chat = spec, ChatTemplate(tokenizer, spec.template_options)
+        self._spec = spec
+        self._chat = ChatTemplate(tokenizer, spec.template_options)
         self.templated = bool(tokenizer.chat_template) if spec.chat_template is None else spec.chat_template
-        bare, dressed = self.bare_tokens("a"), tokenizer.encode("a")
+        bare = self.bare_tokens("a")
+        with_special = tokenizer.encode("a")
         if not bare:
             raise InputError(f"model '{spec.name}' has no usable tokenizer; save the tokenizer's files beside it")
         # What the tokenizer puts before a text. What it puts after one (an end token) has no place in a prompt.
-        self._opening: Tokens = tuple(dressed[: dressed.index(bare[0])])
+        self._opening: Tokens = tuple(with_special[: with_special.index(bare[0])])
         if spec.system is not None and not self.templated:
             raise InputError("model.system needs a chat template, and none is in use; put the text in the prompts")
 
@@ -88,7 +91,9 @@ class Encoder:
     @cached_property
     def thinking_switch(self) -> dict[str, JsonValue]:
         """The template option that turns reasoning off, if there is one."""
-        for option in THINKING_OPTIONS if self.templated else ():
+        if not self.templated:
+            return {}
+        for option in THINKING_OPTIONS:
             if self._prompt_with({option: False}) != self._prompt_with({option: True}):
                 return {option: False}
         return {}
@@ -121,15 +126,17 @@ class Encoder:
 
     def rendered(self, prompt: Prompt | str, to_generate: bool) -> str:
         """In the chat template: up to where generation starts, or else up to the answer's place."""
-        return (self._chat.prompt if to_generate else self._chat.before_answer)(self._messages(prompt))
+        messages = self._messages(prompt)
+        return self._chat.prompt(messages) if to_generate else self._chat.before_answer(messages)
 
     def context(self, prompt: Prompt | str, templated: bool) -> Tokens:
         """The tokens from which an answer is generated."""
-        return self.tokens(self.rendered(prompt, True) if templated else _as_bare_text(prompt)) or (self.start_token,)
+        text = self.rendered(prompt, to_generate=True) if templated else _as_bare_text(prompt)
+        return self.tokens(text) or (self.start_token,)
 
     def score(self, prompt: Prompt | str, completions: Sequence[str], templated: bool) -> Score:
         """Each completion put in the answer's place and tokenised with what is before it, all scored from one point."""
-        framed = self.rendered(prompt, False) if templated else _as_bare_text(prompt)
+        framed = self.rendered(prompt, to_generate=False) if templated else _as_bare_text(prompt)
         joined = [self.tokens(_join(framed, completion, templated)) for completion in completions]
         # A token that spans the boundary belongs to the completion, and every completion keeps at least one. So does
         # a template's space before the answer, which the model has to write.
@@ -141,12 +148,15 @@ class Encoder:
         """The tokens before the user's first word. Bare text gives up one position, which is an attention sink."""
         if not templated:
             return (self.start_token,)
-        return self.tokens(self.rendered(QUESTION, True).partition(QUESTION)[0].rstrip(" "))
+        return self.tokens(self._text_before_words().rstrip(" "))
 
     def words(self, prompt: str) -> Tokens:
         """A prompt's own tokens, as they follow `before_words`."""
-        before = self.rendered(QUESTION, True).partition(QUESTION)[0] if self.templated else ""
+        before = self._text_before_words() if self.templated else ""
         return self.bare_tokens(" " + prompt if before.endswith(" ") else prompt)
+
+    def _text_before_words(self) -> str:
+        return self.rendered(QUESTION, to_generate=True).partition(QUESTION)[0]
 
     def text(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
@@ -175,7 +185,8 @@ class Encoder:
         shown = shown.strip()
         if shown == reply.strip() and not (templated and self.thinks):
             return reply
-        return shown and shown + reply[len(reply.rstrip()) :]
+        trailing_space = reply[len(reply.rstrip()) :]
+        return shown + trailing_space if shown else ""
 
     def _shown(self, context: Tokens, tokens: Tokens, reply: str, templated: bool) -> str | None:
         if templated and tokens and getattr(self.tokenizer, "response_template", None):
@@ -200,8 +211,10 @@ class Encoder:
         system = _as_bare_text(tuple(turn for turn in turns if turn.role == "system"))
         first, *later = (turn for turn in turns if turn.role != "system")
         if system and self._chat.has_system_role:
-            return [turn._asdict() for turn in (Turn("system", system), first, *later)]
-        return [turn._asdict() for turn in (Turn(first.role, _as_bare_text(as_prompt((first,), system))), *later)]
+            opening = [Turn("system", system), first]
+        else:  # any system text goes in front of the first turn's
+            opening = [Turn(first.role, _as_bare_text(as_prompt((first,), system)))]
+        return [turn._asdict() for turn in opening + later]
 
 
 def _as_bare_text(prompt: Prompt | str) -> str:
@@ -317,7 +330,7 @@ class ChatTemplate:
         source = CLOCK_CALL.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self._tokenizer.get_chat_template())
         options = {"date_string": TEMPLATE_DATE.strftime("%d %b %Y"), "chat_template": source, **self._options}
         options |= {"tokenize": False, "add_generation_prompt": add_generation_prompt}
-        turns = [*map(_in_parts if as_parts else dict, messages)]
+        turns = [_in_parts(message) if as_parts else dict(message) for message in messages]
         try:
             return str(self._tokenizer.apply_chat_template(turns, **options))
         except (TemplateError, TypeError) as error:

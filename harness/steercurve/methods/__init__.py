@@ -1,9 +1,10 @@
 """Ways to steer, one to a file. Each turns layers and an alpha into edits of the model's activations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steercurve.core.errors import InputError, suggestion
+from steercurve.core.layers import Layers
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.methods.ablation import Ablation
 from steercurve.methods.ablation_everywhere import AblationEverywhere
@@ -39,7 +40,7 @@ def named_method(name: str | None, options: Mapping[str, Any]) -> Method:
     known = {method.name: method for method in METHODS}
     if name not in known:
         raise InputError(f"method: there is no '{name}'; {suggestion(name, known)}")
-    for key in options.keys() - known[name].model_fields.keys():
+    for key in sorted(options.keys() - known[name].model_fields.keys()):
         if owners := [f"'{method.name}'" for method in METHODS if key in method.model_fields]:
             raise InputError(f"method: '{key}' applies only to the method {' or '.join(owners)}")
     return validate(dict(options), known[name], "method")
@@ -50,15 +51,23 @@ def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: 
     source = read_source(spec, needs_target)
     brings_method = source.clamp_levels and "method" not in spec.model_fields_set
     method = Clamp() if brings_method else named_method(spec.method.name, spec.method.options).located_in(spec.folder)
-    axis, checkpoint = method.axis(spec, source), Checkpoint(spec.model, spec.folder, model, tokenizer)
+    axis = method.axis(spec, source)
+    checkpoint = Checkpoint(spec.model, spec.folder, model, tokenizer)
     layers = source.layers(checkpoint.depth, method.spans_model)
     if spec.finds_alphas and axis.unit != "residual":
         raise InputError(f"'auto' finds how hard to push, and the method '{method.name}' doesn't push; list 'alphas'")
-    shared = spec.alphas if isinstance(spec.alphas, list) else [] if spec.finds_alphas else list(method.alphas)
-    listed = list(spec.alphas.values()) if isinstance(spec.alphas, dict) else [shared] * len(layers)
-    if len(listed) > len(layers):
-        raise InputError("alphas: two of its layers are the same block; keep one")
-    grid = {group: sorted({0.0, *alphas}) for group, alphas in zip(layers, listed, strict=True)}
-    recipe = Recipe(method, spec, source, checkpoint, grid, axis)
+    recipe = Recipe(method, spec, source, checkpoint, _grid(spec, method, layers), axis)
     method.check(recipe)
     return recipe
+
+
+def _grid(spec: Spec, method: Method, layers: Sequence[Layers]) -> dict[Layers, list[float]]:
+    if isinstance(spec.alphas, dict):
+        by_layer = list(spec.alphas.values())
+    elif isinstance(spec.alphas, list):
+        by_layer = [spec.alphas] * len(layers)
+    else:
+        by_layer = [[] if spec.finds_alphas else list(method.alphas)] * len(layers)
+    if len(by_layer) > len(layers):
+        raise InputError("alphas: two of its layers are the same block; keep one")
+    return {group: sorted({0.0, *alphas}) for group, alphas in zip(layers, by_layer, strict=True)}

@@ -32,8 +32,11 @@ class Clamp(Ablation):
             raise InputError(f"method.level: {recipe.source.name} gives no level to clamp to; add one")
 
     def parameters(self, recipe: Recipe, found: Fitted) -> Parameters:
-        levels = found.vector.raw_norms if self.level is None else dict.fromkeys(recipe.blocks, self.level)
-        if self.level is None and found.activations is not None:
+        if self.level is not None:
+            levels = dict.fromkeys(recipe.blocks, self.level)
+        elif found.activations is None:  # a file's own levels are its vectors' lengths
+            levels = dict(found.vector.raw_norms)
+        else:
             typical = found.activations[:, 0 if recipe.axis.want == "more" else 1].mean(axis=0)  # [blocks, width]
             levels = {block: found.vector.directions[block] @ typical[at] for at, block in enumerate(recipe.blocks)}
         arrays = {block: np.asarray(level, dtype=np.float32) for block, level in levels.items()}

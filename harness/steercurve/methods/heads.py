@@ -75,7 +75,7 @@ class HeadShifts(Method):
         audit = audit_pairs(pairs.items, checkpoint.encoder.count)
         info = VectorInfo(source=pairs.source, fingerprint=vector.fingerprint, pairs=len(pairs.items), audit=audit)
         shuffled = [
-            _directions({block: half_flipped(one, seed) for block, one in activations.items()})
+            _directions({block: half_flipped(heads, seed) for block, heads in activations.items()})
             for seed in shuffle_seeds(spec)
         ]
         return Fitted(vector, info, findings, parameters, shuffled)

@@ -16,7 +16,7 @@ from steercurve.core.layers import Layers
 from steercurve.core.schema import Section
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Directions, Float32Array, Parameters, SteeringVector, unit_rows
-from steercurve.directions.extraction import Fitted as Fitted
+from steercurve.directions.extraction import Fitted
 from steercurve.directions.instruction import Instruction
 from steercurve.engine.activations import find_sinks
 from steercurve.engine.anatomy import Anatomy

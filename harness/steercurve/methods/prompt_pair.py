@@ -61,7 +61,8 @@ class PromptPair(Method):
 
     def fit(self, recipe: Recipe, engine: Engine) -> Fitted:
         pairs, encoder = recipe.pairs, recipe.checkpoint.encoder
-        opening, sides = encoder.before_words(encoder.templated), _aligned(pairs.items[0], encoder)
+        opening = encoder.before_words(encoder.templated)
+        sides = _aligned(pairs.items[0], encoder)
         readings = [(opening + words[: end + 1], 1) for end in range(len(sides[0])) for words in sides]
         read = read_pairs(engine, readings, [*map(Site, recipe.blocks)])  # [words, 2, blocks, width]
         differences = {block: read[:, 0, at] - read[:, 1, at] for at, block in enumerate(recipe.blocks)}

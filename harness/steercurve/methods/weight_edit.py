@@ -31,7 +31,8 @@ class WeightEdit(AblationEverywhere):
         """A weight can't tell positions apart, so the direction is turned away from those in which sinks are large."""
         if not self.spare_sinks:
             return {}
-        sinks, cleared = find_sinks(recipe.checkpoint.model, recipe.checkpoint.encoder).directions, {}
+        sinks = find_sinks(recipe.checkpoint.model, recipe.checkpoint.encoder).directions
+        cleared = {}
         for block, unit in found.vector.directions.items():
             rest = unit - sinks.T @ (sinks @ unit)
             if (kept := np.linalg.norm(rest)) < LEAST_KEPT:
