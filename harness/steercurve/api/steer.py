@@ -20,7 +20,7 @@ from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention
 from steercurve.engine.model import LanguageModel, evaluating
-from steercurve.engine.steering_hooks import claiming, following_calls
+from steercurve.engine.steering_hooks import claiming, steering_calls
 from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition
@@ -59,7 +59,7 @@ def steer(
             layers, alpha = _setting(usual, layer, alpha)
             axis = replace(usual.axis, positions=positions or usual.axis.positions, unit=alpha_unit or usual.axis.unit)
             edits = _steering(usual, layers, axis, tokenizer).edits(layers, alpha)
-        with following_calls(usual.model, Intervention(edits, axis.positions), prompt_length, usual.before_words):
+        with steering_calls(usual.model, Intervention(edits, axis.positions), prompt_length, usual.before_words):
             yield
 
 
