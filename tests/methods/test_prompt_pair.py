@@ -6,6 +6,7 @@ import reference
 import steercurve
 import tiny
 from method_cases import fitted, spec, sweep, write
+from steercurve.engine.model import LanguageModel
 
 PAIR = {"positive": "It may rain today", "negative": "cold"}
 
@@ -66,7 +67,7 @@ def test_on_a_chat_model_the_differences_land_on_the_users_words(tmp_path):
         assert torch.allclose(model(tokens, attention_mask=tokens != 1).logits[0, -1], logits, atol=1e-3)
 
 
-@pytest.mark.parametrize("system", [None, "A turn opens with\n[user] and a space"])
+@pytest.mark.parametrize("system", [None, "\n[user] good"], ids=["no system prompt", "a header in the system prompt"])
 def test_in_a_chat_of_several_turns_steer_does_what_the_sweep_measured(tmp_path, system):
     model, tokenizer = tiny.model(), tiny.tokenizer(tiny.TEMPLATE)
     turns = [("user", "What is the weather like?"), ("assistant", "cold"), ("user", "It may rain today")]
@@ -74,7 +75,7 @@ def test_in_a_chat_of_several_turns_steer_does_what_the_sweep_measured(tmp_path,
     data = write(tmp_path / "chat.jsonl", [{"prompt": messages, "positive": "good", "negative": "bad"}])
     target = [{"name": "chat", "kind": "contrast", "data": data}]
     settings = spec(tmp_path, method="prompt-pair", vector=PAIR, alphas=[8], positions="all", target=target)
-    settings["model"] = {"name": "tiny", "system": system}
+    settings |= {"model": {"name": "tiny", "system": system}, "layers": [0]}
     run = steercurve.sweep(settings, model=model, tokenizer=tokenizer, quiet=True)
     unsteered, swept = (
         run.items.query(f"alpha == {alpha} and metric == 'logit_diff'").value.item() for alpha in (0, 8)
@@ -97,12 +98,13 @@ def test_a_later_turn_that_follows_a_kept_cache_is_not_steered_again(tmp_path):
     run = steercurve.sweep(settings, model=model, tokenizer=tokenizer, quiet=True)
     texts = "[user] What is the weather like?\n[assistant]", " cold", "\n[user] It may rain today\n[assistant]"
     question, answer, follow_up = (torch.tensor([tokenizer.encode(text)]) for text in texts)
+    cache_name = LanguageModel(model).cache_argument  # it depends on the version of transformers
     with steercurve.steer(model, run, alpha=2):
         whole = model(torch.cat([question, answer, follow_up], dim=1)).logits[0, -1]
-        cache = model(question, use_cache=True).past_key_values
-        model(answer, past_key_values=cache)
-        continued = model(follow_up, past_key_values=cache).logits[0, -1]
-        steered_start = model(torch.cat([question, answer], dim=1), use_cache=True).past_key_values
-    expected = model(follow_up, past_key_values=steered_start).logits[0, -1]
+        cache = model(question, use_cache=True)[cache_name]
+        model(answer, **{cache_name: cache})
+        continued = model(follow_up, **{cache_name: cache}).logits[0, -1]
+        steered_start = model(torch.cat([question, answer], dim=1), use_cache=True)[cache_name]
+    expected = model(follow_up, **{cache_name: steered_start}).logits[0, -1]
     assert torch.allclose(whole, expected, atol=1e-4)
     assert torch.allclose(continued, expected, atol=1e-4)
