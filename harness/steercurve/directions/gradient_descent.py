@@ -18,8 +18,7 @@ from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.edits import Site, is_steered
-from steercurve.engine.hooks import intercepting
+from steercurve.engine.edits import Site, intercepting, is_steered
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.text import Encoder
 
@@ -57,11 +56,12 @@ class Learner:
 
     def sentence(self, request: Score, steps: int | None) -> tuple[Float32Array, bool]:
         """A vector under which the model says the continuation (Subramani et al. 2022), and whether it surely does."""
+        steps = steps or SENTENCE_STEPS
         with self._learning(SENTENCE_STEP_LENGTH) as (vector, optimiser):
-            for step in range((steps or SENTENCE_STEPS) + 1):
+            for step in range(steps + 1):
                 [logprobs] = self._logprobs(request, vector)
                 learnt = bool(logprobs.min() > math.log(LEARNT))
-                if (learnt and step) or step == (steps or SENTENCE_STEPS):
+                if (learnt and step > 0) or step == steps:
                     break
                 optimiser.zero_grad()
                 (-logprobs.mean()).backward()

@@ -79,7 +79,8 @@ class Instruction:
     @classmethod
     def of_trait(cls, path: Path, name: str, describe: str | None) -> Self:
         """persona-vectors keeps a trait's held-out questions in a file of the same name, in a sibling folder."""
-        trait, sibling = _read_trait(path, name), path.parent.parent / path.parent.name.replace("extract", "eval")
+        trait = _read_trait(path, name)
+        sibling = path.parent.parent / path.parent.name.replace("extract", "eval")
         has_twin = sibling != path.parent and (sibling / path.name).is_file()
         held_out = _read_trait(sibling / path.name, f"{sibling.name}/{path.name}").questions if has_twin else []
         return cls(

@@ -18,7 +18,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from steercurve.core.errors import InputError, RunError
 from steercurve.core.hashing import content_hash
 from steercurve.engine.batching import is_out_of_memory
-from steercurve.engine.hooks import overriding
+from steercurve.engine.edits import overriding
 from steercurve.engine.text import Encoder
 
 PROBE_TOKENS = (1, 2, 3)
@@ -255,9 +255,10 @@ def context_limit(config: Any) -> int | None:
 def evaluating(model: nn.Module | None) -> Iterator[None]:
     """Turn a caller's model to evaluation mode, and give it back as it was."""
     with ExitStack() as stack:
-        for module in model.modules() if model is not None else ():
-            stack.callback(setattr, module, "training", module.training)
-            module.training = False
+        if model is not None:
+            for module in model.modules():
+                stack.callback(setattr, module, "training", module.training)
+                module.training = False
         yield
 
 

@@ -1,8 +1,12 @@
-"""Applying an intervention to forward passes and `generate` calls that someone else makes, in any thread."""
+"""Applying an intervention to the forward passes and `generate` calls that a user makes.
+
+Hooks belong to the model, so they act in every thread that uses it.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -10,14 +14,15 @@ from torch import Tensor
 
 from steercurve.core.errors import InputError
 from steercurve.core.requests import Tokens
-from steercurve.engine.edits import Intervention, Shift, is_steered
-from steercurve.engine.hooks import Rows, editing_current_rows, overriding
+from steercurve.engine.edits import Intervention, Rows, Shift, editing_current_rows, is_steered, overriding
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
-from steercurve.engine.threads import RunningCalls
 
 HEADER_TOKENS = 3  # the end of a template's opening, such as "<|im_start|>user\n", which any system prompt leaves as is
 # A cache carries the prompts that it was filled for under this attribute, and so do its copies.
 CACHED_PROMPTS = "_steercurve_prompts"
+
+_claims: dict[object, object] = {}  # for each model that is being steered, a token of the block that steers it
+_enclosing_claims: ContextVar[frozenset[object]] = ContextVar("enclosing_claims", default=frozenset())
 
 
 class Prompts(NamedTuple):
@@ -34,22 +39,23 @@ class _ThreadState(threading.local):
 
 
 @contextmanager
-def following_calls(
+def steering_calls(
     model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
 ) -> Iterator[None]:
-    """With `before_words`, the edits count positions from the user's words."""
-    follower, entrance = _Follower(model, intervention, prompt_length, before_words), _entrance(model)
+    """With `before_words`, the edits count positions from the user's first words, as they do in a sweep."""
+    tracker = _CallTracker(model, intervention, prompt_length, before_words)
+    entrance = _entrance(model)
     with (
-        entrance.register_forward_pre_hook(follower.before_pass, with_kwargs=True),
-        entrance.register_forward_hook(follower.after_pass, with_kwargs=True),
-        editing_current_rows(model.blocks, [intervention], follower.rows),
-        overriding([(model.module, follower.generate)], "generate"),
-        follower.calls,
+        entrance.register_forward_pre_hook(tracker.before_pass, with_kwargs=True),
+        entrance.register_forward_hook(tracker.after_pass, with_kwargs=True),
+        editing_current_rows(model.blocks, [intervention], tracker.rows),
+        overriding([(model.module, tracker.generate)], "generate"),
+        tracker.calls,
     ):
         yield
 
 
-class _Follower:
+class _CallTracker:
     """A pass belongs to the prompts of its `generate` call, or else to its cache's, or else is a prompt itself."""
 
     def __init__(
@@ -75,8 +81,10 @@ class _Follower:
         mask, padding = given.get("attention_mask"), self._option(given, "pad_token_id")
         if mask is None and inputs.ndim == 2 and padding not in (None, *self._model.end_tokens):
             mask = inputs != padding  # as `generate` infers it
-        prompts = self._read(inputs, mask, 0 if mask is None else mask.shape[1] - inputs.shape[1])
-        self._check_cache(self._cache_in(given), prompts)
+        cache = self._cache_in(given)
+        past = 0 if mask is None else mask.shape[1] - inputs.shape[1]
+        prompts = self._read(inputs, mask, cache, past)
+        self._check_cache(cache, prompts)
         with self.calls.running():
             self._thread.generating = prompts
             try:
@@ -91,7 +99,7 @@ class _Follower:
         past = _length_of(cache)
         prompts = self._thread.generating or self._continued(cache, length)
         if prompts is None:
-            prompts = self._read(inputs, given.get("attention_mask"), past)
+            prompts = self._read(inputs, given.get("attention_mask"), cache, past)
             self._check_cache(cache, prompts)
         end, origin = (part.repeat_interleave(count // len(part), dim=0) for part in prompts)  # for beams and samples
         places = torch.arange(past, past + length).expand(count, -1)
@@ -107,17 +115,20 @@ class _Follower:
         """Gradient checkpointing runs the last pass's blocks again, on a GPU in a thread of autograd's."""
         return self._thread.rows or self._latest_rows
 
-    def _read(self, inputs: Tensor, mask: Any, past: int) -> Prompts:
+    def _read(self, inputs: Tensor, mask: Any, cache: Any, past: int) -> Prompts:
         """`inputs` are tokens or embeddings, which follow `past` cached ones."""
         is_text = torch.ones(len(inputs), past + inputs.shape[1], dtype=torch.long)
         if isinstance(mask, Tensor) and mask.ndim == 2:  # padding, on either side, is no part of a prompt
             is_text = mask.cpu().long()
-        end, origin = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1, is_text.argmax(-1, keepdim=True)
+        origin = is_text.argmax(-1, keepdim=True)
+        end = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1
         if self._prompt_length:
             end = torch.full_like(end, self._prompt_length)
-        if self._before_words is not None:
-            origin = _words_at(inputs, self._before_words, past, origin + 1)
-        return Prompts(end, origin)
+        if self._before_words is None:
+            return Prompts(end, origin)
+        if past and (earlier := self._prompts_of(cache)):  # the chat's first turn is in the cache
+            return Prompts(end, earlier.origin)
+        return Prompts(end, _words_at(inputs, self._before_words, past, origin + 1))
 
     def _continued(self, cache: Any, length: int) -> Prompts | None:
         """The prompts whose answers a pass goes on with. Several tokens after an answer are a chat's next turn."""
@@ -169,13 +180,17 @@ def _length_of(cache: Any) -> int:
 
 
 def _words_at(inputs: Tensor, before_words: Tokens, past: int, otherwise: Tensor) -> Tensor:
-    """[rows, 1]: where the last user turn's words begin, in the rows that have a template's header."""
-    header = torch.tensor(before_words[-HEADER_TOKENS:])
-    if inputs.ndim != 2 or len(before_words) == 1 or inputs.shape[1] < len(header):
+    """[rows, 1]: where the first user turn's words begin, in the rows that have a template's header."""
+    if inputs.ndim != 2 or len(before_words) == 1:
         return otherwise
-    found = (inputs.cpu().unfold(1, len(header), 1) == header).all(-1)
-    last = found.cumsum(-1).argmax(-1, keepdim=True)
-    return torch.where(found.any(-1, keepdim=True), past + last + len(header), otherwise)
+    origin = otherwise
+    # The sweep's whole opening takes precedence, since its system prompt may hold what looks like a header.
+    for opening in (before_words[-HEADER_TOKENS:], before_words):
+        if len(opening) <= inputs.shape[1]:
+            found = (inputs.cpu().unfold(1, len(opening), 1) == torch.tensor(opening)).all(-1)
+            first = found.long().argmax(-1, keepdim=True)
+            origin = torch.where(found.any(-1, keepdim=True), past + first + len(opening), origin)
+    return origin
 
 
 @torch.no_grad()
@@ -189,3 +204,53 @@ def _entrance(model: LanguageModel) -> Any:
             stack.enter_context(part.register_forward_pre_hook(lambda module, _: called.append(module)))
         model(model.tensor([PROBE_TOKENS]))
     return called[0] if called else model.module
+
+
+@contextmanager
+def claiming(model: Any) -> Iterator[None]:
+    """Blocks on one model add up. That is meant if one is inside the other, and not if they only overlap in time."""
+    key, claim = model.get_input_embeddings(), object()  # a wrapper, such as PEFT's, shares them with its model
+    holder = _claims.setdefault(key, claim)
+    if holder in _enclosing_claims.get():
+        yield
+        return
+    if holder is not claim:
+        raise InputError(
+            "another thread or task is steering this model, and the two would add up; "
+            "take turns, open one block around both, or give each its own model"
+        )
+    _enclosing_claims.set(_enclosing_claims.get() | {claim})
+    try:
+        yield
+    finally:
+        _enclosing_claims.set(_enclosing_claims.get() - {claim})
+        del _claims[key]
+
+
+class RunningCalls:
+    """A context whose end waits for the calls that began in it, so that none is steered only in part."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._count, self._has_ended = 0, False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.wait_for(lambda: self._count == 0)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._changed:
+            if self._has_ended:
+                raise InputError("this generate is from a steer block that has ended; wait for it inside the block")
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._count -= 1
+                self._changed.notify_all()

@@ -6,8 +6,8 @@ from steercurve.core.errors import InputError
 from steercurve.core.manifest import Finding
 from steercurve.core.vector import Parameters, unit_rows
 from steercurve.directions.extraction import Fitted
+from steercurve.engine.activations import find_sinks
 from steercurve.engine.edits import Site
-from steercurve.engine.sinks import find_sinks
 from steercurve.methods.ablation_everywhere import AblationEverywhere
 from steercurve.methods.method import Recipe, Steering
 
@@ -31,7 +31,8 @@ class WeightEdit(AblationEverywhere):
         """A weight can't tell positions apart, so the direction is turned away from those in which sinks are large."""
         if not self.spare_sinks:
             return {}
-        sinks, cleared = find_sinks(recipe.checkpoint.model, recipe.checkpoint.encoder).directions, {}
+        sinks = find_sinks(recipe.checkpoint.model, recipe.checkpoint.encoder).directions
+        cleared = {}
         for block, unit in found.vector.directions.items():
             rest = unit - sinks.T @ (sinks @ unit)
             if (kept := np.linalg.norm(rest)) < LEAST_KEPT:
