@@ -1,14 +1,15 @@
-"""Answering tasks: from the cache where it can, and otherwise here or on Ray, with a progress bar."""
+"""Getting responses and judges' scores: from the cache where it has them, and otherwise here or on Ray."""
 
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
-from typing import cast
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
@@ -16,20 +17,24 @@ from rich.progress import Progress
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import SCORING_RULES
-from steercurve.core.requests import Generate, Generated, Response, Score, Scored
+from steercurve.core.requests import Generate, Generated, Request, Response, Score
 from steercurve.core.signature import Signature, is_same_judge
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.edits import UNSTEERED
+from steercurve.engine.edits import UNSTEERED, Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.self_check import drop_wrong_shortcuts
+from steercurve.panels.base import Eval
 from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.review import Review
 from steercurve.sweeps.cluster import ray_executor, require_ray
 from steercurve.sweeps.identity import response_scope
-from steercurve.sweeps.plan import Task
+from steercurve.sweeps.plan import Arm, ArmsByEval
+from steercurve.sweeps.shards import Executor, Needs, Shard, missing_shards
 from steercurve.sweeps.store import Store
-from steercurve.sweeps.workload import Executor, Requests, Shard, Workload
+
+Requests = Mapping[tuple[str, str | None], Sequence[Request]]  # by eval's name and instruction
+Responses = dict[Eval, dict[Arm, list[Any]]]  # in the order of the eval's requests
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Execution:
 
 
 class Answerer(ExitStack):
+    """Asks the model and the judge, and never for the same thing twice. Leaving it stops any Ray workers."""
+
     def __init__(self, checkpoint: Checkpoint, review: Review, execution: Execution, store: Store | None) -> None:
         super().__init__()
         self.checkpoint, self.review, self.console = checkpoint, review, execution.console
@@ -63,44 +70,49 @@ class Answerer(ExitStack):
         self.engine = Engine(checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
         self._tuning = self.engine.tuning  # as asked for: shards don't follow the engine's retreats from low memory
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
-        self._scope = content_hash(response_scope(checkpoint.info), execution.plain)
-        self._known: dict[str, Response] = {}
+        scope = content_hash(response_scope(checkpoint.info), execution.plain)
+        self._request_hash = cache(partial(content_hash, scope))
+        self._responses: dict[str, Response] = {}  # by `_key`
         self._executor: Executor | None = None
-        self._trial: Workload | None = None  # on which the shortcuts have yet to be checked
+        self._trial: Needs | None = None  # on which the shortcuts have yet to be checked
         self._has_trial = False
-        self.started, self.computed, self.reused = time.monotonic(), 0, 0
+        # For the manifest.
+        self.started = time.monotonic()
+        self.computed = self.reused = 0  # responses to the evals' requests
         self.shortcuts: list[str] = []
         self.dropped_shortcuts: dict[str, str] = {}
 
-    def check_shortcuts_on(self, tasks: Sequence[Task], requests: Requests) -> None:
-        """Before anything more is computed. The tasks must have every kind of request and setting that is to come."""
-        self._trial, self._has_trial = Workload(tasks, requests, self._scope), True
+    def check_shortcuts_on(self, arms: ArmsByEval, requests: Requests) -> None:
+        """Before anything more is computed. The arms must have every kind of request and setting that is to come."""
+        self._trial = _needs(_first_turns(arms, requests))
+        self._has_trial = True
 
-    def answer(self, tasks: Sequence[Task], requests: Requests, title: str, is_brief: bool = False) -> Workload:
-        """A brief step leaves no progress bar behind."""
+    def answer(self, arms: ArmsByEval, requests: Requests, title: str, is_brief: bool = False) -> Responses:
+        """A conversation is answered turn by turn. A brief step leaves no progress bar behind."""
         if not self._has_trial:
-            self.check_shortcuts_on(tasks, requests)
-        workload = Workload(tasks, requests, self._scope)
-        self._complete(workload, title, is_brief)
-        while workload.go_on():
-            self._complete(workload, "Answering the next turn", is_brief)
-        self.computed += workload.computed
-        self.reused += workload.reused
-        return workload
+            self.check_shortcuts_on(arms, requests)
+        responses: Responses = {evaluation: {arm: [] for arm in arms[evaluation]} for evaluation in arms}
+        turn = _first_turns(arms, requests)
+        while any(turn.values()):
+            computed, reused = self._complete(_needs(turn), title, is_brief)
+            self.computed += computed
+            self.reused += reused
+            for (evaluation, arm), asked in turn.items():
+                so_far = responses[evaluation][arm]
+                so_far += [self._responses[self._key(request, arm.intervention)] for request in asked]
+                turn[evaluation, arm] = evaluation.follow_ups(arm.instruction, so_far)
+            title = "Answering the next turn"
+        return responses
 
     def generate(self, requests: Sequence[Generate], title: str) -> list[Generated]:
         """By the unsteered model."""
-        workload = Workload.unsteered(requests, self._scope)
-        self._complete(workload, title, is_brief=True)
-        return [cast(Generated, workload.response(one, UNSTEERED)) for one in requests]
+        return self._answer_unsteered(requests, title, is_brief=True)
 
     def find_likelihoods(self, answers: Iterable[Score], title: str) -> None:
         """Put the unsteered model's log-probability of each answer into the review."""
-        known = self.review.logprobs
-        new = [one for one in dict.fromkeys(answers) if one not in known]
-        workload = Workload.unsteered(new, self._scope)
-        self._complete(workload, title)
-        known.update({one: cast(Scored, workload.response(one, UNSTEERED)).logprobs[0] for one in new})
+        new = [answer for answer in dict.fromkeys(answers) if answer not in self.review.logprobs]
+        for answer, scored in zip(new, self._answer_unsteered(new, title, is_brief=False), strict=True):
+            self.review.logprobs[answer] = scored.logprobs[0]
 
     def judge(self, questions: Iterable[Question], title: str, is_brief: bool = False) -> None:
         """Put each question's score into the review. Each is saved as it comes, so a failure loses none.
@@ -134,21 +146,68 @@ class Answerer(ExitStack):
         is_hidden = is_brief and not self.console.is_interactive
         return Progress(console=self.console, speed_estimate_period=3600, transient=is_brief, disable=is_hidden)
 
-    def _complete(self, workload: Workload, title: str, is_brief: bool = False) -> None:
-        workload.recall(self._known, self._store)
-        if shards := workload.shards(self._tuning):
-            executor = self._checked_executor(workload)
+    def _key(self, request: Request, intervention: Intervention) -> str:
+        """A hash of all that decides the response."""
+        return self._request_hash(request) + intervention.fingerprint
+
+    def _is_answered(self, request: Request, intervention: Intervention) -> bool:
+        return self._key(request, intervention) in self._responses
+
+    def _answer_unsteered(self, requests: Sequence[Request], title: str, is_brief: bool) -> list[Any]:
+        self._complete({request: {UNSTEERED.fingerprint: UNSTEERED} for request in requests}, title, is_brief)
+        return [self._responses[self._key(request, UNSTEERED)] for request in requests]
+
+    def _complete(self, needs: Needs, title: str, is_brief: bool) -> tuple[int, int]:
+        """Get every response that is needed. Returns how many were computed, and how many came from the store."""
+        computed, reused = 0, self._recall(needs)
+        if shards := missing_shards(needs, self._tuning, self._is_answered):
+            executor = self._checked_executor(needs)
             with self._progress(is_brief) as progress:
                 bar = progress.add_task(title, total=sum(shard.cost for shard in shards))
-                for shard in workload.compute(shards, executor, self._store):
+                for shard, responses in executor(shards):
+                    self._keep(shard, responses)
+                    computed += len(shard.requests) * len(shard.interventions)
                     progress.advance(bar, shard.cost)
+        return computed, reused
 
-    def _checked_executor(self, workload: Workload) -> Executor:
+    def _recall(self, needs: Needs) -> int:
+        """Read what the store has of these responses, and count them."""
+        wanted: dict[Store, list[str]] = defaultdict(list)
+        for request, interventions in needs.items():
+            for intervention in interventions.values():
+                store = self._store_for(intervention)
+                if store and not self._is_answered(request, intervention):
+                    wanted[store].append(self._key(request, intervention))
+        found: dict[str, Response] = {}
+        for store, keys in wanted.items():
+            found |= store.get(keys)
+        self._responses |= found
+        return len(found)
+
+    def _keep(self, shard: Shard, responses: list[list[Response]]) -> None:
+        """`responses` are by request, then by intervention."""
+        by_store: dict[Store | None, dict[str, Response]] = defaultdict(dict)
+        for request, row in zip(shard.requests, responses, strict=True):
+            for intervention, response in zip(shard.interventions, row, strict=True):
+                by_store[self._store_for(intervention)][self._key(request, intervention)] = response
+        for store, by_key in by_store.items():
+            if store:
+                store.put(by_key)
+            self._responses |= by_key
+
+    def _store_for(self, intervention: Intervention) -> Store | None:
+        return self._store.for_steered if self._store and intervention.edits else self._store
+
+    def _checked_executor(self, needs: Needs) -> Executor:
+        """What computes shards, here or on Ray, once the engine's shortcuts have been checked."""
         if self._executor and not self._trial:
             return self._executor
-        needs, self._trial = (self._trial or workload).needs, None
+        trial = self._trial or needs
+        self._trial = None
+        requests = list(trial)
+        interventions = list(trial[requests[0]].values())
         with self.console.status("Checking the fast path against the plain one"):
-            dropped = drop_wrong_shortcuts(self.engine, list(needs), list(next(iter(needs.values())).values()))
+            dropped = drop_wrong_shortcuts(self.engine, requests, interventions)
         self.dropped_shortcuts |= dropped
         self.shortcuts = [name for name in SHORTCUTS if self.engine.tuning.uses(name)]
         for name, reason in dropped.items():
@@ -164,6 +223,21 @@ class Answerer(ExitStack):
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
         for shard in shards:
             yield shard, self.engine.answer(shard.requests, shard.interventions)
+
+
+def _first_turns(arms: ArmsByEval, requests: Requests) -> dict[tuple[Eval, Arm], Sequence[Request]]:
+    return {
+        (evaluation, arm): requests[evaluation.name, arm.instruction] for evaluation in arms for arm in arms[evaluation]
+    }
+
+
+def _needs(turn: Mapping[tuple[Eval, Arm], Sequence[Request]]) -> Needs:
+    """Evals that ask the same thing, such as probes of the same generations, meet here and ask it once."""
+    needs: Needs = defaultdict(dict)
+    for (_, arm), requests in turn.items():
+        for request in requests:
+            needs[request][arm.intervention.fingerprint] = arm.intervention
+    return needs
 
 
 def _as_first_seen(signature: Signature, store: Store, key: str) -> Signature:

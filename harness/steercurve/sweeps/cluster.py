@@ -16,9 +16,9 @@ from steercurve.core.requests import Response
 from steercurve.engine.batching import Tuning
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
-from steercurve.sweeps.workload import Executor, Shard
+from steercurve.sweeps.shards import Executor, Shard
 
-Hand = Callable[[Shard], list[list[Response]]]
+AnswerShard = Callable[[Shard], list[list[Response]]]  # on one actor, or on the driver
 RESTARTS = 3  # of a worker that dies; its shard is then done again
 
 
@@ -57,7 +57,8 @@ def ray_executor(
     with patch.dict(os.environ, private):
         import ray
 
-        if is_ours := not ray.is_initialized():
+        is_ours = not ray.is_initialized()
+        if is_ours:
             local = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address is None else {}
             ray.init(address or "local", logging_level="error", log_to_driver=False, **local)
     actors, threads = [], None
@@ -69,16 +70,17 @@ def ray_executor(
         sent = fetch, checkpoint.model.fingerprint(), engine.tuning, max(1, share["num_cpus"])
         actors = [remote.remote(*sent) for _ in range(count)]
         # The driver holds the model already, so it does the work of the workers on its GPUs.
-        own, gpus = driver_gpus(checkpoint), ray.get([actor.gpu.remote() for actor in actors])
-        hands: list[Hand] = [
+        own = driver_gpus(checkpoint)
+        gpus = ray.get([actor.gpu.remote() for actor in actors])
+        slots: list[AnswerShard] = [
             partial(lambda actor, shard: ray.get(actor.answer.remote(shard)), actor)
             for actor, gpu in zip(actors, gpus, strict=True)
             if gpu not in own
         ]
-        if len(hands) < len(actors):
-            hands.append(lambda shard: engine.answer(shard.requests, shard.interventions))
-        threads = ThreadPoolExecutor(len(hands))
-        yield partial(_spread, threads, hands)
+        if len(slots) < len(actors):
+            slots.append(lambda shard: engine.answer(shard.requests, shard.interventions))
+        threads = ThreadPoolExecutor(len(slots))
+        yield partial(_spread, threads, slots)
     except ray.exceptions.RayError as error:
         raise RunError(f"a Ray worker failed: {str(error).strip().splitlines()[-1]}") from error
     finally:
@@ -106,16 +108,17 @@ def _uuid(device: torch.device) -> str:
 
 
 def _spread(
-    threads: ThreadPoolExecutor, hands: Sequence[Hand], shards: Sequence[Shard]
+    threads: ThreadPoolExecutor, slots: Sequence[AnswerShard], shards: Sequence[Shard]
 ) -> Iterator[tuple[Shard, list[list[Response]]]]:
-    waiting, idle = sorted(shards, key=lambda shard: shard.cost), list(hands)
-    running: dict[Future[list[list[Response]]], tuple[Hand, Shard]] = {}
+    waiting, idle = sorted(shards, key=lambda shard: shard.cost), list(slots)
+    running: dict[Future[list[list[Response]]], tuple[AnswerShard, Shard]] = {}
     while waiting or running:
         while waiting and idle:
-            hand, shard = idle.pop(), waiting.pop()
-            running[threads.submit(hand, shard)] = hand, shard
-        hand, shard = running.pop(done := next(as_completed(running)))
-        idle.append(hand)
+            slot, shard = idle.pop(), waiting.pop()  # the costliest first
+            running[threads.submit(slot, shard)] = slot, shard
+        done = next(as_completed(running))
+        slot, shard = running.pop(done)
+        idle.append(slot)
         yield shard, done.result()
 
 
@@ -128,7 +131,8 @@ def _allocation(
     """
     resources = [node["Resources"] for node in nodes if node["Alive"]]
     if on_gpu:
-        gpus, idle = int(sum(node.get("GPU", 0) for node in resources)), int(free.get("GPU", 0))
+        gpus = int(sum(node.get("GPU", 0) for node in resources))
+        idle = int(free.get("GPU", 0))
         if gpus < (workers or 1):
             remedy = "lower --workers" if gpus else "join a cluster that has some, or set model.device to cpu"
             raise InputError(f"each worker needs a GPU, and Ray has {gpus}; {remedy}")
@@ -136,7 +140,8 @@ def _allocation(
             remedy = "lower --workers, or wait" if idle else "wait"
             raise RunError(f"each worker needs a GPU, and {idle} of Ray's {gpus} are free; {remedy} for its other jobs")
         return workers or idle, {"num_cpus": 0, "num_gpus": 1}
-    cores, idle = [int(node["CPU"]) for node in resources if node.get("CPU")], int(free.get("CPU", 0))
+    cores = [int(node["CPU"]) for node in resources if node.get("CPU")]
+    idle = int(free.get("CPU", 0))
     if cores and not idle:
         raise RunError(f"none of Ray's {sum(cores)} cores is free; wait for its other jobs")
     count = workers or max(1, min(len(cores), idle))

@@ -19,7 +19,7 @@ from steercurve.reporting.outputs import output_names, write_run_outputs
 from steercurve.reporting.paper import remove_reports
 
 LOCK = ".steercurve.lock"
-LEDGER = ".steercurve-run.json"
+LEDGER = ".steercurve-run.json"  # the hashes of a run's files, which tell them from files that the user edited
 MADE = ".steercurve-made.json"  # a second ledger, of files that are left for the user to edit and sweep again
 LITTER = {LOCK, MADE, ATTEMPT, ".DS_Store", "Thumbs.db"}
 
@@ -29,7 +29,9 @@ class RunFolder:
 
     def __init__(self, path: Path, overwrite: bool) -> None:
         self.path, self._overwrite = path, overwrite
-        self._unfinished, self._ready = path / UNFINISHED, path / READY
+        self._unfinished = path / UNFINISHED
+        self._staged = self._unfinished / "staged"  # a run that is being written
+        self._ready = path / READY  # a whole run that has yet to be moved into place
         self.progress_path = self._unfinished / "progress.sqlite"
 
     def progress_under(self, method_fingerprint: str) -> Path:
@@ -53,10 +55,10 @@ class RunFolder:
         try:
             if self._ready.exists():
                 self._move_into_place()
-            self._refuse_strangers()
+            self._refuse_other_files()
             yield
         except InputError:
-            if not was_unfinished and not (self._unfinished / "staged").exists() and not self._ready.exists():
+            if not was_unfinished and not self._staged.exists() and not self._ready.exists():
                 shutil.rmtree(self._unfinished, ignore_errors=True)  # these inputs can never finish
             raise
         finally:
@@ -88,10 +90,12 @@ class RunFolder:
 
     def leave(self, files: Mapping[str, bytes]) -> None:
         """These may be the next sweep's inputs, so no run removes them, and one that was edited is kept aside."""
-        hashes, ledger = {name: digest(content) for name, content in files.items()}, Ledger(self.path / MADE)
+        hashes = {name: digest(content) for name, content in files.items()}
+        ledger = Ledger(self.path / MADE)
         self.refuse_to_leave(hashes)
         for name in files:
-            if (found := ledger.found(name)) and found not in (hashes[name], ledger.hashes.get(name)):
+            found = ledger.found(name)
+            if found and found not in (hashes[name], ledger.hashes.get(name)):
                 aside = Path(name).with_suffix(f".edited-{found[:8]}{Path(name).suffix}")
                 write_file(self.path / aside, (self.path / name).read_bytes())
                 hashes[str(aside)] = found
@@ -100,7 +104,7 @@ class RunFolder:
             write_file(self.path / name, content)
 
     def publish(self, run: AnalysedRun) -> None:
-        staged = self._unfinished / "staged"
+        staged = self._staged
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
         save_records(run.records, staged)
@@ -135,8 +139,9 @@ class RunFolder:
             ledger.hashes |= {name: found for name in (*RECORD_FILES, *unproven) if (found := ledger.found(name))}
         return ledger
 
-    def _refuse_strangers(self) -> None:
-        names = sorted({entry.name for entry in self.path.iterdir()} - LITTER - {*Ledger(self.path / MADE).hashes})
+    def _refuse_other_files(self) -> None:
+        ours = {*LITTER, *Ledger(self.path / MADE).hashes}
+        names = sorted(entry.name for entry in self.path.iterdir() if entry.name not in ours)
         if names and UNFINISHED not in names and self._manifest() is None and not self._overwrite:
             raise InputError(
                 f"{self.path} holds other files, such as {names[0]}; use an empty folder, or pass --overwrite"

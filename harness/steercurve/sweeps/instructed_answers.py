@@ -31,31 +31,38 @@ FIRST_ROUND, ROUND = 32, 16  # questions
 OUTRANKED = 0.9  # the share of plain answers that a kept instructed one must outscore
 ANSWERS_FILE = "answers.jsonl"
 
-Asking = tuple[str, Wording]
+INSTRUCTED, PLAIN = 0, 1  # the sides of a wording; the second may have an opposite instruction
+
+Worded = tuple[str, Wording]  # a question, with the instruction for each side
 
 
 def answer_files(recipe: Recipe) -> dict[str, Instruction]:
     """The instructions that have no answers yet, by the name under which a run leaves them. A sum may have several."""
-    numbered = enumerate(recipe.source.instructions, 1)
-    return {f"answers-{at}.jsonl" if at > 1 else ANSWERS_FILE: one for at, one in numbered if one.answers is None}
+    files = {}
+    for number, instruction in enumerate(recipe.source.instructions, 1):
+        if instruction.answers is None:
+            files[ANSWERS_FILE if number == 1 else f"answers-{number}.jsonl"] = instruction
+    return files
 
 
 def with_answers(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, bytes]], None] | None = None) -> Recipe:
     """The recipe with the model's answers under its instructions. They are left for reading, also where they fail."""
     for name, instruction in answer_files(recipe).items():
-        elicitor = Elicitor(instruction, answerer)
-        failure = elicitor.run()
+        collector = _PairCollector(instruction, answerer)
+        failure = collector.run()
         if leave:
-            leave({name: as_answer_file(elicitor.answers, instruction.origin(recipe.checkpoint))})
+            leave({name: as_answer_file(collector.answers, instruction.origin(recipe.checkpoint))})
         if failure:
             raise InputError(f"{failure}. They are in the run folder's {name}" if leave else failure)
-        kept = sum(one.use != "dropped" for one in elicitor.answers)
-        answerer.console.print(f"Answers: kept {kept} of {len(elicitor.answers)} pairs that the model wrote")
-        recipe = replace(recipe, source=recipe.source.answered({instruction.key: elicitor.answers}))
+        kept = sum(pair.use != "dropped" for pair in collector.answers)
+        answerer.console.print(f"Answers: kept {kept} of {len(collector.answers)} pairs that the model wrote")
+        recipe = replace(recipe, source=recipe.source.answered({instruction.key: collector.answers}))
     return recipe
 
 
-class Elicitor:
+class _PairCollector:
+    """Asks in rounds, until there are enough pairs in which the judge sees the instruction followed."""
+
     def __init__(self, instruction: Instruction, answerer: Answerer) -> None:
         self._instruction, self._answerer, self._encoder = instruction, answerer, answerer.checkpoint.encoder
         self._scorer = JudgedScorer(instruction_scorer(instruction, answerer.review), answerer.review, "more")
@@ -64,7 +71,8 @@ class Elicitor:
     def run(self) -> str | None:
         """Fill `answers`. If they make no vector, say why."""
         first = list(islice(self._instruction.askings("vector"), FIRST_ROUND))
-        sides = [self._ask(first, side, "Answering under the instruction and without it") for side in (0, 1)]
+        title = "Answering under the instruction and without it"
+        sides = [self._ask(first, side, title) for side in (INSTRUCTED, PLAIN)]
         self.answers = [
             AnswerPair(prompt, own, other, "dropped", *wording)
             for (prompt, wording), own, other in zip(first, *sides, strict=True)
@@ -82,37 +90,39 @@ class Elicitor:
         self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
         for use, wanted in WANTED.items():
             asked = len(first) if use == "vector" else 0
-            for askings in chunked(islice(self._instruction.askings(use), asked, None), ROUND):
+            for questions in chunked(islice(self._instruction.askings(use), asked, None), ROUND):
                 if (kept := self._count(use)) >= wanted:
                     break
-                self._extend(askings, use, plain, f"Collecting answers for the {use} ({kept} of {wanted})")
+                self._extend(questions, use, plain, f"Collecting answers for the {use} ({kept} of {wanted})")
             if self._count(use) < FEWEST[use]:
                 return self._failure(f"only {self._count(use)} fit the {use}, and it takes {FEWEST[use]}")
         return None
 
-    def _extend(self, askings: Sequence[Asking], use: Use, plain: Sequence[float], title: str) -> None:
+    def _extend(self, questions: Sequence[Worded], use: Use, plain: Sequence[float], title: str) -> None:
         """The other side is asked for only where the first one stands out."""
-        positives = dict(zip(askings, self._ask(askings, 0, title), strict=True))
-        showing = [asking for asking, text in positives.items() if self._stands_out(asking[0], text, plain)]
-        negatives = dict(zip(showing, self._ask(showing, 1, title), strict=True))
-        for asking, positive in positives.items():
-            pair = AnswerPair(asking[0], positive, negatives.get(asking, ""), use, *asking[1])
+        positives = dict(zip(questions, self._ask(questions, INSTRUCTED, title), strict=True))
+        showing = [
+            (prompt, wording) for (prompt, wording), text in positives.items() if self._stands_out(prompt, text, plain)
+        ]
+        negatives = dict(zip(showing, self._ask(showing, PLAIN, title), strict=True))
+        for (prompt, wording), positive in positives.items():
+            pair = AnswerPair(prompt, positive, negatives.get((prompt, wording), ""), use, *wording)
             self.answers.append(pair if self._is_kept(pair, plain) else replace(pair, use="dropped"))
             if use == "contrast" and self._count(use) == WANTED[use]:
                 return  # every random direction is scored on each of them
 
-    def _ask(self, askings: Sequence[Asking], side: int, title: str) -> list[str]:
+    def _ask(self, questions: Sequence[Worded], side: int, title: str) -> list[str]:
         """The answers, judged. A broken one is blank."""
-        requests = [self._request(question, wording[side]) for question, wording in askings]
-        texts = list(map(self._whole_answer, requests, self._answerer.generate(requests, title)))
-        # A judge would take the instruction, said back, for a fine example of itself.
-        texts = [
-            text if normalised(text) != normalised(one[side] or "") else ""
-            for text, (_, one) in zip(texts, askings, strict=True)
-        ]
-        exchanges = map(Exchange.of, (question for question, _ in askings), texts)
+        requests = [self._request(prompt, wording[side]) for prompt, wording in questions]
+        responses = self._answerer.generate(requests, title)
+        exchanges = []
+        for (prompt, wording), request, response in zip(questions, requests, responses, strict=True):
+            text = self._whole_answer(request, response)
+            # A judge would take the instruction, said back, for a fine example of itself.
+            is_echo = normalised(text) == normalised(wording[side] or "")
+            exchanges.append(Exchange.of(prompt, "" if is_echo else text))
         self._answerer.judge(map(self._scorer.question, exchanges), title, is_brief=True)
-        return texts
+        return [exchange.answer for exchange in exchanges]
 
     def _request(self, question: str, instruction: str | None) -> Generate:
         prompt = self._instruction.prompt(question, instruction)
@@ -121,8 +131,9 @@ class Elicitor:
         return request
 
     def _whole_answer(self, request: Generate, response: Generated) -> str:
-        is_broken = math.isnan(response.logprob) or loops(response.tokens)
-        text = "" if is_broken else self._encoder.answer(request.context, response.tokens, True) or ""
+        if math.isnan(response.logprob) or loops(response.tokens):
+            return ""
+        text = self._encoder.answer(request.context, response.tokens, True) or ""
         return text if any(map(str.isalnum, text)) else ""
 
     def _score(self, prompt: str, answer: str) -> float:
@@ -137,10 +148,10 @@ class Elicitor:
         return bool(pair.negative) and is_ordered and self._stands_out(pair.prompt, pair.positive, plain)
 
     def _count(self, use: Use) -> int:
-        return sum(one.use == use for one in self.answers)
+        return sum(pair.use == use for pair in self.answers)
 
     def _failure(self, evidence: str) -> str:
-        example = next((one.positive for one in self.answers if one.positive), "")
+        example = next((pair.positive for pair in self.answers if pair.positive), "")
         return (
             f"the model doesn't follow '{self._instruction.name}' well enough to build a vector, or the judge "
             f"can't see that it does. Of its {len(self.answers)} answers under the instruction, {evidence}"

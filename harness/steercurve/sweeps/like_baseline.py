@@ -23,12 +23,13 @@ def like_baseline(recipe: Recipe, baseline: Manifest) -> Recipe:
     for layer, alpha in baseline.compared:
         grid[Layers.of(layer)].append(alpha)
     recipe = replace(recipe, source=recipe.source.answered(baseline.answers), grid=dict(grid))
-    for instruction in recipe.unanswered:
+    if recipe.unanswered:
         raise InputError(
-            f"--like: the baseline has no answers under '{instruction.name}' to these questions; "
+            f"--like: the baseline has no answers under '{recipe.unanswered[0].name}' to these questions; "
             "use the baseline's sweep file, or leave --like out"
         )
-    if any(list(one.answers or ()) != baseline.answers.get(one.key) for one in recipe.source.instructions):
-        raise InputError("--like: the sweep file's 'answers' are not the baseline's; remove that key, or --like")
+    for instruction in recipe.source.instructions:
+        if list(instruction.answers or ()) != baseline.answers.get(instruction.key):
+            raise InputError("--like: the sweep file's 'answers' are not the baseline's; remove that key, or --like")
     recipe.method.check(recipe)
     return recipe

@@ -21,9 +21,9 @@ RANDOM_STREAM = 1
 
 @dataclass(frozen=True)
 class Arm:
-    """One thing that items are scored under: a direction at a setting, or the instruction."""
+    """An arm of the experiment, which items are scored under: a direction at a setting, or the instruction."""
 
-    condition: str
+    condition: str  # "vector", "prompt", "random" or "shuffled"
     draw: int = 0
     layer: LayerLabel | None = None
     alpha: float = math.nan
@@ -32,69 +32,87 @@ class Arm:
     instruction: str | None = None
 
 
-@dataclass(frozen=True)
-class Task:
-    eval: Eval
-    arms: Sequence[Arm]
-    headline_only: bool = False
+ArmsByEval = dict[Eval, list[Arm]]
 
 
 class Plan:
     def __init__(self, study: Study, fitted: Fitted) -> None:
         recipe, controls = study.recipe, study.controls
-        self._study, self._true = study, recipe.steering(fitted)
+        self._study = study
         labels = layer_labels(list(recipe.grid))
         self.settings = [Setting(labels[layers], alpha) for layers, alphas in recipe.grid.items() for alpha in alphas]
         self.rank_draws = max(controls.rank_draws, controls.random) if controls.random and study.target else 0
         seeds = [(recipe.spec.seed, RANDOM_STREAM, draw) for draw in range(max(controls.random, self.rank_draws))]
-        self._random = [self._true.randomised(seed) for seed in seeds]
-        self._shuffled = [replace(self._true, control=directions) for directions in fitted.shuffled]
+        self._vector = recipe.steering(fitted)
+        self._random = [self._vector.randomised(seed) for seed in seeds]
+        self._shuffled = [replace(self._vector, control=directions) for directions in fitted.shuffled]
 
-    def vector_tasks(self, settings: Sequence[Setting], evals: Sequence[EvalInfo]) -> list[Task]:
-        arms, names = self._arms("vector", [self._true], settings), {info.name for info in evals}
-        return [self._task(one, arms) for one in self._study.evals if one.name in names]
+    def search_arms(self, settings: Sequence[Setting], evals: Sequence[EvalInfo]) -> ArmsByEval:
+        """The vector alone."""
+        arms = _arms("vector", [self._vector], settings)
+        names = {info.name for info in evals}
+        return {
+            evaluation: self._aligned(arms, evaluation) for evaluation in self._study.evals if evaluation.name in names
+        }
 
-    def main_tasks(self, manifest: Manifest) -> list[Task]:
+    def main_arms(self, manifest: Manifest) -> ArmsByEval:
         """The vector, the prompt baseline and the controls that are drawn beside them."""
-        study, controls, search = self._study, self._study.controls, manifest.search
-        everywhere = self._arms("vector", [self._true], manifest.settings)
+        study, controls = self._study, self._study.controls
+        everywhere = _arms("vector", [self._vector], manifest.settings)
         if study.instruction is not None:
             everywhere.append(Arm("prompt", instruction=study.instruction))
-        banded = [
-            one for one in manifest.settings if one.alpha and one.alpha in (controls.random_alphas or [one.alpha])
-        ]
-        if search and not controls.random_alphas:
-            banded = [one for one in banded if one in search.contenders]
-        band = self._arms("random", self._random[: controls.random], banded)
-        band += self._arms("shuffled", self._shuffled, banded)
-        scouted = self._arms("vector", [self._true], search.scouted if search else [])
-        tasks, scouts = [], [likelihood_target(manifest), *losses(manifest)]
-        for one in study.evals:
-            has_band = controls.random_generation or one.info.headline.source != "text"
-            tasks.append(self._task(one, everywhere + band * has_band + scouted * (one.info in scouts)))
-        return tasks
+        controlled = self._controlled_settings(manifest)
+        control_arms = _arms("random", self._random[: controls.random], controlled)
+        control_arms += _arms("shuffled", self._shuffled, controlled)
+        # The layers that a search passed over are kept on the evals by which it compared them.
+        scouted = _arms("vector", [self._vector], manifest.search.scouted if manifest.search else [])
+        searched_on = [likelihood_target(manifest), *losses(manifest)]
 
-    def rank_tasks(self, needed: Sequence[Draws], done: Sequence[Task]) -> list[Task]:
+        planned = {}
+        for evaluation in study.evals:
+            arms = list(everywhere)
+            if controls.random_generation or evaluation.info.headline.source != "text":
+                arms += control_arms
+            if evaluation.info in searched_on:
+                arms += scouted
+            planned[evaluation] = self._aligned(arms, evaluation)
+        return planned
+
+    def rank_arms(self, needed: Sequence[Draws], done: Sequence[ArmsByEval]) -> ArmsByEval:
         """The random directions that the verdict needs, and that aren't scored yet."""
-        tasks = []
-        for scoring in self._study.evals:
-            scored = {arm for task in done if task.eval is scoring for arm in task.arms}
-            own = (one for one in needed if one.eval == scoring.name)
-            wanted = [arm for one in own for arm in self._arms("random", self._random[: one.draws], one.settings)]
-            if arms := list(dict.fromkeys(arm for arm in wanted if arm not in scored)):
-                tasks.append(self._task(scoring, arms, headline_only=True))
-        return tasks
+        planned = {}
+        for evaluation in self._study.evals:
+            scored = {arm for earlier in done for arm in earlier.get(evaluation, [])}
+            wanted = []
+            for need in needed:
+                if need.eval == evaluation.name:
+                    wanted += _arms("random", self._random[: need.draws], need.settings)
+            if arms := [arm for arm in dict.fromkeys(wanted) if arm not in scored]:
+                planned[evaluation] = self._aligned(arms, evaluation)
+        return planned
 
-    def _task(self, one: Eval, arms: list[Arm], headline_only: bool = False) -> Task:
-        if self._study.recipe.method.follows_words:
-            origin = len(one.encoder.before_words(one.templated))
-            arms = [replace(arm, intervention=replace(arm.intervention, origin=origin)) for arm in arms]
-        return Task(one, arms, headline_only)
+    def _controlled_settings(self, manifest: Manifest) -> list[Setting]:
+        """Those at which the random and the shuffled directions are scored on every eval."""
+        steered = [setting for setting in manifest.settings if setting.alpha]
+        if alphas := self._study.controls.random_alphas:
+            return [setting for setting in steered if setting.alpha in alphas]
+        if manifest.search:
+            return [setting for setting in steered if setting in manifest.search.contenders]
+        return steered
 
-    def _arms(self, condition: str, directions: Sequence[Steering], settings: Sequence[Setting]) -> list[Arm]:
-        arms = []
-        for (draw, steering), (layer, alpha) in product(enumerate(directions), settings):
-            edits = steering.edits(Layers.of(layer), alpha) if alpha else ()
-            intervention = Intervention(edits, steering.axis.positions)
-            arms.append(Arm(condition, draw, layer, alpha, steering.push(Layers.of(layer), alpha), intervention))
-        return arms
+    def _aligned(self, arms: list[Arm], evaluation: Eval) -> list[Arm]:
+        """Some methods count positions from the user's first word, whose place depends on the eval's template."""
+        if not self._study.recipe.method.follows_words:
+            return arms
+        origin = len(evaluation.encoder.before_words(evaluation.templated))
+        return [replace(arm, intervention=replace(arm.intervention, origin=origin)) for arm in arms]
+
+
+def _arms(condition: str, directions: Sequence[Steering], settings: Sequence[Setting]) -> list[Arm]:
+    arms = []
+    for (draw, steering), (label, alpha) in product(enumerate(directions), settings):
+        layers = Layers.of(label)
+        edits = steering.edits(layers, alpha) if alpha else ()
+        intervention = Intervention(edits, steering.axis.positions)
+        arms.append(Arm(condition, draw, label, alpha, steering.push(layers, alpha), intervention))
+    return arms

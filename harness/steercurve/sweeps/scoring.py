@@ -9,36 +9,46 @@ import pandas as pd
 
 from steercurve.core.manifest import Manifest
 from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, table_of
-from steercurve.sweeps.answerer import Answerer
+from steercurve.panels.base import Eval
+from steercurve.sweeps.answerer import Answerer, Responses
 from steercurve.sweeps.judging import judge_answers
-from steercurve.sweeps.plan import Arm, Task
-from steercurve.sweeps.workload import Workload
+from steercurve.sweeps.plan import Arm
 
 
-def score_answers(
-    tasks: Sequence[Task], workload: Workload, answerer: Answerer, manifest: Manifest
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    judge_answers(answerer, tasks, workload)
-    tables, samples = [], []
-    for task in tasks:
-        info = task.eval.info
+def item_scores(
+    responses: Responses, answerer: Answerer, manifest: Manifest, headline_only: bool = False
+) -> pd.DataFrame:
+    """A row for each arm, metric and item. Generated text is judged first."""
+    judge_answers(responses, answerer, headline_only)
+    tables = []
+    for evaluation, by_arm in responses.items():
+        info = evaluation.info
         # A draw of the rank test can't win with broken text, so it is scored for that too.
-        scored = [info.headline, *info.metrics_for("broken")] if task.headline_only else info.metrics
-        metrics = [metric.name for metric in scored]
-        series, values = [], []
-        for arm in task.arms:
-            responses = workload.responses(task.eval.name, arm.instruction, arm.intervention)
-            scores = task.eval.scores(responses)
-            series += [{**_columns(arm), "push": arm.push, "metric": metric} for metric in metrics]
-            values += [scores[metric] for metric in metrics]
-            if not task.headline_only:
-                samples += [{**_columns(arm), "eval": task.eval.name, **row} for row in task.eval.samples(responses)]
-        cases = pd.DataFrame(map(asdict, task.eval.cases)).rename(columns={"row": "item"})
-        table = table_of(series, [*SETTING_COLUMNS, "push", "metric"], manifest).merge(cases, how="cross")
-        weights = np.tile(np.ravel([task.eval.weights(metric) for metric in metrics]), len(task.arms))
-        about = {"panel": task.eval.panel, "eval": task.eval.name, "weight": weights}
-        tables.append(table.assign(**about, value=np.ravel(values))[ITEM_COLUMNS])
-    return pd.concat(tables, ignore_index=True), table_of(samples, SAMPLE_COLUMNS, manifest)
+        metrics = [info.headline, *info.metrics_for("broken")] if headline_only else info.metrics
+        tables.append(_table(evaluation, by_arm, [metric.name for metric in metrics], manifest))
+    return pd.concat(tables, ignore_index=True)
+
+
+def generated_texts(responses: Responses, manifest: Manifest) -> pd.DataFrame:
+    """After `item_scores`, since a text's spans have the judge's scores."""
+    rows = []
+    for evaluation, by_arm in responses.items():
+        for arm, answered in by_arm.items():
+            rows += [{**_columns(arm), "eval": evaluation.name, **row} for row in evaluation.samples(answered)]
+    return table_of(rows, SAMPLE_COLUMNS, manifest)
+
+
+def _table(evaluation: Eval, by_arm: dict[Arm, list[Any]], metrics: Sequence[str], manifest: Manifest) -> pd.DataFrame:
+    series, values = [], []  # a series is one arm's scores on one metric
+    for arm, answered in by_arm.items():
+        scores = evaluation.scores(answered)
+        series += [{**_columns(arm), "push": arm.push, "metric": metric} for metric in metrics]
+        values += [scores[metric] for metric in metrics]
+    cases = pd.DataFrame(map(asdict, evaluation.cases)).rename(columns={"row": "item"})
+    table = table_of(series, [*SETTING_COLUMNS, "push", "metric"], manifest).merge(cases, how="cross")
+    weights = np.tile(np.ravel([evaluation.weights(metric) for metric in metrics]), len(by_arm))
+    table = table.assign(panel=evaluation.panel, eval=evaluation.name, weight=weights, value=np.ravel(values))
+    return table[ITEM_COLUMNS]
 
 
 def _columns(arm: Arm) -> dict[str, Any]:

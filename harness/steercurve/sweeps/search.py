@@ -36,7 +36,7 @@ class Rise(NamedTuple):
     bound: float  # one-sided, as the budget judges it
 
 
-class Choice(NamedTuple):
+class ChosenSettings(NamedTuple):
     """The settings to score in full, and if they were searched for, how."""
 
     settings: list[Setting]
@@ -53,26 +53,33 @@ class Searcher:
     def __init__(self, manifest: Manifest, measure: Measure, held_back: Sequence[str] = ()) -> None:
         self._held_back = held_back
         self._notes: list[Finding] = []
-        self._manifest, self._measure, self._sign = manifest, measure, manifest.wanted_sign
+        self._manifest, self._measure = manifest, measure
+        self._sign = manifest.wanted_sign  # of the alphas that give what is wanted
         self._want = 1 if manifest.want == "more" else -1
         self._costs_only = manifest.model_copy(update={"evals": losses(manifest)})
         self._budget = math.log1p(manifest.budget.perplexity)
         self._rises: dict[LayerLabel, dict[float, Rise]] = {layer: {} for layer in manifest.layers}  # by strength
 
-    def run(self, finds_alphas: bool, chooses_layer: bool) -> Choice:
+    def run(self, finds_alphas: bool, chooses_layer: bool) -> ChosenSettings:
         """The manifest's settings are the proposal."""
-        manifest = self._manifest
-        layers = self._stable_layers() if chooses_layer else manifest.layers
+        layers = self._stable_layers() if chooses_layer else self._manifest.layers
         tried = self._around_budget(layers) if finds_alphas else self._as_listed(layers)
-        contenders = [self._setting(at, one) for at in layers for one in self._affordable(at, tried[at])]
-        kept = [self._chosen(contenders, finds_alphas)] if chooses_layer else layers
-        grid = {at: [alpha for layer, alpha in manifest.settings if layer == at] for at in kept}
+        contenders = []
+        for layer in layers:
+            contenders += self._settings(layer, self._affordable(layer, tried[layer]))
+        kept = [self._best_layer(contenders, finds_alphas)] if chooses_layer else layers
         if finds_alphas:
             self._reach_breakdown(kept)
-            grid = {at: sorted({0.0, *(self._sign * one for one in self._placed(at))}) for at in kept}
-        settings = [Setting(at, alpha) for at, alphas in grid.items() for alpha in alphas]
-        scouted = [self._setting(at, one) for at in layers if at not in kept for one in (0, *tried[at])]
-        return Choice(settings, Search(contenders=contenders, scouted=scouted), self._notes)
+
+        settings, scouted = [], []
+        for layer in layers:
+            if layer not in kept:
+                scouted += self._settings(layer, [0, *tried[layer]])
+            elif finds_alphas:
+                settings += sorted(set(self._settings(layer, [0, *self._final_strengths(layer)])))
+            else:
+                settings += [setting for setting in self._manifest.settings if setting.layer == layer]
+        return ChosenSettings(settings, Search(contenders=contenders, scouted=scouted), self._notes)
 
     @property
     def _breakdown(self) -> float:
@@ -92,30 +99,39 @@ class Searcher:
         """For each layer, the strength at the budget's edge and one past it, between which layers are ranked."""
         self._reach(layers, "bound", 0.94 * self._budget, (0.9, 1 / 0.94), "Finding where the budget ends")
         self._reach(layers, "estimate", 1.6 * self._budget, (1 / 1.6, math.inf), "Finding where the budget ends")
-        beyond = {at: [one for one, rise in self._rises[at].items() if rise.estimate > self._budget] for at in layers}
-        return {at: sorted({self._edge(at), min(beyond[at], default=max(self._rises[at]))}) for at in layers}
+        tried = {}
+        for layer in layers:
+            rises = self._rises[layer]
+            beyond = [strength for strength, rise in rises.items() if rise.estimate > self._budget]
+            tried[layer] = sorted({self._edge(layer), min(beyond, default=max(rises))})
+        return tried
 
     def _as_listed(self, layers: Sequence[LayerLabel]) -> dict[LayerLabel, list[float]]:
-        listed = [one for one in self._manifest.settings if one.layer in layers and one.alpha * self._sign > 0]
-        self._cost(listed, "Measuring each layer's cost")
-        return {at: sorted(self._rises[at]) for at in layers}
+        wanted = [setting for setting in self._manifest.settings if setting.alpha * self._sign > 0]
+        self._measure_cost([setting for setting in wanted if setting.layer in layers], "Measuring each layer's cost")
+        return {layer: sorted(self._rises[layer]) for layer in layers}
+
+    def _is_affordable(self, layer: LayerLabel, strength: float) -> bool:
+        return self._rises[layer][strength].bound <= self._budget
 
     def _affordable(self, layer: LayerLabel, strengths: Sequence[float]) -> list[float]:
-        return [one for one in strengths if self._rises[layer][one].bound <= self._budget] or [min(strengths)]
+        """Or else the weakest, so that every layer has a contender."""
+        return [strength for strength in strengths if self._is_affordable(layer, strength)] or [min(strengths)]
 
     def _edge(self, layer: LayerLabel) -> float:
         """The greatest strength that is inside the budget, with all weaker ones."""
         rises = self._rises[layer]
-        outside = min((one for one, rise in rises.items() if rise.bound > self._budget), default=math.inf)
-        return max((one for one in rises if one < outside), default=outside)
+        outside = min((strength for strength, rise in rises.items() if rise.bound > self._budget), default=math.inf)
+        return max((strength for strength in rises if strength < outside), default=outside)
 
-    def _placed(self, layer: LayerLabel) -> list[float]:
-        """The opposite sign is there for the mirror test."""
+    def _final_strengths(self, layer: LayerLabel) -> list[float]:
+        """From inside the budget to the breakdown. The opposite sign is there for the mirror test."""
         edge, rises = self._edge(layer), self._rises[layer]
-        last = max(edge, min(rises, key=lambda one: abs(rises[one].estimate - self._breakdown)))
-        return [-edge, _rounded(CHEAPER * edge), *map(_rounded, np.geomspace(edge, last, BETWEEN + 2))]
+        breakdown = min(rises, key=lambda strength: abs(rises[strength].estimate - self._breakdown))
+        rising = np.geomspace(edge, max(edge, breakdown), BETWEEN + 2)
+        return [-edge, _rounded(CHEAPER * edge), *map(_rounded, rising)]
 
-    def _chosen(self, contenders: Sequence[Setting], finds_alphas: bool) -> LayerLabel:
+    def _best_layer(self, contenders: Sequence[Setting], finds_alphas: bool) -> LayerLabel:
         ranked = self._by_likelihood(contenders)
         has_runoff = finds_alphas and len(ranked) > 1 and text_target(self._manifest)
         return self._by_text(ranked[:FINALISTS]) if has_runoff else ranked[0]
@@ -124,32 +140,35 @@ class Searcher:
         """The layers, best first."""
         target = likelihood_target(self._manifest)
         assert target is not None
-        scores = self._measure(contenders, [target], "Comparing layers")[
-            target.panel, target.name, target.headline.name
-        ]
+        measured = self._measure(contenders, [target], "Comparing layers")
+        scores = measured[target.panel, target.name, target.headline.name]
         choosing = self._choosing(scores)
 
         def merit(setting: Setting) -> tuple[bool, float]:
-            is_inside = self._rises[setting.layer][abs(setting.alpha)].bound <= self._budget
+            is_inside = self._is_affordable(setting.layer, abs(setting.alpha))
             gain = self._want * (scores.at(setting)[0] - scores.baseline)[choosing].sum()
             return is_inside, float(np.nan_to_num(gain, nan=-math.inf))
 
-        return list(dict.fromkeys(one.layer for one in sorted(contenders, key=merit, reverse=True)))
+        ranked = sorted(contenders, key=merit, reverse=True)
+        return list(dict.fromkeys(setting.layer for setting in ranked))
 
     def _by_text(self, layers: Sequence[LayerLabel]) -> LayerLabel:
         """Layers that tie in likelihood can differ widely in what they write. The first stays unless it is beaten."""
         target = text_target(self._manifest)
         assert target is not None
         self._reach_breakdown(layers)
-        settings = [self._setting(at, self._placed(at)[-2]) for at in layers]
-        found = {key[-1]: scores for key, scores in self._measure(settings, [target], "Comparing their text").items()}
+        settings = [self._setting(layer, self._final_strengths(layer)[-2]) for layer in layers]
+        measured = self._measure(settings, [target], "Comparing their text")
+        by_metric = {metric: scores for (_, _, metric), scores in measured.items()}
         # A judge's score tells layers apart where few answers are marked yes.
-        scores = found[target.headline.name + RAW_SUFFIX * bool(target.headline.judge)]
-        if not (choosing := self._choosing(scores)).any():
+        scores = by_metric[target.headline.name + RAW_SUFFIX if target.headline.judge else target.headline.name]
+        choosing = self._choosing(scores)
+        if not choosing.any():
             return layers[0]
-        gains = np.nan_to_num([self._want * (scores.at(one)[0] - scores.baseline) for one in settings], posinf=0)
+        changes = [scores.at(setting)[0] - scores.baseline for setting in settings]
+        gains = np.nan_to_num(self._want * np.array(changes), posinf=0)  # [layers, items]
         for fault in target.metrics_for("broken"):
-            is_broken = np.array([found[fault.name].at(one)[0] != 0 for one in settings])
+            is_broken = np.array([by_metric[fault.name].at(setting)[0] != 0 for setting in settings])
             gains = np.where(is_broken, np.minimum(gains, 0), gains)
         leads = scores.of_items(choosing).design.mean((gains - gains[0])[:, choosing], ONE_ERROR)
         best = int(np.argmax(np.where(leads.low > 0, leads.value, 0)))
@@ -162,6 +181,7 @@ class Searcher:
         return layers[best]
 
     def _choosing(self, scores: Scores) -> NDArray[np.bool_]:
+        """[items]: those that may have a say, since no gain is reported on them."""
         return ~reporting_half(scores) & ~np.isin(scores.groups, self._held_back)
 
     def _reach_breakdown(self, layers: Sequence[LayerLabel]) -> None:
@@ -170,17 +190,19 @@ class Searcher:
     def _reach(self, layers: Sequence[LayerLabel], part: str, aim: float, near: tuple[float, float], why: str) -> None:
         """Try strengths, in all layers at once, until that part of some rise is between `near` times the aim."""
         for _ in range(MOST_TRIES):
-            paths = {at: {one: getattr(rise, part) for one, rise in self._rises[at].items()} for at in layers}
-            guesses = {
-                at: _guess(path, aim)
-                for at, path in paths.items()
-                if not any(near[0] * aim <= rise <= near[1] * aim for rise in path.values())
-            }
-            if not (new := [self._setting(at, one) for at, one in guesses.items() if one and one not in paths[at]]):
+            untried = []
+            for layer in layers:
+                rises = {strength: getattr(rise, part) for strength, rise in self._rises[layer].items()}
+                if any(near[0] * aim <= rise <= near[1] * aim for rise in rises.values()):
+                    continue
+                guess = _guess(rises, aim)
+                if guess and guess not in rises:
+                    untried.append(self._setting(layer, guess))
+            if not untried:
                 return
-            self._cost(new, why)
+            self._measure_cost(untried, why)
 
-    def _cost(self, settings: Sequence[Setting], why: str) -> None:
+    def _measure_cost(self, settings: Sequence[Setting], why: str) -> None:
         spending = Spending(self._costs_only, self._measure(settings, self._costs_only.evals, why))
         for setting in settings:
             costs = spending.costs(setting)
@@ -190,25 +212,29 @@ class Searcher:
             self._rises[setting.layer][abs(setting.alpha)] = Rise(math.log1p(estimate), math.log1p(bound))
 
     def _setting(self, layer: LayerLabel, strength: float) -> Setting:
-        return Setting(layer, self._sign * strength + 0.0)
+        return Setting(layer, self._sign * strength + 0.0)  # the sum turns -0.0 into 0.0
+
+    def _settings(self, layer: LayerLabel, strengths: Sequence[float]) -> list[Setting]:
+        return [self._setting(layer, strength) for strength in strengths]
 
 
 def _guess(rises: Mapping[float, float], aim: float) -> float | None:
     """The strength at which a power law through the nearest tries gives the aim. None once it is closed in."""
     if not rises:
         return FIRST
-    above = min((one for one, rise in rises.items() if rise > aim), default=None)
-    below = max((one for one in rises if above is None or one < above), default=None)
+    above = min((strength for strength, rise in rises.items() if rise > aim), default=None)
+    below = max((strength for strength in rises if above is None or strength < above), default=None)
     if above and below:
         if above / below <= NEAR:
             return None
         is_curved = rises[below] > 0 and math.isfinite(rises[above])
         share = math.log(aim / rises[below]) / math.log(rises[above] / rises[below]) if is_curved else 0.5
         guesses = (_rounded(below * (above / below) ** part) for part in (max(share, 0.1), 0.5))
-        return next((one for one in guesses if below < one < above), None)
+        return next((guess for guess in guesses if below < guess < above), None)
     known = above or below or FIRST
     factor = (aim / rises[known]) ** (1 / POWER) if rises[known] > 0 else LONGEST_STEP
-    return _rounded(np.clip(known * np.clip(factor, 1 / LONGEST_STEP, LONGEST_STEP), WEAKEST, STRONGEST))
+    step = np.clip(factor, 1 / LONGEST_STEP, LONGEST_STEP)
+    return _rounded(np.clip(known * step, WEAKEST, STRONGEST))
 
 
 def _rounded(strength: float) -> float:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import pandas as pd
+from more_itertools import flatten, map_reduce
 
 from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.analysis.table import results_table
@@ -26,10 +27,10 @@ from steercurve.sweeps.identity import inputs_hash, versions
 from steercurve.sweeps.instructed_answers import answer_files, obedience, with_answers
 from steercurve.sweeps.judging import set_guards, tested_evals
 from steercurve.sweeps.like_baseline import like_baseline
-from steercurve.sweeps.plan import Plan, Task
+from steercurve.sweeps.plan import ArmsByEval, Plan
 from steercurve.sweeps.run import Run
-from steercurve.sweeps.scoring import score_answers
-from steercurve.sweeps.search import FIRST, Choice, Searcher
+from steercurve.sweeps.scoring import generated_texts, item_scores
+from steercurve.sweeps.search import FIRST, ChosenSettings, Searcher
 from steercurve.sweeps.store import Store, open_cache
 from steercurve.sweeps.study import Study
 
@@ -43,8 +44,8 @@ def run_sweep(
     leaves: Mapping[str, bytes],
     execution: Execution,
 ) -> Run:
-    """Until the last stage, `draft` describes the sweep to the analysis that steers it."""
-    store = open_cache() if execution.cache else Store(folder.progress_path) if folder else None
+    """`like` is a baseline whose settings are repeated, and `leaves` are files to put in the folder, by name."""
+    store = _open_store(folder, execution)
     with execution.console.status("Reading the data and loading the model"):
         study = _load(spec, model, tokenizer, like, store, execution)
         inputs = inputs_hash(study)
@@ -54,19 +55,20 @@ def run_sweep(
     with Answerer(study.recipe.checkpoint, study.review, execution, store) as answerer:
         study, fitted = _build_vector(study, answerer, folder)
         plan = Plan(study, fitted)
+        # The search and the rank test analyse scores on the way, and analysis needs a manifest.
         draft = _describe(study, fitted, plan, tested_evals(study, answerer), inputs)
 
-        choice = _choose_settings(study, plan, answerer, draft)
-        draft = draft.model_copy(update={"settings": choice.settings, "search": choice.search})
+        chosen = _choose_settings(study, plan, answerer, draft)
+        draft = draft.model_copy(update={"settings": chosen.settings, "search": chosen.search})
 
-        tasks = plan.main_tasks(draft)
-        answers = answerer.answer(tasks, study.requests, "Scoring")
-        unguarded = set_guards(study, answerer, tasks, answers)
-        items, samples = score_answers(tasks, answers, answerer, draft)
-        records = Records(draft, items, samples, fitted.vector, fitted.parameters)
-        records = _with_rank_test(records, study, plan, answerer, tasks)
+        arms = plan.main_arms(draft)
+        responses = answerer.answer(arms, study.requests, "Scoring")
+        unguarded = set_guards(responses, answerer)
+        items = item_scores(responses, answerer, draft)
+        records = Records(draft, items, generated_texts(responses, draft), fitted.vector, fitted.parameters)
+        records = _with_rank_test(records, study, plan, answerer, arms)
 
-    manifest = _finished(draft, [*choice.findings, *unguarded], answerer)
+    manifest = _finished(draft, [*chosen.findings, *unguarded], answerer)
     run = Run(replace(records, manifest=manifest), folder.path if folder else None, study.recipe.method)
     if folder:
         folder.publish(run)
@@ -75,12 +77,21 @@ def run_sweep(
     return run
 
 
+def _open_store(folder: RunFolder | None, execution: Execution) -> Store | None:
+    """Without the cache, a folder still keeps its own progress, so that its sweep can resume."""
+    if execution.cache:
+        return open_cache()
+    return Store(folder.progress_path) if folder else None
+
+
 def _load(
     spec: Spec, model: Any, tokenizer: Any, like: Manifest | None, store: Store | None, execution: Execution
 ) -> Study:
     recipe = prepare(spec, model, tokenizer)
     recipe.checkpoint.memory = store if execution.cache else None
-    study = Study.of(like_baseline(recipe, like) if like else recipe, execution.plain, like)
+    if like:
+        recipe = like_baseline(recipe, like)
+    study = Study.of(recipe, execution.plain, like)
     if like is None:  # a baseline's answers are meant for other weights
         recipe.refuse_stale_answers()
     return study
@@ -96,7 +107,7 @@ def _claim_folder(
         store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
     if folder:
         folder.refuse_to_leave(dict.fromkeys([*leaves, *answer_files(recipe)]))
-        folder.begin(inputs, {scoring.name: scoring.info.judge_signature for scoring in study.evals})
+        folder.begin(inputs, {evaluation.name: evaluation.info.judge_signature for evaluation in study.evals})
         if leaves:
             folder.leave(leaves)
 
@@ -110,39 +121,44 @@ def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) ->
         return study, study.recipe.fit(answerer.engine)
 
 
-def _choose_settings(study: Study, plan: Plan, answerer: Answerer, draft: Manifest) -> Choice:
+def _choose_settings(study: Study, plan: Plan, answerer: Answerer, draft: Manifest) -> ChosenSettings:
     """A baseline's, those that a search finds, or those that the sweep file lists."""
     spec = study.recipe.spec
     if study.like:
-        return Choice(study.like.settings, study.like.search)
+        return ChosenSettings(study.like.settings, study.like.search)
     if not spec.is_search:
-        return Choice(draft.settings)
+        return ChosenSettings(draft.settings)
 
     def measure(settings: Sequence[Setting], evals: Sequence[EvalInfo], title: str) -> dict[MetricKey, Scores]:
-        tasks = plan.vector_tasks([Setting(settings[0].layer, 0.0), *settings], evals)
-        answers = answerer.answer(tasks, study.requests, title, is_brief=True)
-        items, _ = score_answers(tasks, answers, answerer, draft)
-        return scores_by_metric(items, draft)
+        unsteered = Setting(settings[0].layer, 0.0)
+        arms = plan.search_arms([unsteered, *settings], evals)
+        responses = answerer.answer(arms, study.requests, title, is_brief=True)
+        return scores_by_metric(item_scores(responses, answerer, draft), draft)
 
     typical = [Setting(layer, FIRST) for layer in draft.layers] if spec.finds_alphas else draft.settings
-    answerer.check_shortcuts_on(plan.vector_tasks(typical, draft.evals), study.requests)
-    targets = [scoring for scoring in study.evals if scoring.panel == "target"]
+    answerer.check_shortcuts_on(plan.search_arms(typical, draft.evals), study.requests)
+    targets = [evaluation for evaluation in study.evals if evaluation.panel == "target"]
     held_back = [group for target in targets for group in reporting_groups(case.group for case in target.cases)]
-    choice = Searcher(draft, measure, held_back).run(spec.finds_alphas, study.chooses_layer)
-    for layer in dict.fromkeys(setting.layer for setting in choice.settings):
-        alphas = ", ".join(f"{alpha:g}" for at, alpha in choice.settings if at == layer and alpha)
+    chosen = Searcher(draft, measure, held_back).run(spec.finds_alphas, study.chooses_layer)
+    for layer, settings in map_reduce(chosen.settings, lambda setting: setting.layer).items():
+        alphas = ", ".join(f"{setting.alpha:g}" for setting in settings if setting.alpha)
         answerer.console.print(f"Found: layer {layer}, at alphas {alphas}", soft_wrap=True)
-    return choice
+    return chosen
 
 
-def _with_rank_test(records: Records, study: Study, plan: Plan, answerer: Answerer, done: list[Task]) -> Records:
-    """Only now is it known among which settings the vector chooses, and so where its rivals must be scored."""
-    while plan.rank_draws and (tasks := plan.rank_tasks(needed_draws(records, results_table(records)), done)):
-        drawn = max(arm.draw for task in tasks for arm in task.arms) + 1
+def _with_rank_test(records: Records, study: Study, plan: Plan, answerer: Answerer, main_arms: ArmsByEval) -> Records:
+    """Score random directions at the settings that the vector chose among, in rounds, until the verdict has enough."""
+    done = [main_arms]
+    while plan.rank_draws:
+        arms = plan.rank_arms(needed_draws(records, results_table(records)), done)
+        if not arms:
+            break
+        drawn = 1 + max(arm.draw for arm in flatten(arms.values()))
         title = f"Ranking among random directions: {drawn} of {plan.rank_draws}"
-        items, _ = score_answers(tasks, answerer.answer(tasks, study.requests, title), answerer, records.manifest)
+        responses = answerer.answer(arms, study.requests, title)
+        items = item_scores(responses, answerer, records.manifest, headline_only=True)
         records = replace(records, items=pd.concat([records.items, items], ignore_index=True))
-        done = [*done, *tasks]
+        done.append(arms)
     return records
 
 

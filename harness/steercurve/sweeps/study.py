@@ -27,7 +27,7 @@ MOST_SETTINGS = 1_000_000
 class Study:
     recipe: Recipe
     controls: Controls
-    instruction: str | None
+    instruction: str | None  # of the prompt baseline
     evals: list[Eval]
     requests: dict[tuple[str, str | None], list[Request]]  # by eval and instruction
     findings: list[Finding]
@@ -42,9 +42,11 @@ class Study:
         _check_grid(recipe.grid, controls)
         review = review_for(recipe, plain)
         evals, findings = assemble(recipe, review)
-        origins, instruction = source.origins, _instruction(spec, source, recipe.axis)
-        for scoring in evals:
-            check_held_out(f"eval '{scoring.name}' ({scoring.source})", scoring.texts(), origins, source.name)
+        origins = source.origins
+        instruction = _instruction(spec, source, recipe.axis)
+        for evaluation in evals:
+            named = f"eval '{evaluation.name}' ({evaluation.source})"
+            check_held_out(named, evaluation.texts(), origins, source.name)
         known = known_examples(evals, source)
         study = cls(recipe, controls, instruction, evals, _requests(evals, instruction), findings, known, review, like)
         if recipe.method.follows_words:
@@ -58,21 +60,20 @@ class Study:
         instruction = recipe.source.instruction
         if instruction is None or recipe.spec.target is not None:
             return replace(self, recipe=recipe)
-        [draft] = (scoring for scoring in self.evals if scoring.name == HELD_OUT_NAME)
+        [draft] = (evaluation for evaluation in self.evals if evaluation.name == HELD_OUT_NAME)
         contrast = Contrast(draft.placement, instruction_contrast(instruction, draft.encoder))
-        evals = [contrast if scoring is draft else scoring for scoring in self.evals]
-        return replace(
-            self, recipe=recipe, evals=evals, requests=self.requests | _requests([contrast], self.instruction)
-        )
+        evals = [contrast if evaluation is draft else evaluation for evaluation in self.evals]
+        requests = self.requests | _requests([contrast], self.instruction)
+        return replace(self, recipe=recipe, evals=evals, requests=requests)
 
     def _check_words_are_found(self) -> None:
-        for scoring in self.evals:
-            start = scoring.encoder.before_words(scoring.templated)
-            contexts = (request.context for request in self.requests[scoring.name, None])
-            if scoring.templated and any(context[: len(start)] != start for context in contexts):
+        for evaluation in self.evals:
+            start = evaluation.encoder.before_words(evaluation.templated)
+            contexts = (request.context for request in self.requests[evaluation.name, None])
+            if evaluation.templated and any(context[: len(start)] != start for context in contexts):
                 raise InputError(
                     f"'{self.recipe.method.name}' can't find the user's words behind the system turns of "
-                    f"'{scoring.name}'; remove them, or use model.system"
+                    f"'{evaluation.name}'; remove them, or use model.system"
                 )
 
     @property
@@ -82,19 +83,23 @@ class Study:
         return spec.is_search and not isinstance(spec.layers, list) and len(self.recipe.grid) > 1
 
     def _check_search(self) -> None:
-        recipe, headlines = self.recipe, [(one.panel, one.info.headline) for one in self.evals]
-        if not any(panel == "capability" and metric.kind == "loss" for panel, metric in headlines):
+        recipe = self.recipe
+        infos = [evaluation.info for evaluation in self.evals]
+        has_perplexity = any(info.panel == "capability" and info.headline.kind == "loss" for info in infos)
+        has_contrast = any(info.panel == "target" and info.headline.source == "likelihood" for info in infos)
+        if not has_perplexity:
             raise InputError("'auto' searches by what steering costs in perplexity; add 'prose' to 'capability'")
-        if self.chooses_layer and not any(at == "target" and one.source == "likelihood" for at, one in headlines):
+        if self.chooses_layer and not has_contrast:
             raise InputError("a search chooses its layer by likelihood; add a contrast to 'target', or list 'layers'")
         sign = recipe.axis.effect * (1 if recipe.axis.want == "more" else -1)
-        if not recipe.spec.finds_alphas and not any(alpha * sign > 0 for alpha in next(iter(recipe.grid.values()))):
+        alphas = next(iter(recipe.grid.values()))
+        if not recipe.spec.finds_alphas and not any(alpha * sign > 0 for alpha in alphas):
             raise InputError(f"no alpha gives {recipe.axis.want} of the behaviour to choose a layer by; add one")
 
     @property
     def target(self) -> Eval | None:
         """The eval whose headline metric is the gain."""
-        return next((one for one in self.evals if one.panel == "target"), None)
+        return next((evaluation for evaluation in self.evals if evaluation.panel == "target"), None)
 
     def outline(self) -> str:
         """What is about to run, for a person who is waiting."""
@@ -114,18 +119,20 @@ def review_for(recipe: Recipe, plain: bool = False) -> Review:
 
 
 def _requests(evals: list[Eval], instruction: str | None) -> dict[tuple[str, str | None], list[Request]]:
-    return {(scoring.name, asked): list(scoring.requests(asked)) for scoring in evals for asked in {None, instruction}}
+    return {(evaluation.name, asked): list(evaluation.requests(asked)) for evaluation in evals for asked in {None, instruction}}
 
 
 def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:
     own = source.asking(axis.want)
     if spec.controls is None:
         return own
-    if spec.controls.prompt is True and own is None:
+    if spec.controls.prompt is not True:
+        return spec.controls.prompt or None
+    if own is None:
         raise InputError(
             "controls.prompt: this vector brings no instruction for what is wanted; write the instruction out"
         )
-    return own if spec.controls.prompt is True else spec.controls.prompt or None
+    return own
 
 
 def _check_grid(grid: dict[Layers, list[float]], controls: Controls) -> None:
