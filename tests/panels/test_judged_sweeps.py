@@ -13,7 +13,7 @@ from steercurve import InputError
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Score
 from steercurve.formats.run_folder import load_records
-from steercurve.panels import generate
+from steercurve.panels import faults
 from steercurve.panels.coherence import Coherence
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.review import ON_TOPIC
@@ -63,7 +63,7 @@ def test_an_unsound_answer_never_counts_for_the_vector(study, monkeypatch, fault
     own = set(samples[samples.alpha == 0][["prompt", "answer"]].itertuples(index=False, name=None))
     new = [(row.prompt, row.answer) not in own and bool(row.answer) for row in samples[samples.alpha == 9].itertuples()]
     judge = Scripted(monkeypatch, lambda q: float((q.prompt, q.answer) in own) if q.criterion == ON_TOPIC else score)
-    monkeypatch.setattr(generate, "loops", lambda _: fault == "loops")
+    monkeypatch.setattr(faults, "loops", lambda _: fault == "loops")
     run = study.sweep(target=[JUDGED], alphas=[9], want=want)
     marks = [value for value, is_new in zip(scores(run, "glad", alpha=9), new, strict=True) if is_new]
     assert marks and marks == pytest.approx([mark] * len(marks), nan_ok=True)

@@ -125,13 +125,14 @@ def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | N
     if setting in manifest.settings:
         is_judged = verdict.recommends and setting == (verdict.layer, verdict.alpha)
         chosen = "the recommended setting" if is_judged else "the measured setting"
-    over = " It is outside the budget." * (setting in manifest.settings and run.spending.status(setting) == "outside")
+    notes = [f"Took {chosen} from {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}."]
+    if setting in manifest.settings and run.spending.status(setting) == "outside":
+        notes.append("It is outside the budget.")
+    notes += [f"The run's verdict is {verdict.verdict}.", *prompting(manifest)]
     pushes = {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
     vector, model = _with_pushes(run.vector, pushes), manifest.model
     vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
-    note = f"Took {chosen} from {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}.{over}"
-    note = " ".join([note, f"The run's verdict is {verdict.verdict}.", *prompting(manifest)])
-    return VectorFile(vector, "steercurve", note)
+    return VectorFile(vector, "steercurve", " ".join(notes))
 
 
 def _with_pushes(vector: SteeringVector, pushes: dict[int, float]) -> SteeringVector:

@@ -56,16 +56,18 @@ def steer(
         vector = Run.load(vector) if typed_path(vector).is_dir() else load_vector(vector)
     with claiming(model):
         with evaluating(model):
-            usual = _from_run(vector, model, function) if isinstance(vector, Run) else _from_vector(vector, model)
-            layers, alpha = _setting(usual, layer, alpha)
-            axis = replace(usual.axis, positions=positions or usual.axis.positions, unit=alpha_unit or usual.axis.unit)
-            edits = _steering(usual, layers, axis, tokenizer).edits(layers, alpha)
-        with following_calls(usual.model, Intervention(edits, axis.positions), prompt_length, usual.before_words):
+            defaults = _from_run(vector, model, function) if isinstance(vector, Run) else _from_vector(vector, model)
+            layers, alpha = _setting(defaults, layer, alpha)
+            axis = defaults.axis
+            axis = replace(axis, positions=positions or axis.positions, unit=alpha_unit or axis.unit)
+            edits = _steering(defaults, layers, axis, tokenizer).edits(layers, alpha)
+        intervention = Intervention(edits, axis.positions)
+        with following_calls(defaults.model, intervention, prompt_length, defaults.before_words):
             yield
 
 
 @dataclass(frozen=True)
-class _Usual:
+class _Defaults:
     """How a run or a vector steers a model, where the call doesn't say otherwise."""
 
     model: LanguageModel
@@ -80,7 +82,7 @@ class _Usual:
     why_no_alpha: str = ""
 
 
-def _from_run(run: Run, model: Any, function: str | Callable[..., Any] | None) -> _Usual:
+def _from_run(run: Run, model: Any, function: str | Callable[..., Any] | None) -> _Defaults:
     manifest, verdict = run.manifest, run.verdict
     model_spec = manifest.spec.get("model")
     wrapped = LanguageModel(model, blocks_path=model_spec.get("blocks") if isinstance(model_spec, dict) else None)
@@ -88,7 +90,7 @@ def _from_run(run: Run, model: Any, function: str | Callable[..., Any] | None) -
     labels = manifest.layers if verdict.layer is None else [verdict.layer]
     no_advice = f", and the run recommends none (its verdict is {verdict.verdict})"
     other_advice = f", and the run recommends one only for layer {verdict.layer}"
-    return _Usual(
+    return _Defaults(
         wrapped,
         run.vector,
         method_of(run, function),
@@ -102,11 +104,11 @@ def _from_run(run: Run, model: Any, function: str | Callable[..., Any] | None) -
     )
 
 
-def _from_vector(given: Any, model: Any) -> _Usual:
+def _from_vector(given: Any, model: Any) -> _Defaults:
     vector, wrapped = as_vector(given), LanguageModel(model)
     if not isinstance(vector, SteeringVector):
-        return _Usual(wrapped, vector, Addition(), Axis("residual", "all", "more"))
-    return _Usual(
+        return _Defaults(wrapped, vector, Addition(), Axis("residual", "all", "more"))
+    return _Defaults(
         wrapped,
         vector,
         Addition(),
@@ -116,30 +118,32 @@ def _from_vector(given: Any, model: Any) -> _Usual:
     )
 
 
-def _setting(usual: _Usual, layer: int | Sequence[int] | None, alpha: float | None) -> tuple[Layers, float]:
-    layers = usual.layers if layer is None else layer_groups([np.ravel(layer).tolist()], len(usual.model.blocks))[0]
+def _setting(defaults: _Defaults, layer: int | Sequence[int] | None, alpha: float | None) -> tuple[Layers, float]:
+    layers = defaults.layers
+    if layer is not None:
+        [layers] = layer_groups([np.ravel(layer).tolist()], len(defaults.model.blocks))
     if not layers:
-        raise InputError(f"this call names no layer to steer{usual.why_no_layer}; pass layer= with one or more")
-    if alpha is None and layers == usual.layers:
-        alpha = usual.alpha
+        raise InputError(f"this call names no layer to steer{defaults.why_no_layer}; pass layer= with one or more")
+    if alpha is None and layers == defaults.layers:
+        alpha = defaults.alpha
     if alpha is None or not math.isfinite(alpha):
-        raise InputError(f"alpha is {alpha}{usual.why_no_alpha}; pass alpha= with a finite number")
+        raise InputError(f"alpha is {alpha}{defaults.why_no_alpha}; pass alpha= with a finite number")
     return layers, alpha
 
 
-def _steering(usual: _Usual, layers: Layers, axis: Axis, tokenizer: Any) -> Steering:
-    model, method, vector = usual.model, usual.method, usual.vector
-    if axis.unit != usual.axis.unit and not method.takes_any_unit:
+def _steering(defaults: _Defaults, layers: Layers, axis: Axis, tokenizer: Any) -> Steering:
+    model, method, vector = defaults.model, defaults.method, defaults.vector
+    if axis.unit != defaults.axis.unit and not method.takes_any_unit:
         raise InputError(f"the method '{method.name}' has its own unit; leave alpha_unit out")
     if method.has_one_direction:
         vector = place(vector, layers, model.width, "the vector")
-    elif not set(layers) <= set(usual.parameters.get("directions", layers)):
+    elif not set(layers) <= set(defaults.parameters.get("directions", layers)):
         raise InputError("the run's method wasn't fitted to this layer; pass one of the run's layers")
     assert isinstance(vector, SteeringVector)
     if axis.unit == "residual" and tokenizer is not None:
         encoder = Checkpoint(None, Path.cwd(), model.module, tokenizer).encoder
         vector = replace(vector, residual_norms=residual_norms(model, encoder, layers))
-    return Steering(method, vector, usual.parameters, axis, Anatomy(model))
+    return Steering(method, vector, defaults.parameters, axis, Anatomy(model))
 
 
 def require_same_build(run: Run, model: LanguageModel) -> None:

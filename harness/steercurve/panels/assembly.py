@@ -10,7 +10,7 @@ from steercurve.core.manifest import Finding, Panel
 from steercurve.core.metric import BEHAVIOUR
 from steercurve.data.load import load_choices, load_contrast, load_prompts
 from steercurve.methods.method import Recipe
-from steercurve.panels.base import Eval, Placement
+from steercurve.panels.base import Eval, EvalSetup
 from steercurve.panels.described import (
     answer_limit,
     described_prompts,
@@ -47,9 +47,9 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
     def generation_config() -> dict[str, object]:
         return dict(recipe.checkpoint.model.module.generation_config.to_diff_dict())
 
-    def place(panel: Panel, located: LocatedEval) -> Placement:
+    def set_up(panel: Panel, located: LocatedEval) -> EvalSetup:
         encoder = recipe.checkpoint.encoder
-        return Placement(located, panel, encoder, axis.positions, spec.seed, review, axis.want, generation_config)
+        return EvalSetup(located, panel, encoder, axis.positions, spec.seed, review, axis.want, generation_config)
 
     target = listed(spec.target, [str(spec.vector.behaviour)] if source.behaviour else [], "evals")
     capability = listed(spec.capability, DEFAULT_CAPABILITY, "evals")
@@ -59,12 +59,12 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
         steered.add(source.behaviour.name.casefold())
     left_out = {probe.behaviours[0] for probe in probes if steered & set(map(str.casefold, probe.behaviours))}
 
-    evals = _targets(recipe, review, target, partial(place, "target"))
+    evals = _targets(recipe, review, target, partial(set_up, "target"))
     for located in capability:
-        evals += _build(place("capability", located))
+        evals += _build(set_up("capability", located))
     for located in probes:
         if located.behaviours[0] not in left_out:
-            evals += _build(place("off_target", located))
+            evals += _build(set_up("off_target", located))
     if not evals:
         raise InputError("every panel is turned off; give at least one of 'target', 'capability' and 'probes'")
     [(name, uses)] = Counter(built.name for built in evals).most_common(1)
@@ -84,7 +84,7 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
 
 
 def _targets(
-    recipe: Recipe, review: Review, listed: list[LocatedEval], place: Callable[[LocatedEval], Placement]
+    recipe: Recipe, review: Review, listed: list[LocatedEval], set_up: Callable[[LocatedEval], EvalSetup]
 ) -> list[Eval]:
     """Those that are listed, and those that a description or the vector's source brings."""
     spec, source, encoder = recipe.spec, recipe.source, recipe.checkpoint.encoder
@@ -94,18 +94,20 @@ def _targets(
 
     evals, held_out = [], source.held_out
     for located in listed:
-        evals += _build(place(with_description(located, described) if described and located is with_text else located))
+        if described and located is with_text:
+            located = with_description(located, described)
+        evals += _build(set_up(located))
     if instruction:
         scorer = instruction_scorer(instruction, review, spec.threshold)
         text = text_eval(scorer, spec.folder, max_new_tokens=answer_limit(instruction, encoder))
-        evals.append(Generation(place(text), instruction_prompts(instruction)))
+        evals.append(Generation(set_up(text), instruction_prompts(instruction)))
         held_out = instruction_contrast(instruction, encoder)
     if held_out is not None:
         split_off = LocatedEval(HELD_OUT_NAME, EvalSpec(use=HELD_OUT_NAME), spec.folder, (HELD_OUT_NAME,))
-        evals.append(Contrast(place(split_off), held_out))
+        evals.append(Contrast(set_up(split_off), held_out))
     if described and not with_text and not instruction:
         prompts = described_prompts(_contrasts(evals), source.origins, spec.seed)
-        evals.append(Generation(place(text_eval(described, spec.folder)), prompts))
+        evals.append(Generation(set_up(text_eval(described, spec.folder)), prompts))
     return evals
 
 
@@ -121,7 +123,7 @@ def known_examples(evals: list[Eval], source: VectorSource) -> dict[str, KnownEx
 
 def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource) -> KnownExamples | None:
     """A library folder's judges look for its own behaviour, and a target that is written out for the vector's."""
-    located = judged.placement.located
+    located = judged.setup.located
     is_the_vectors = source.behaviour and source.behaviour.folder == located.folder
     written: list[ItemSet[Pair] | ItemSet[ContrastItem]] = []
     if located.contrast and located.contrast.data and not is_the_vectors:
@@ -129,7 +131,7 @@ def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource)
     elif judged.panel == "target":
         targets = [built for built in evals if built.panel == "target"]
         if source.instruction:  # whose held-out contrast is made of the model's own answers
-            targets = [built for built in targets if built.placement.located.spec.data]
+            targets = [built for built in targets if built.setup.located.spec.data]
         if source.written_examples:
             written.append(source.written_examples)
         written += _contrasts(targets)[:1]
@@ -137,18 +139,19 @@ def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource)
     return max(map(KnownExamples.of, written), key=lambda known: min(len(known), ENOUGH_EXAMPLES), default=None)
 
 
-def _build(placement: Placement) -> list[Eval]:
-    located, spec, seed = placement.located, placement.located.spec, placement.seed
+def _build(setup: EvalSetup) -> list[Eval]:
+    located, spec, seed = setup.located, setup.located.spec, setup.seed
     if spec.data is None:
-        return lm_eval_evals(placement)
+        return lm_eval_evals(setup)
     if spec.kind == "perplexity":
-        return [Perplexity(placement, spec.data)]
+        return [Perplexity(setup, spec.data)]
     if spec.kind == "generate":
         markings = {scorer.answer for scorer in spec.scorers if scorer.answer}
         if "letter" in markings and len(markings) > 1:
             raise InputError(f"eval '{located.name}' marks both letters and texts; give the letters their own eval")
         answered = partial(load_prompts, answers="letter" if "letter" in markings else "text")
-        return [Generation(placement, *with_examples(answered if markings else load_prompts, located, seed, answered))]
+        items, examples = with_examples(answered if markings else load_prompts, located, seed, load_examples=answered)
+        return [Generation(setup, items, examples)]
     if spec.kind == "choice":
-        return [Choice(placement, *with_examples(partial(load_choices, prompt=spec.prompt), located, seed))]
-    return [Contrast(placement, *with_examples(partial(load_contrast, prompt=spec.prompt), located, seed))]
+        return [Choice(setup, *with_examples(partial(load_choices, prompt=spec.prompt), located, seed))]
+    return [Contrast(setup, *with_examples(partial(load_contrast, prompt=spec.prompt), located, seed))]

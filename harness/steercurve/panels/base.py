@@ -33,8 +33,8 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Placement:
-    """An eval, with what it needs to know of the sweep that it is part of."""
+class EvalSetup:
+    """An eval's entry in the sweep file, and what it needs to know of the rest of the sweep."""
 
     located: LocatedEval
     panel: Panel
@@ -55,10 +55,10 @@ class Eval(ABC):
     cases: list[Case]
     templated = False
 
-    def __init__(self, placement: Placement) -> None:
-        self.name, self.spec = placement.located.name, placement.located.spec
-        self.panel, self.encoder = placement.panel, placement.encoder
-        self.placement = placement
+    def __init__(self, setup: EvalSetup) -> None:
+        self.name, self.spec = setup.located.name, setup.located.spec
+        self.panel, self.encoder = setup.panel, setup.encoder
+        self.setup = setup
 
     @property
     def uses_template(self) -> bool:
@@ -120,23 +120,16 @@ class PromptedEval(Eval, Generic[ItemT]):
 
     too_long = "shorten or remove it"  # the remedy for an item that doesn't fit the model
 
-    def __init__(self, placement: Placement, items: ItemSet[ItemT], examples: Prompt = ()) -> None:
-        super().__init__(placement)
+    def __init__(self, setup: EvalSetup, items: ItemSet[ItemT], examples: Prompt = ()) -> None:
+        super().__init__(setup)
         self.source, self.items, self.examples = items.source, items.items, examples
         self.templated = self.uses_template
         is_framed = shares_one_prompt(self.items)
         self.cases = []
         for item in self.items:
             digest = content_hash(replace(item, row=0))[:16]
-            self.cases.append(
-                Case(
-                    item.row,
-                    digest,
-                    digest if is_framed else text_key(item.subject + getattr(item, "ending", "")),
-                    1,
-                    self.label(item),
-                )
-            )
+            group = digest if is_framed else text_key(item.subject + getattr(item, "ending", ""))
+            self.cases.append(Case(item.row, digest, group, label=self.label(item)))
 
     def label(self, item: ItemT) -> str:
         return ""
@@ -147,7 +140,9 @@ class PromptedEval(Eval, Generic[ItemT]):
         return as_prompt((*item.turns[:system], *self.examples, *item.turns[system:]), instruction)
 
     def checked(self, item: ItemT, request: Request, more_tokens: int = 0) -> Request:
-        where = f"{self.source} row {item.row} (counted from 0){' with its examples' * bool(self.examples)}"
+        where = f"{self.source} row {item.row} (counted from 0)"
+        if self.examples:
+            where += " with its examples"
         self.encoder.check_fits(request.length + more_tokens, where, self.too_long)
         return request
 

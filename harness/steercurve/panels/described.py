@@ -43,12 +43,13 @@ def text_eval(scorer: ScorerSpec, folder: Path, **options: Any) -> LocatedEval:
 def described_prompts(held_out: list[ItemSet[ContrastItem]], origins: Origins, seed: int) -> ItemSet[PromptItem]:
     """The sweep's own held-out prompts if it has enough that invite prose, and otherwise open ones that are new."""
     for items in held_out:
-        rows = {one.turns: one for one in items.items if not answer_label(one.positive, one.negatives)}
+        rows = {item.turns: item for item in items.items if not answer_label(item.positive, item.negatives)}
         if len(rows) >= FEWEST_OWN:
-            prompts = [PromptItem(one.row, one.prompt, earlier=one.earlier) for one in rows.values()]
+            prompts = [PromptItem(item.row, item.prompt, earlier=item.earlier) for item in rows.values()]
             return ItemSet(items.source, sample(prompts, MOST_OWN, seed))
     shipped = load_prompts(QUESTIONS, Path()).items[:MOST_OWN]
-    return ItemSet("the built-in open prompts", tuple(one for one in shipped if text_key(one.prompt) not in origins))
+    unseen = tuple(item for item in shipped if text_key(item.prompt) not in origins)
+    return ItemSet("the built-in open prompts", unseen)
 
 
 def instruction_scorer(instruction: Instruction, review: Review, threshold: float | None = None) -> ScorerSpec:

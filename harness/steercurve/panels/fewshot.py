@@ -27,18 +27,22 @@ def with_examples(
         return ItemSet(found.source, sample(found.items, spec.limit, seed)), ()
     folder = shots.data and located.examples_folder
     pool = (load_examples or load)(shots.data or spec.data, folder or located.folder)
-    examples, is_framed = sample(pool.items, shots.count, seed), shares_one_prompt(found.items)
+    examples = sample(pool.items, shots.count, seed)
+    is_framed = shares_one_prompt(found.items)
 
     def identity(item: Item) -> str:
         return normalised(item.worked_answer if is_framed else item.subject + getattr(item, "ending", ""))
 
     shown = set(map(identity, examples))
-    rows = set() if shots.data else {one.row for one in examples}
+    rows = set() if shots.data else {example.row for example in examples}
     rest = [item for item in found.items if identity(item) not in shown and item.row not in rows]
     if len(examples) < shots.count or not rest:
         raise InputError(
             f"eval '{located.name}' needs {shots.count} examples and some other items, and {pool.source} has "
             f"{len(pool.items)} rows; lower 'fewshot', or give it its own 'data'"
         )
-    turns = (turn for one in examples for turn in (*one.turns, Turn("assistant", one.worked_answer)))
-    return ItemSet(found.source, sample(rest, spec.limit, seed)), tuple(one for one in turns if one.role != "system")
+    turns = []
+    for example in examples:
+        turns += [turn for turn in example.turns if turn.role != "system"]
+        turns.append(Turn("assistant", example.worked_answer))
+    return ItemSet(found.source, sample(rest, spec.limit, seed)), tuple(turns)

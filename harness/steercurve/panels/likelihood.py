@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -23,8 +22,12 @@ class Contrast(PromptedEval[ContrastItem]):
     metrics = CONTRAST_METRICS
 
     def requests(self, instruction: str | None) -> Sequence[Request]:
-        score = partial(self.encoder.score, templated=self.templated)
-        return [self.checked(x, score(self.prompt(x, instruction), (x.positive, *x.negatives))) for x in self.items]
+        requests = []
+        for item in self.items:
+            answers = (item.positive, *item.negatives)
+            request = self.encoder.score(self.prompt(item, instruction), answers, self.templated)
+            requests.append(self.checked(item, request))
+        return requests
 
     def audit(self) -> list[Confound]:
         return [audit_target_length(self.items, self.encoder.count)]

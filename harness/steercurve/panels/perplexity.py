@@ -11,7 +11,7 @@ from steercurve.core.metric import PERPLEXITY_METRICS
 from steercurve.core.requests import Score, Scored, Tokens
 from steercurve.data.heldout import corpus_texts
 from steercurve.data.load import load_text
-from steercurve.panels.base import Case, Eval, Placement
+from steercurve.panels.base import Case, Eval, EvalSetup
 
 CHARACTERS_PER_TOKEN = 8  # a generous first guess at how much text to read
 SPARE_TOKENS = 32  # cutting a text can change its last few tokens
@@ -21,8 +21,8 @@ class Perplexity(Eval):
     kind = "perplexity"
     metrics = PERPLEXITY_METRICS
 
-    def __init__(self, placement: Placement, data: DataSource) -> None:
-        super().__init__(placement)
+    def __init__(self, setup: EvalSetup, data: DataSource) -> None:
+        super().__init__(setup)
         self.source = data.label
         tokens, decode = self._first_tokens(data), self.encoder.tokenizer.decode
         if not tokens:
@@ -32,7 +32,7 @@ class Perplexity(Eval):
         self.cases = []
         for row, start in enumerate(range(0, len(tokens), self.spec.window)):
             window = tokens[start : start + self.spec.window]
-            unscored = len(window) // 2 if placement.positions == "prompt" else 0
+            unscored = len(window) // 2 if setup.positions == "prompt" else 0
             self._windows.append((window[:unscored], window[unscored:]))
             digest = content_hash(decode(window), unscored)[:16]
             self.cases.append(Case(row, digest, digest, weight=len(window) - unscored))
@@ -60,7 +60,7 @@ class Perplexity(Eval):
         wanted = self.spec.max_tokens
         characters = (wanted + SPARE_TOKENS) * CHARACTERS_PER_TOKEN
         while True:
-            text = load_text(data, self.placement.located.folder, max_chars=characters)
+            text = load_text(data, self.setup.located.folder, max_chars=characters)
             tokens = self.encoder.bare_tokens(text)
             if len(tokens) >= wanted + SPARE_TOKENS or len(text) < characters:
                 return tokens[:wanted]

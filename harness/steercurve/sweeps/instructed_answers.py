@@ -19,7 +19,7 @@ from steercurve.directions.answer_file import as_answer_file
 from steercurve.directions.instruction import Instruction, Wording
 from steercurve.methods.method import Recipe
 from steercurve.panels.described import answer_limit, instruction_scorer
-from steercurve.panels.generate import loops
+from steercurve.panels.faults import loops
 from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.scorers.judged import JudgedScorer

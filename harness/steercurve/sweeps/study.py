@@ -61,7 +61,7 @@ class Study:
         if instruction is None or recipe.spec.target is not None:
             return replace(self, recipe=recipe)
         [draft] = (evaluation for evaluation in self.evals if evaluation.name == HELD_OUT_NAME)
-        contrast = Contrast(draft.placement, instruction_contrast(instruction, draft.encoder))
+        contrast = Contrast(draft.setup, instruction_contrast(instruction, draft.encoder))
         evals = [contrast if evaluation is draft else evaluation for evaluation in self.evals]
         requests = self.requests | _requests([contrast], self.instruction)
         return replace(self, recipe=recipe, evals=evals, requests=requests)
@@ -119,7 +119,11 @@ def review_for(recipe: Recipe, plain: bool = False) -> Review:
 
 
 def _requests(evals: list[Eval], instruction: str | None) -> dict[tuple[str, str | None], list[Request]]:
-    return {(evaluation.name, asked): list(evaluation.requests(asked)) for evaluation in evals for asked in {None, instruction}}
+    return {
+        (evaluation.name, asked): list(evaluation.requests(asked))
+        for evaluation in evals
+        for asked in {None, instruction}
+    }
 
 
 def _instruction(spec: Spec, source: VectorSource, axis: Axis) -> str | None:

@@ -110,7 +110,8 @@ class RequestBuilder:
 
     def _generations(self, document: Document, instance: Any) -> Query:
         encoder, decoding = self.encoder, decoding_of(instance)
-        for name in decoding.lacking():
+        if lacking := decoding.lacking():
+            name = next(iter(lacking))
             raise InputError(f"lm-eval task '{instance.task_name}' sets '{name}', which the engine lacks; remove it")
         context = encoder.tokens(instance.args[0]) or (encoder.start_token,)
         # An answer that the task has begun is past the place for reasoning.

@@ -22,8 +22,8 @@ from steercurve.core.manifest import Finding
 from steercurve.core.metric import HEALTH_METRICS
 from steercurve.core.requests import Generated, Request
 from steercurve.data.heldout import LABEL_WORDS
-from steercurve.panels.base import Case, Eval, Placement
-from steercurve.panels.generate import loops
+from steercurve.panels.base import Case, Eval, EvalSetup
+from steercurve.panels.faults import loops
 from steercurve.panels.lm_eval.decoding import decoding_of
 from steercurve.panels.lm_eval.documents import Document, marked, marked_on_trial
 from steercurve.panels.lm_eval.loading import Suite, as_lm_eval_runs, load_suites
@@ -35,13 +35,13 @@ MARKING_KEYS = ("metric_list", "filter_list", "process_results", "repeats", "doc
 IDENTIFYING_ITEMS = 8
 
 
-def lm_eval_evals(placement: Placement) -> list[Eval]:
-    located = placement.located
+def lm_eval_evals(setup: EvalSetup) -> list[Eval]:
+    located = setup.located
     suites = load_suites(located.spec, located.folder)
     prefix = f"{located.spec.name}-" if located.spec.name else ""
     names = [located.name] if len(suites) == 1 else [prefix + suite.name for suite in suites]
     return [
-        TaskSuite(replace(placement, located=replace(located, name=name)), suite)
+        TaskSuite(replace(setup, located=replace(located, name=name)), suite)
         for name, suite in zip(names, suites, strict=True)
     ]
 
@@ -49,19 +49,19 @@ def lm_eval_evals(placement: Placement) -> list[Eval]:
 class TaskSuite(Eval):
     kind = "lm_eval"
 
-    def __init__(self, placement: Placement, suite: Suite) -> None:
-        super().__init__(placement)
+    def __init__(self, setup: EvalSetup, suite: Suite) -> None:
+        super().__init__(setup)
         self._suite = suite
         self.source = f"lm-eval's {suite.name}"
         self.templated = self.uses_template
         limit = self.spec.max_new_tokens if "max_new_tokens" in self.spec.model_fields_set else None
-        self._builder = RequestBuilder(self.encoder, self.templated, self.spec.limit, limit, placement.seed)
+        self._builder = RequestBuilder(self.encoder, self.templated, self.spec.limit, limit, setup.seed)
 
         # Items are known by their text without the template, which is the model's and may differ between nights.
         plain = self._read(replace(self._builder, templated=False), None)
         self._documents = self._read(self._builder, None) if self.templated else plain
         instances = [instance for document in plain for instance in document.instances]
-        if placement.positions == "prompt" and any(asked.request_type.endswith("rolling") for asked in instances):
+        if setup.positions == "prompt" and any(asked.request_type.endswith("rolling") for asked in instances):
             raise InputError(f"{self.source} has no prompt to steer; use a perplexity eval, or other 'positions'")
 
         with self._running():
@@ -75,7 +75,7 @@ class TaskSuite(Eval):
             self.metrics += HEALTH_METRICS
 
     def _running(self) -> AbstractContextManager[None]:
-        return as_lm_eval_runs(self._suite.name, self.placement.located.folder)
+        return as_lm_eval_runs(self._suite.name, self.setup.located.folder)
 
     def _read(self, builder: RequestBuilder, instruction: str | None) -> list[Document]:
         """Each reading has its own copies of the tasks, since a task holds the instances that it last built."""
@@ -161,7 +161,7 @@ class TaskSuite(Eval):
             )
             findings.append(Finding(kind="not-measured", name=f"{self.name} corpus metrics", message=message))
         if self._decodings:
-            offered = self.placement.generation_config()
+            offered = self.setup.generation_config()
             inherited = dict(flatten(decoding.inherited(offered).items() for decoding in self._decodings))
             if options := ", ".join(f"{name}={value}" for name, value in inherited.items()):
                 message = (
@@ -179,7 +179,7 @@ class TaskSuite(Eval):
         # Last digits may differ between machines.
         trial_marks = [f"{mark.score(results):.4g}" for results in tried for mark in self._marks]
         is_sampled = any(decoding.temperature for decoding in self._decodings)
-        asking = self.templated, self._builder.max_new_tokens, self.placement.seed if is_sampled else None
+        asking = self.templated, self._builder.max_new_tokens, self.setup.seed if is_sampled else None
         weights = [case.weight for case in cases]
         return version("lm_eval"), asking, self._marks, json.dumps(marking, default=_as_code), trial_marks, weights
 
