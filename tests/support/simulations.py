@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import synthetic
-from searched import World
+from planted import World
 from steercurve import direction_gate
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import conclude
@@ -111,8 +111,9 @@ def print_verdicts(first_seed, runs):
 
 def print_searches(first_seed, runs):
     seeds = range(first_seed, first_seed + runs)
-    print("junk, searched:", dict(verdicts(World(seed).records() for seed in seeds)), flush=True)
-    found = verdicts(World(seed, slopes={13: 10}, spread=1).records() for seed in seeds[: runs // 4])
+    found = Counter(World(seed).sweep().verdict.verdict for seed in seeds)
+    print("junk, searched:", dict(found), flush=True)
+    found = Counter(World(seed, slopes={13: 10}, spread=1).sweep().verdict.verdict for seed in seeds[: runs // 4])
     print("about 1 nat at one layer of eight, searched:", dict(found), flush=True)
 
 

@@ -1,22 +1,19 @@
 """`alphas: auto`, `layers: auto` and `--like`."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import steercurve
-import synthetic
 import tiny
-from searched import World
+from planted import PROMPTS, World
 from steercurve import InputError, Run
 from steercurve.analysis.layers import rank_layers
 from steercurve.analysis.scores import scores_by_metric
-from steercurve.analysis.verdict.gains import reporting_half
+from steercurve.analysis.verdict.gains import reporting_groups, reporting_half
 from steercurve.core.setting import Setting
+from steercurve.data.heldout import text_key
 from steercurve.reporting.tables import ranking_table
 from steercurve.sources import read_source
-from steercurve.sweeps.search import Searcher
 from tiny_study import CHAT, TARGET, TEXT, Study
 
 pytestmark = pytest.mark.slow
@@ -35,8 +32,8 @@ def strengths(manifest):
 @pytest.mark.parametrize(("scale", "power"), [(0.3, 2), (8, 2), (3000, 2), (40, 3), (1, 1)])
 @pytest.mark.parametrize("want", ["more", "less"])
 def test_alphas_run_from_inside_the_budget_to_the_breakdown_whatever_the_scale(scale, power, want):
-    world = World(layers=(4,), cost=lambda _, alpha: scale * abs(alpha) ** power, manifest={"want": want})
-    run = Run(world.records())
+    world = World(layers=(4,), cost=lambda _, alpha: scale * abs(alpha) ** power, spec={"want": want})
+    run = world.sweep()
     found, sign = strengths(run.manifest), run.manifest.wanted_sign
     statuses = [run.spending.status(Setting(4, sign * one)) for one in found]
     assert statuses[:2] == ["inside", "inside"] and statuses[-2:] == ["outside", "outside"]
@@ -51,27 +48,27 @@ def test_the_layer_that_gains_most_at_equal_cost_is_kept_though_another_gains_mo
     world = World(
         layers=(3, 6, 10), slopes={3: 20, 6: 60, 10: 20}, spread=1, cost=lambda at, alpha: cost[at] * alpha**2
     )
-    run = Run(world.records())
+    run = world.sweep()
     assert (run.manifest.layers, run.verdict.verdict, run.verdict.layer) == ([3], "likelihood-only", 3)
     ranking = rank_layers(run.records, run.results)
     assert (ranking.layer.tolist(), set(ranking.limit)) == ([3, 6, 10], {"budget"})
 
 
 def test_random_directions_are_scored_at_every_layer_that_the_target_chose_among():
-    run = Run(World(slopes={13: 80}).records())
+    run = World(slopes={13: 80}).sweep()
     drawn = run.items[run.items.condition == "random"].groupby(["layer", "alpha"]).draw.nunique()
     wanted = {one for one in run.manifest.settings if one.alpha > 0} | set(run.manifest.search.contenders)
     assert set(drawn.index) == wanted and set(drawn) == {19} and len({layer for layer, _ in wanted}) == 8
 
 
 def test_changing_the_reporting_half_changes_no_choice_and_changing_the_other_does():
-    usual = (world := World(seed=3)).records()
+    usual = (world := World(seed=3)).sweep()
     reported = reporting_half(scores_by_metric(usual.items, usual.manifest)["target", "target", "logit_diff"])
     loser = next(layer for layer in world.layers if layer not in usual.manifest.layers)
 
     def shifted(items):
         other = World(seed=3, shift=lambda layer: 100 * items * (1 if layer == loser else -1))
-        manifest = other.records().manifest
+        manifest = other.sweep().manifest
         return other.measured, manifest.settings, manifest.search
 
     assert shifted(reported) == (world.measured, usual.manifest.settings, usual.manifest.search)
@@ -79,39 +76,29 @@ def test_changing_the_reporting_half_changes_no_choice_and_changing_the_other_do
 
 
 def test_an_item_that_another_target_reports_on_has_no_say_either():
-    usual = World(seed=3).records()
+    usual = World(seed=3).sweep()
     scores = scores_by_metric(usual.items, usual.manifest)["target", "target", "logit_diff"]
     item = np.arange(len(scores.groups)) == np.argmin(reporting_half(scores))
     loser = next(layer for layer in World.layers if layer not in usual.manifest.layers)
     world = {"seed": 3, "shift": lambda layer: 1000 * item * (layer == loser)}
-    assert World(**world).records().manifest.layers == [loser]
-    assert World(**world, held_back=scores.groups[item]).records().manifest.layers == usual.manifest.layers
+    assert World(**world).sweep().manifest.layers == [loser]
+    assert World(**world, held_back=np.flatnonzero(item)).sweep().manifest.layers == usual.manifest.layers
 
 
-def layer_kept_by_text(shows, loops=lambda layer: 0.0):
+def layer_kept_by_text(shows, loops=lambda layer: False):
     """Likelihood puts the layers in the order 3, 6, 10, 13. `shows(layer, reported)` gives the text's changes."""
-    world = World(layers=(3, 6, 10, 13), slopes={3: 40, 6: 30, 10: 20, 13: 10}, spread=0, cost=lambda _, a: 3 * a**2)
-    blank = synthetic.records(layers=world.layers, alphas=(0.0,), items=32, prompts=32, questions=0, generate="target")
-    manifest = blank.manifest
-
-    def measure(settings, evals, title):
-        arms = [("vector", 0, one) for one in (Setting(settings[0].layer, 0.0), *settings)]
-        found = scores_by_metric(world._items(arms, evals, manifest), manifest)
-        if evals[0].kind != "generate":
-            return found
-        [scores] = found.values()
-        reported, rows = reporting_half(scores), list(scores.settings.itertuples())
-        noise = np.random.default_rng(0).normal(0, 0.01, scores.values.shape)
-
-        def planted(change):
-            return np.array([bool(row.alpha) * change(row.layer) + np.zeros(len(reported)) for row in rows])
-
-        values = {one.name: planted(loops) for one in evals[0].metrics}
-        values["hedges"] = planted(lambda layer: shows(layer, reported)) + noise
-        return {("target", "open", name): replace(scores, values=own) for name, own in values.items()}
-
-    choice = Searcher(manifest, measure).run(finds_alphas=True, chooses_layer=True)
-    return sorted({setting.layer for setting in choice.settings})
+    groups = [text_key(row["prompt"]) for row in PROMPTS]
+    reported = np.isin(groups, reporting_groups(groups))
+    world = World(
+        layers=(3, 6, 10, 13),
+        slopes={3: 40, 6: 30, 10: 20, 13: 10},
+        spread=0,
+        cost=lambda _, alpha: 3 * alpha**2,
+        shows=lambda layer: shows(layer, reported),
+        loops=loops,
+        spec={"controls": {}},
+    )
+    return world.sweep().manifest.layers
 
 
 def test_among_the_three_best_layers_in_likelihood_sound_text_on_the_choosing_half_decides():
@@ -122,18 +109,14 @@ def test_among_the_three_best_layers_in_likelihood_sound_text_on_the_choosing_ha
 
 
 def test_a_layer_that_fails_the_gate_is_ruled_out_beforehand():
-    gates = dict.fromkeys((3, 6), synthetic.PASSED_GATE) | {
-        10: synthetic.PASSED_GATE.model_copy(update={"passed": False})
-    }
-    vector = synthetic.records(layers=[3]).manifest.vector.model_copy(update={"gates": gates})
-    world = World(layers=(3, 6, 10), slopes={6: 40, 10: 90}, spread=1, manifest={"vector": vector})
-    records = world.records()
-    assert records.manifest.layers == [6] and 10 not in set(records.items.layer)
+    run = World(layers=(3, 6, 10), slopes={6: 40, 10: 90}, spread=1, unstable=(10,)).sweep()
+    assert run.manifest.layers == [6] and 10 not in set(run.items.layer)
 
 
 def test_a_layer_whose_grid_never_reaches_the_budget_is_unresolved_and_not_beaten():
     cheap = {"layers": (3, 6), "cost": lambda layer, alpha: (0.1 if layer == 3 else 8) * alpha**2}
-    run = Run(World(**cheap, slopes={3: 5, 6: 60}, spread=0.1, alphas=(-0.1, 0.0, 0.1, 0.2)).records())
+    listed = {"alphas": [-0.1, 0.1, 0.2], "alpha_unit": "residual"}
+    run = World(**cheap, slopes={3: 5, 6: 60}, spread=0.1, spec=listed).sweep()
     ranking = rank_layers(run.records, run.results)
     assert ranking[["layer", "limit", "tied"]].to_numpy().tolist() == [[6, "budget", True], [3, "grid", True]]
     assert "unresolved" in ranking_table(run, ranking).rows[1]
