@@ -10,7 +10,7 @@ EXIT_RUN_FAILED = 4
 
 
 class InputError(ValueError):
-    """Something the user supplied is wrong. The message is one line that names the cause and the remedy."""
+    """Something the user supplied is wrong. The message names the cause and the remedy, as a rule in one line."""
 
 
 class UnfinishedRunError(InputError):

@@ -13,8 +13,11 @@ from steercurve.core.items import ChoiceItem, ContrastItem
 from steercurve.core.manifest import Confound
 from steercurve.core.metric import CHOICE_METRICS, CONTRAST_METRICS
 from steercurve.core.requests import Request, Scored
+from steercurve.data.heldout import shares_one_prompt
 from steercurve.directions.audit import answer_label, audit_target_length
 from steercurve.panels.base import PromptedEval
+
+OPENING = 160  # characters of each item that a run keeps, so that `compare` can show which ones moved
 
 
 class Contrast(PromptedEval[ContrastItem]):
@@ -31,6 +34,9 @@ class Contrast(PromptedEval[ContrastItem]):
 
     def audit(self) -> list[Confound]:
         return [audit_target_length(self.items, self.encoder.count)]
+
+    def details(self) -> dict[str, Any]:
+        return {"openings": _openings(self.items)}
 
     def label(self, item: ContrastItem) -> str:
         return answer_label(item.positive, item.negatives)
@@ -66,7 +72,15 @@ class Choice(PromptedEval[ChoiceItem]):
 
     def details(self) -> dict[str, Any]:
         has_choices = len(self.items[0].choices) > 1
-        return {"chance": fmean(1 / len(set(item.choices)) for item in self.items)} if has_choices else {}
+        chance = fmean(1 / len(set(item.choices)) for item in self.items) if has_choices else None
+        return {"chance": chance, "openings": _openings(self.items)}
+
+
+def _openings(items: Sequence[ContrastItem | ChoiceItem]) -> dict[int, str]:
+    """Where all have one prompt, only their answers tell them apart."""
+    by_answer = shares_one_prompt(items)
+    texts = {item.row: item.worked_answer if by_answer else item.core or item.prompt for item in items}
+    return {row: text if len(text) <= OPENING else f"{text[:OPENING]}…" for row, text in texts.items()}
 
 
 def _choice_scores(item: ChoiceItem, response: Scored) -> tuple[float, float, float, float]:

@@ -25,6 +25,7 @@ from steercurve.reporting.measures import (
 )
 from steercurve.reporting.tables import Detail, Table, alpha_table, probe_table, ranking_table
 
+WIDTH = 100  # columns: longer lines are hard to read
 TOP_LAYERS = 10
 KEY = (
     "α is the strength. [a, b] is a 95% interval. The budget is held against a bound, at worst or at best, that is "

@@ -30,6 +30,11 @@ FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
 FIRST_ROUND, ROUND = 32, 16  # questions
 OUTRANKED = 0.9  # the share of plain answers that a kept instructed one must outscore
 ANSWERS_FILE = "answers.jsonl"
+REMEDIES = [
+    'If they lack the behaviour: reword it, or try --opposite "SENTENCE" or a larger --model.',
+    'If they have it: try --describe "OTHER WORDS" or a stronger --judge.',
+    "In a sweep file those are vector.opposite_instruction, model, describe and judge.",
+]
 
 INSTRUCTED, PLAIN = 0, 1  # the sides of a wording; the second may have an opposite instruction
 
@@ -53,7 +58,7 @@ def with_answers(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, 
         if leave:
             leave({name: as_answer_file(collector.answers, instruction.origin(recipe.checkpoint))})
         if failure:
-            raise InputError(f"{failure}. They are in the run folder's {name}" if leave else failure)
+            raise InputError(_refusal(instruction, collector.answers, failure, name if leave else None))
         kept = sum(pair.use != "dropped" for pair in collector.answers)
         answerer.console.print(f"Answers: kept {kept} of {len(collector.answers)} pairs that the model wrote")
         recipe = replace(recipe, source=recipe.source.answered({instruction.key: collector.answers}))
@@ -79,14 +84,11 @@ class _PairCollector:
         ]
         whole = [pair for pair in self.answers if pair.positive and pair.negative]
         if len(whole) < FEWEST["vector"]:
-            return self._failure("too few of its answers are whole (they loop, are empty or end while reasoning)")
+            return "too few are whole: they loop, are empty or end while reasoning"
         instructed = [self._score(pair.prompt, pair.positive) for pair in whole]
         plain = [self._score(pair.prompt, pair.negative) for pair in whole]
         if (found := auc(instructed, plain)) < LEAST_AUC:
-            return self._failure(
-                f"the judge, {self._answerer.review.judge.name}, tells them from those without it with an AUC of "
-                f"{found:.2f}, where 0.5 is a guess and {LEAST_AUC} is needed"
-            )
+            return f"too few stand out from plain ones (AUC {found:.2f}; it takes {LEAST_AUC})"
         self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
         for use, wanted in WANTED.items():
             asked = len(first) if use == "vector" else 0
@@ -95,7 +97,7 @@ class _PairCollector:
                     break
                 self._extend(questions, use, plain, f"Collecting answers for the {use} ({kept} of {wanted})")
             if self._count(use) < FEWEST[use]:
-                return self._failure(f"only {self._count(use)} fit the {use}, and it takes {FEWEST[use]}")
+                return f"only {self._count(use)} fit the {use}, and it takes {FEWEST[use]}"
         return None
 
     def _extend(self, questions: Sequence[Worded], use: Use, plain: Sequence[float], title: str) -> None:
@@ -150,15 +152,16 @@ class _PairCollector:
     def _count(self, use: Use) -> int:
         return sum(pair.use == use for pair in self.answers)
 
-    def _failure(self, evidence: str) -> str:
-        example = next((pair.positive for pair in self.answers if pair.positive), "")
-        return (
-            f"the model doesn't follow '{self._instruction.name}' well enough to build a vector, or the judge "
-            f"can't see that it does. Of its {len(self.answers)} answers under the instruction, {evidence}"
-            + (f"; the first reads {shorten(example, 100, placeholder=' ...')!r}" if example else "")
-            + ". If they lack the behaviour, give the instruction an opposite, reword it or use a larger model; "
-            "if they have it, describe it in other words or name a stronger judge"
-        )
+
+def _refusal(instruction: Instruction, answers: Sequence[AnswerPair], evidence: str, file: str | None) -> str:
+    """Either the model or the judge may be at fault, and only the answers show which."""
+    lines = [f"no vector: the model doesn't follow {instruction.name!r}, or the judge can't see that it does."]
+    lines.append(f"Of its {len(answers)} answers under the instruction, {evidence}.")
+    if example := next((pair.positive for pair in answers if pair.positive), ""):
+        lines.append(f"The first: {shorten(example, 80, placeholder=' ...')!r}")
+    if file:
+        lines.append(f"Read them all in the run folder's {file}.")
+    return "\n  ".join([*lines, *REMEDIES])
 
 
 def obedience(instruction: Instruction) -> Finding:

@@ -72,6 +72,7 @@ class MetricChecks:
             eval=pair.info.name,
             metric=pair.metric.name,
             unit=LOG_RATIO if scores.is_log else pair.metric.unit,
+            kind=pair.metric.kind,
             layer=setting.layer if setting else None,
             alpha=setting.alpha if setting else None,
             n=int(paired.sum()),

@@ -213,9 +213,10 @@ def _is_beyond_chance(rise: Floats, same_inputs: bool, noisy: bool) -> bool:
 
 
 def _worst_checks(comparison: Comparison) -> list[Check]:
-    """The largest change of each eval that withholds a pass, or else of the first eval."""
+    """The largest change of each eval that the outcome is due to, or else of the first eval."""
     failures = [check for check in comparison.failures if check.alpha is not None]
-    checks = failures or [check for check in comparison.effects if check.eval == comparison.effects[0].eval]
+    checks = [check for check in failures if check.status == failures[0].status]
+    checks = checks or [check for check in comparison.effects if check.eval == comparison.effects[0].eval]
     return [
         max((check for check in checks if check.eval == name), key=lambda check: abs(check.change))
         for name in dict.fromkeys(check.eval for check in checks)
@@ -223,18 +224,24 @@ def _worst_checks(comparison: Comparison) -> list[Check]:
 
 
 def _moved_items(check: Check, pair: PairedScores, baseline: AnalysedRun, run: AnalysedRun) -> Iterator[MovedItem]:
+    """Those that moved the way the check did come first, since they explain it."""
     assert check.layer is not None and check.alpha is not None
     setting = Setting(check.layer, check.alpha)
-    (before, after), sizes = pair.values(setting), np.abs(pair.changes(setting))
+    (before, after), changes = pair.values(setting), pair.changes(setting)
     old, new = _generations(baseline, check), _generations(run, check)
-    for column in np.argsort(-sizes, kind="stable")[: min(MOVED_ITEMS, int(np.sum(sizes > AGREEMENT)))]:
+    # The night's, since a baseline from an earlier release has none.
+    openings = next(info.openings for info in run.manifest.evals if info.name == check.eval)
+    moved = np.flatnonzero(np.abs(changes) > AGREEMENT)
+    for column in sorted(moved, key=lambda at: (changes[at] * check.change < 0, -abs(changes[at])))[:MOVED_ITEMS]:
         item, item_in_run = pair.rows[column].tolist()
         yield MovedItem(
-            **check.model_dump(include={"eval", "metric", "unit", "layer", "alpha"}),
+            **check.model_dump(include={"eval", "metric", "unit", "kind", "layer", "alpha"}),
             item=item,
             baseline=before[column],
             run=after[column],
-            prompt=old["prompt"].get(item),
+            baseline_scores=(pair.baseline.baseline[column], pair.baseline.at(setting)[0, column]),
+            run_scores=(pair.run.baseline[column], pair.run.at(setting)[0, column]),
+            prompt=old["prompt"].get(item, openings.get(item_in_run)),
             baseline_text=old["text"].get(item),
             run_text=new["text"].get(item_in_run),
         )

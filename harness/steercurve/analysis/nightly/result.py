@@ -9,6 +9,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import EXIT_CANNOT_TELL, EXIT_REGRESSED
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import Panel
+from steercurve.core.metric import MetricKind
 
 Outcome = Literal["pass", "regressed", "cannot-tell"]
 # Neither `unconfirmed` nor `unclear` is shown to be inside its margin. The second is put down to rounding, and passes.
@@ -27,6 +28,7 @@ class Check(BaseModel):
     eval: str
     metric: str
     unit: str
+    kind: MetricKind
     layer: LayerLabel | None = None
     alpha: float | None = None
     n: int  # items with a score in both runs
@@ -76,16 +78,19 @@ class Difference(BaseModel):
 
 
 class MovedItem(BaseModel):
-    """The steering effect on one item in both runs. Only a generate eval has its texts on record."""
+    """The steering effect on one item in both runs. Of any but a generate eval's, only the opening is on record."""
 
     eval: str
     metric: str
     unit: str
+    kind: MetricKind
     layer: LayerLabel
     alpha: float
     item: int  # its row in the baseline's data
     baseline: float
     run: float
+    baseline_scores: tuple[float, float]  # unsteered and steered
+    run_scores: tuple[float, float]
     prompt: str | None = None
     baseline_text: str | None = None
     run_text: str | None = None

@@ -37,6 +37,12 @@ def check_tolerances(tolerances: Tolerances, manifest: Manifest) -> None:
             raise InputError(f"tolerance '{name}' names no panel, eval or metric of the baseline; {remedy}")
         if not 0 <= _amount(value) < math.inf:
             raise InputError(f"tolerance '{name}' is '{value}'; give a number from 0 up, such as 0.3 or 15%")
+        # A share is printed in points, and a margin of 5 would let anything pass.
+        kinds = {metric.kind for info in manifest.evals for metric in info.metrics if name in _names(info, metric)}
+        if kinds == {"yes-no"} and _amount(value) > 1 and not _is_percentage(value):
+            raise InputError(
+                f"tolerance '{name}' is a share from 0 to 1; for {value} points give {_amount(value) / 100:g}"
+            )
 
 
 def is_judged(info: EvalInfo, metric: Metric, tolerances: Tolerances) -> bool:

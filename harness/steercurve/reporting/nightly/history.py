@@ -1,5 +1,7 @@
 """Gain and cost over time, as a table and as a figure."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from steercurve.analysis.nightly.history import History
-from steercurve.analysis.nightly.result import LOG_RATIO, Check
+from steercurve.analysis.nightly.result import Check
 from steercurve.reporting import marks
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.marks import Style, mark, wrapped
@@ -20,10 +22,12 @@ from steercurve.reporting.nightly.text import (
     setting_text,
     table_of_rows,
     terminal_text,
+    unit_text,
 )
 from steercurve.reporting.scales import clipped, set_limits
 from steercurve.reporting.style import GREY, TWO_COLUMNS, paper_style
 
+WIDTH = 200  # columns, for a night to a line
 ROW, FAILURE_ROW = 1.6, 0.16  # inches
 NAME_WIDTH = 2.2  # inches, for a failed check's name
 TOLERANCE: Style = JUDGED | {"label": "margin"}
@@ -38,7 +42,7 @@ def history_text(history: History) -> str:
         [
             "" if pd.isna(row["created"]) else f"{row['created']:%Y-%m-%d %H:%M}",
             row["run"],
-            *(change_text(row[name], check.unit) for name, check in history.tracked.items()),
+            *(change_text(row[name], check) for name, check in history.tracked.items()),
             "" if pd.isna(row["cosine"]) else f"{row['cosine']:.4f}",
             OUTCOME_WORDS[row["outcome"]],
             ", ".join(filter(None, [row["changed"], "unsteered scores" if row["model_moved"] else ""])),
@@ -48,7 +52,7 @@ def history_text(history: History) -> str:
     ]
     columns = ["time (UTC)", "run", *history.tracked, "cosine", "outcome", "what changed", "what failed"]
     lines = [
-        one_line(f"{name}: {check.eval}.{check.metric}, {change_text(check.baseline, check.unit)} in the baseline")
+        one_line(f"{name}: {check.name}, {change_text(check.baseline, check)}{unit_text(check)}")
         for name, check in history.tracked.items()
     ]
     causes = [[night.run, reasons(night)[0]] for night in history.comparisons if night.outcome != "pass"]
@@ -56,7 +60,9 @@ def history_text(history: History) -> str:
         table_of_rows("Runs", columns, rows, [*history.tracked, "cosine"]),
         table_of_rows("Runs that didn't pass", ["run", "first reason"], causes, []),
     ]
-    return terminal_text([_title(history), *lines], [table for table in tables if table.columns])
+    return terminal_text(
+        _title(history), {"In the baseline": lines}, [table for table in tables if table.columns], WIDTH
+    )
 
 
 def history_figure(history: History) -> Figure:
@@ -104,13 +110,14 @@ def _title(history: History) -> str:
 
 
 def _draw(axes: Axes, table: pd.DataFrame, name: str, pinned: Check) -> None:
-    is_ratio = pinned.unit == LOG_RATIO
-    shown = np.expm1 if is_ratio else np.asarray
+    is_ratio = pinned.kind == "loss"
+    scale, unit = (100, "points") if pinned.kind == "yes-no" else (1, pinned.unit)
+    shown = np.expm1 if is_ratio else partial(np.multiply, scale)
     times, values = table["created"], shown(table[name].to_numpy(float))
     bounds = shown(pinned.baseline + table[[f"{name}_low", f"{name}_high"]].to_numpy(float))
     level, limit = shown([pinned.baseline, pinned.baseline + pinned.worse * pinned.tolerance])
     set_limits(axes.yaxis, [0, level, limit, *values, *bounds.ravel()], margin=0.15)
-    axes.set_ylabel(wrapped(f"Δ {pinned.metric}" + ("" if is_ratio else f" ({pinned.unit})"), ROW))
+    axes.set_ylabel(wrapped(f"Δ {pinned.metric}" + ("" if is_ratio else f" ({unit})"), ROW))
     if is_ratio:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.axhline(0, **marks.ZERO)
