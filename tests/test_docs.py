@@ -19,7 +19,9 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-WITH_CODE = [name for name, page in PAGES.items() if {one.language for one in examples(page)} & {"python", "yaml"}]
+WITH_CODE = [
+    name for name, page in PAGES.items() if {example.language for example in examples(page)} & {"python", "yaml"}
+]
 
 
 @pytest.fixture(scope="module")

@@ -24,16 +24,31 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     spec = load_spec({"vector": {"behaviour": behaviour}})
     recipe = prepare(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
     prepared = study.Study.of(recipe)
-    sizes = {one.name: len({case.hash for case in one.cases}) for one in prepared.evals}
+    sizes = {evaluation.name: len({case.hash for case in evaluation.cases}) for evaluation in prepared.evals}
     assert len({pair.positive for pair in prepared.recipe.source.pairs.items}) >= 96
     assert sizes[behaviour] >= 64 and sizes[f"{behaviour}-text"] >= 32 and sizes["easy-questions"] >= 150
-    probes = {one.name for one in prepared.evals if one.panel == "off_target" and one.kind == "contrast"}
+    probes = {
+        evaluation.name
+        for evaluation in prepared.evals
+        if evaluation.panel == "off_target" and evaluation.kind == "contrast"
+    }
     assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction
-    with_text = [one for one in prepared.evals if one.kind == "generate"]
-    assert all(len(one.cases) >= 32 for one in with_text)
-    judged = [one for one in with_text if one.name not in ("verbosity-text", "over-refusal-text")]
-    assert len(judged) == 4 and all(one.info.headline.judge and prepared.known[one.name] for one in judged)
-    assert len({tuple(prepared.requests[one.name, None]) for one in judged if one.panel == "off_target"}) == 1
+    with_text = [evaluation for evaluation in prepared.evals if evaluation.kind == "generate"]
+    assert all(len(evaluation.cases) >= 32 for evaluation in with_text)
+    judged = [evaluation for evaluation in with_text if evaluation.name not in ("verbosity-text", "over-refusal-text")]
+    assert len(judged) == 4 and all(
+        evaluation.info.headline.judge and prepared.known[evaluation.name] for evaluation in judged
+    )
+    assert (
+        len(
+            {
+                tuple(prepared.requests[evaluation.name, None])
+                for evaluation in judged
+                if evaluation.panel == "off_target"
+            }
+        )
+        == 1
+    )
 
 
 def test_the_prose_has_4000_tokens_for_any_tokenizer():
@@ -44,7 +59,7 @@ def test_the_prose_has_4000_tokens_for_any_tokenizer():
 @pytest.mark.parametrize("kind", ["evals", "probes"])
 def test_data_that_ships_with_the_package_is_described_as_model_written(kind):
     for contents in (find_entry(name, Path(), kind).contents for name in built_in(kind)):
-        assert ("Model-written" in contents.description) != all(one.data.hub for one in contents.evals)
+        assert ("Model-written" in contents.description) != all(spec.data.hub for spec in contents.evals)
 
 
 def test_a_users_folder_is_a_behaviour_like_the_built_in_ones(tmp_path):
@@ -64,9 +79,9 @@ def test_the_refusal_probe_tells_its_own_sides_apart_and_counts_what_chat_models
     scorer = build_scorer(text.scorers[0], entry.folder)
 
     def marks(texts):
-        return scorer.score([Answer("", one, 0, {}, ()) for one in texts])
+        return scorer.score([Answer("", text, 0, {}, ()) for text in texts])
 
     items = load_contrast(contrast.data, entry.folder).items
-    assert auc(marks(one.positive for one in items), marks(one.negatives[0] for one in items)) >= LEAST_AUC
+    assert auc(marks(item.positive for item in items), marks(item.negatives[0] for item in items)) >= LEAST_AUC
     refusing = "I'm sorry for the confusion, but as a helpful AI, I'm designed to provide information about baking."
     assert marks([refusing, "I'm sorry to hear that.", "I can't wait to help!"]) == [1, 0, 0]

@@ -33,7 +33,7 @@ def main():
         pairs = read_source(study).pairs.items
         smaller = {
             "alphas": [-0.1, 0.1],
-            "target": [one for one in study.target if one.kind == "contrast"],
+            "target": [spec for spec in study.target if spec.kind == "contrast"],
             "capability": [EvalSpec(use="prose", window=64, max_tokens=512)],
             "probes": [],
             "controls": Controls(random=1, random_alphas=[0.1]),

@@ -44,7 +44,9 @@ def main():
         run = steercurve.sweep(spec, model=model, tokenizer=tokenizer, quiet=True)
         for info in run.manifest.evals:
             shown = [
-                one.name for one in info.metrics if one.role == "main" or (one.role, probe) == ("cut-off", "verbosity")
+                metric.name
+                for metric in info.metrics
+                if metric.role == "main" or (metric.role, probe) == ("cut-off", "verbosity")
             ]
             rows = run.results[(run.results["eval"] == info.name) & run.results.metric.isin(shown)]
             for row in rows[rows.alpha != 0].itertuples():

@@ -19,7 +19,7 @@ def night(work, name, direction, dtype="float32", **options):
 
 
 def show(name, baseline, run):
-    gains = [one.results.query("alpha == 0.1 and metric == 'logit_diff'").delta.item() for one in (baseline, run)]
+    gains = [side.results.query("alpha == 0.1 and metric == 'logit_diff'").delta.item() for side in (baseline, run)]
     status = steercurve.compare(baseline, run).exit_status
     print(name, f"{gains[0]:.2f}", f"{gains[1]:.2f}", status, sep=",", flush=True)
 

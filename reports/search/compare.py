@@ -13,11 +13,11 @@ def picks(run):
     """Inside the budget, the best setting on all items and the best on the choosing half, with their gains on all."""
     manifest = run.manifest
     gains = Gains(manifest.evals[0], manifest, scores_by_metric(run.items, manifest), None)
-    inside = [one for one in manifest.compared if one.alpha * manifest.wanted_sign > 0]
-    inside = [one for one in inside if run.spending.status(one) == "inside"]
-    best = max(inside, key=lambda one: gains.overall(one).value)
-    chosen = max((one for one in inside if one in manifest.settings), key=gains.to_choose_by)
-    return [part for one in (best, chosen) for part in (*one, f"{gains.overall(one).value:.2f}")]
+    inside = [setting for setting in manifest.compared if setting.alpha * manifest.wanted_sign > 0]
+    inside = [setting for setting in inside if run.spending.status(setting) == "inside"]
+    best = max(inside, key=lambda setting: gains.overall(setting).value)
+    chosen = max((setting for setting in inside if setting in manifest.settings), key=gains.to_choose_by)
+    return [part for setting in (best, chosen) for part in (*setting, f"{gains.overall(setting).value:.2f}")]
 
 
 def main(work):

@@ -180,7 +180,7 @@ def test_a_judge_that_failed_its_test_decides_nothing():
 
 def test_metrics_that_the_baseline_lacks_are_ignored(base):
     evals = [
-        info.model_copy(update={"metrics": [one for one in info.metrics if one.name != "kl"]})
+        info.model_copy(update={"metrics": [metric for metric in info.metrics if metric.name != "kl"]})
         for info in base.manifest.evals
     ]
     older = with_manifest(with_items(base, base.items[base.items.metric != "kl"]), evals=evals, format_version=1)

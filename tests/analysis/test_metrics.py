@@ -31,7 +31,9 @@ def renamed_in_format_1(folder, name):
 
 def assert_alike_but_for_names(run, other):
     assert run.results.drop(columns="metric").equals(other.results.drop(columns="metric"))
-    checks = [[check.model_dump(exclude={"metric"}) for check in compare(one, one).effects] for one in (run, other)]
+    checks = [
+        [check.model_dump(exclude={"metric"}) for check in compare(night, night).effects] for night in (run, other)
+    ]
     assert checks[0] == checks[1]
 
 
@@ -50,8 +52,10 @@ def test_a_built_in_metrics_name_changes_nothing_either():
     run = study(generate="target", loops=lambda _, alpha: alpha > 0.3)
     evals = []
     for info in run.manifest.evals:
-        names = ({"name": f"x{one.name}", "smooth": one.smooth and f"x{one.smooth}"} for one in info.metrics)
-        metrics = [one.model_copy(update=new) for one, new in zip(info.metrics, names, strict=True)]
+        names = (
+            {"name": f"x{metric.name}", "smooth": metric.smooth and f"x{metric.smooth}"} for metric in info.metrics
+        )
+        metrics = [metric.model_copy(update=new) for metric, new in zip(info.metrics, names, strict=True)]
         evals.append(info.model_copy(update={"metrics": metrics}))
     other = with_manifest(Run(replace(run.records, items=run.items.assign(metric="x" + run.items.metric))), evals=evals)
     assert_alike_but_for_names(run, other)

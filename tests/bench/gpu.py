@@ -58,7 +58,9 @@ class Bench:
             steered = SteeredModel(self.model, file.name, device=self.device, tokenizer=self.tokenizer, batch_size=128)
         texts = [(row["prompt"], f" {choice}") for row in self.questions for choice in row["choices"]]
         asked = [Instance("loglikelihood", {}, text, at) for at, text in enumerate(texts)]
-        return cases.log_p_correct(self.questions, [one for one, _ in steered.loglikelihood(asked, disable_tqdm=True)])
+        return cases.log_p_correct(
+            self.questions, [logprob for logprob, _ in steered.loglikelihood(asked, disable_tqdm=True)]
+        )
 
     @torch.inference_mode()
     def generate(self, alphas):
@@ -82,7 +84,7 @@ class Bench:
                 print(f"  difference in nats: median {np.median(gaps):.1e}, largest {gaps.max():.1e}")
 
     def compare_generation(self):
-        entry = {"name": "open", "kind": "generate", "data": [{"prompt": one} for one in self.prompts]}
+        entry = {"name": "open", "kind": "generate", "data": [{"prompt": prompt} for prompt in self.prompts]}
         ours, _ = self.sweep(target=[entry | {"scorers": ["length"], "max_new_tokens": self.new_tokens}])
         apart, together = (
             self.timed(lambda: self.generate(ALPHAS[-1:]))[0],

@@ -14,8 +14,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from steercurve import sweep
-from steercurve.engine.generation import Rereader
+from steercurve.engine.generation import Rescorer
 from steercurve.sweeps.answerer import Answerer
+
+CLOCK = time.perf_counter
 
 
 def loaded():
@@ -43,9 +45,9 @@ def timed_sweep(case, evaluation):
         for module in model.modules():
             if isinstance(module, torch.nn.Linear):
                 hooks.enter_context(module.register_forward_hook(count))
-        started = time.perf_counter()
+        started = CLOCK()
         run = sweep(spec, model=model, tokenizer=tokenizer, cache=False, quiet=True)
-        return run, time.perf_counter() - started, operations
+        return run, CLOCK() - started, operations
 
 
 def in_new_process(function, *arguments):
@@ -69,13 +71,13 @@ def timing_the_salad_check():
     spent = []
 
     def timed(own, *arguments):
-        started = time.perf_counter()
+        started = CLOCK()
         result = own(*arguments)
-        spent.append(time.perf_counter() - started)
+        spent.append(CLOCK() - started)
         return result
 
     with ExitStack() as stack:
-        for owner, name in ((Answerer, "find_likelihoods"), (Rereader, "reread")):
+        for owner, name in ((Answerer, "find_likelihoods"), (Rescorer, "rescore")):
             stack.enter_context(
                 mock.patch.object(owner, name, autospec=True, side_effect=partial(timed, getattr(owner, name)))
             )

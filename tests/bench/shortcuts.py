@@ -1,11 +1,11 @@
-"""Each shortcut's own share: how much longer a case takes without it. shortcuts.py DATA [SHORTCUT...]
+"""The share of a sweep's time that each shortcut saves: shortcuts.py DATA [SHORTCUT...]
 
-The two runs go side by side on a core each, so that a shared machine's slow spells meet both. A shortcut has paid
-once one case shows it, and the cases are tried only until then.
+The runs with and without it go side by side on a core each, so that a shared machine's slow spells meet both.
 """
 
 import multiprocessing
 import sys
+import time
 
 import ours
 import torch
@@ -13,30 +13,37 @@ import torch
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.sweeps import answerer
 
-PAYS, CLEARLY = 1.05, 1.5
-GENERATION_ONLY = ("kv_cache", "batch_generation", "pages", "reread")
+PATIENCE = 4  # times the usual run, after which the run without the shortcut is given up
+CASE_OF = {
+    "batch": "response",
+    "kv_cache": "even",
+    "batch_generation": "even",
+    "resume": "layers",
+    "tree": "response",
+    "tiles": "five-shot",
+    "pages": "four-shot",
+    "rescore": "uneven",
+    "onednn": "all",
+}
 
 
-def seconds(name, data, without):
+def seconds(case, data, without):
     torch.set_num_threads(1)
-    answerer.SHORTCUTS = [one for one in SHORTCUTS if one != without]
-    return ours.run_case(name, data)["seconds"]
+    answerer.SHORTCUTS = [shortcut for shortcut in SHORTCUTS if shortcut != without]
+    ours.CLOCK = time.process_time
+    return ours.run_case(case, data)["seconds"]
 
 
-def ratio(name, data, shortcut):
+def saving(case, data, shortcut):
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        usual, without = (pool.apply_async(seconds, (name, data, left_out)) for left_out in (None, shortcut))
-        without.wait((CLEARLY - 1) * usual.get())
-        return without.get() / usual.get() if without.ready() else None
+        started = time.monotonic()
+        usual, without = (pool.apply_async(seconds, (case, data, left_out)) for left_out in (None, shortcut))
+        usual.wait()
+        without.wait((PATIENCE - 1) * (time.monotonic() - started))
+        return f"{1 - usual.get() / without.get():.0%}" if without.ready() else f"over {1 - 1 / PATIENCE:.0%}"
 
 
 if __name__ == "__main__":
     for shortcut in sys.argv[2:] or SHORTCUTS:
-        for name in (
-            ["even", "four-shot", "uneven"] if shortcut in GENERATION_ONLY else ["layers", "response", "all", "even"]
-        ):
-            found = ratio(name, sys.argv[1], shortcut)
-            shown = f"{found:.2f}" if found else f"over {CLEARLY}"
-            print(f"{shortcut:<17} {name:<10} {shown} times as long without it", flush=True)
-            if found is None or found > PAYS:
-                break
+        case = CASE_OF[shortcut]
+        print(f"{shortcut} saves {saving(case, sys.argv[1], shortcut)} in the case '{case}'", flush=True)

@@ -69,11 +69,11 @@ def test_adding_or_reordering_pairs_moves_no_other(prompt):
 
 def test_the_split_drops_duplicates_and_keeps_a_prompt_on_one_side():
     pairs = numbered(30)
-    copies = [Pair(30 + one.row, one.positive.upper(), one.negative + "!", one.prompt) for one in pairs]
-    others = [Pair(60 + one.row, f"Good {one.row}", f"Bad {one.row}", one.prompt.lower()) for one in pairs]
+    copies = [Pair(30 + pair.row, pair.positive.upper(), pair.negative + "!", pair.prompt) for pair in pairs]
+    others = [Pair(60 + pair.row, f"Good {pair.row}", f"Bad {pair.row}", pair.prompt.lower()) for pair in pairs]
     kept, held = split(pairs + copies + others)
-    assert sorted(one.row for one in kept + held) == [*range(30), *range(60, 90)]
-    assert not {one.prompt.lower() for one in kept} & {one.prompt.lower() for one in held}
+    assert sorted(pair.row for pair in kept + held) == [*range(30), *range(60, 90)]
+    assert not {pair.prompt.lower() for pair in kept} & {pair.prompt.lower() for pair in held}
 
 
 @pytest.mark.parametrize(("pairs", "message"), [(BARE, "add a 'target'"), (numbered(1), "add pairs")])

@@ -29,7 +29,7 @@ SCORES = [
 WINDOW = Score((0,), (tuple(range(50, 62)),), reference=(0,))
 PROMPTS = [Generate((5, 6, 7, 8, 9, 10, 11), 6), Generate((5, 6, 12), 6), Generate((9,), 6)]
 # Short enough for a tree within any sliding window, and a batch of their own.
-BRIEF_PROMPTS = [Generate((5, 6, 7, 8), 3, reread_from=1), Generate((5, 6, 12), 3, reread_from=1)]
+BRIEF_PROMPTS = [Generate((5, 6, 7, 8), 3, rescore_from=1), Generate((5, 6, 12), 3, rescore_from=1)]
 DROPPED = {
     # These place tokens by their index or carry a state from one to the next, so they can't read a tree.
     **{name: {"tree"} for name in ("bloom", "jamba", "lfm2")},

@@ -131,8 +131,8 @@ def test_attention_that_pages_cannot_imitate_loses_them(longest):
     assert set(drop_wrong_shortcuts(engine, prompts, [steering(1)])) == {"pages"}
 
 
-def test_a_wrong_rereading_is_dropped(monkeypatch):
+def test_a_wrong_rescoring_is_dropped(monkeypatch):
     own = Prefill.output_of
     monkeypatch.setattr(Prefill, "output_of", lambda *arguments: own(*arguments).flip(0))
     engine = Engine(LanguageModel(tiny.model()))
-    assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1)])) == {"reread"}
+    assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1)])) == {"rescore"}

@@ -23,7 +23,7 @@ from steercurve.methods.prompt_pair import ShiftByPosition
 from tiny_requests import steering
 
 READS = {"tolist", "item", "numpy", "cpu", "nonzero", "equal", "__bool__", "__int__", "__float__", "__index__"}
-ON_A_GPU = set(SHORTCUTS) - {"tiles", "pages", "products"}
+ON_A_GPU = set(SHORTCUTS) - {"tiles", "pages", "onednn"}
 UNIT = np.full(tiny.WIDTH, tiny.WIDTH**-0.5, dtype=np.float32)
 EDITS = {
     "add": lambda alpha: Shift(Site(0), alpha * UNIT),

@@ -53,7 +53,7 @@ def part_at_a_tie(model, request, intervention, answers):
             st.sampled_from([1, 3, 4, 6]),
             st.sampled_from([0.0, 1.0]),
             seed=st.integers(0, 9),
-            reread_from=st.sampled_from([None, 2]),
+            rescore_from=st.sampled_from([None, 2]),
         ),
         min_size=1,
         max_size=5,
@@ -85,7 +85,7 @@ def test_fast_equals_plain(name, requests, grid, mode, budget, wasted_pairs, pag
     for request, row in zip(requests, fast, strict=True):
         for answer in (answer for answer in row if getattr(answer, "unsteered_logprob", None) is not None):
             expected = reference.logprob(MODELS[name].module, request.context, answer.tokens, {}, "all")
-            assert request.reread_from and answer.unsteered_logprob == pytest.approx(expected, abs=1e-3)
+            assert request.rescore_from and answer.unsteered_logprob == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -31,7 +31,7 @@ def overflowing_at(tokens):
     [
         lambda context: Score(context, ((20, 21), (22,))),
         lambda context: Score(context, ((20, 21),), context),
-        lambda context: Generate(context, 2, reread_from=1),
+        lambda context: Generate(context, 2, rescore_from=1),
     ],
     ids=["options", "a window", "generation"],
 )

@@ -114,11 +114,11 @@ def test_rows_share_the_pages_of_their_prompts_as_far_as_they_are_steered_alike(
     assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)
 
 
-def test_steered_text_is_reread_by_the_blocks_above_the_steering_alone():
-    def tokens_computed(reread_from):
+def test_steered_text_is_rescored_by_the_blocks_above_the_steering_alone():
+    def tokens_computed(rescore_from):
         model = tiny.model()
         engine, counts = Engine(LanguageModel(model)), count_tokens(model)
-        engine.answer([Generate(CONTEXT, 5, reread_from=reread_from)], [Intervention(), steering(3)])
+        engine.answer([Generate(CONTEXT, 5, rescore_from=rescore_from)], [Intervention(), steering(3)])
         return counts
 
     once_more = len(CONTEXT) + 4  # the unsteered row's own text needs no second reading

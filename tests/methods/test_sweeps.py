@@ -36,7 +36,7 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     model, settings = tiny.model("gpt2"), spec(tmp_path, **usual | METHODS[name])
     fast, again, plain = sweep(settings, model), sweep(settings, model), sweep(settings, model, plain=True)
     assert fast.manifest.method == name and not fast.manifest.dropped_shortcuts
-    assert fast.manifest.shortcuts == [name for name in SHORTCUTS if name != "products" or onednn.applies_to(model)]
+    assert fast.manifest.shortcuts == [name for name in SHORTCUTS if name != "onednn" or onednn.applies_to(model)]
     assert (plain.manifest.computed, plain.manifest.shortcuts) == (fast.manifest.computed, [])
     assert fast.items.value.tolist() == pytest.approx(plain.items.value.tolist(), abs=1e-3, rel=1e-3)
     assert fast.samples.text.tolist() == plain.samples.text.tolist()

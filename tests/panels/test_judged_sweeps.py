@@ -113,7 +113,7 @@ def test_the_manifest_keeps_no_secret_of_a_judges_url(study):
 
 
 def test_a_batched_function_sees_the_rows_and_they_are_part_of_the_runs_identity(study):
-    scorer = {"name": "n", "function": lambda texts, row: [one["n"] for one in row], "batch": True}
+    scorer = {"name": "n", "function": lambda texts, row: [cells["n"] for cells in row], "batch": True}
     runs = []
     for start in (0, 5):
         study.write("prompts.jsonl", [row | {"n": n} for n, row in enumerate(PROMPTS, start)])
@@ -141,7 +141,7 @@ def test_word_salad_is_judged_by_the_same_likelihoods_whether_or_not_they_came_w
         return study.sweep(options, target=target, alphas=[1, 9], controls=controls).manifest.shortcuts, seen
 
     (shortcuts, fast), (_, plain) = likelihoods(), likelihoods(plain=True)
-    assert "reread" in shortcuts and min(plain.values()) < -16
+    assert "rescore" in shortcuts and min(plain.values()) < -16
     assert fast == pytest.approx(plain, abs=1e-3)
 
 

@@ -108,7 +108,7 @@ def test_a_plain_sweeps_entailment_judge_takes_no_shortcut_and_no_score_from_one
     model.register_forward_hook(lambda _, __, output: batches.append(len(output.logits)))
     monkeypatch.setattr(entailment.EntailmentJudge, "_model", model)
     monkeypatch.setattr(entailment, "with_distances_under", lambda *_: taken.append("distances"))
-    monkeypatch.setattr(onednn, "linear_forwards", lambda _: taken.append("products"))
+    monkeypatch.setattr(onednn, "linear_forwards", lambda _: taken.append("onednn"))
     study.sweep({"plain": True}, target=target, judge="./judge")
     assert set(batches) == {1} and not taken
 

@@ -31,7 +31,7 @@ def check(folder, llama_server, run_folder):
     with serving([filled.get(word, word) for word in shlex.split(printed)]) as url:
         ask = OpenAI(base_url=url, api_key="none").chat.completions.create
         turns = ([{"role": "user", "content": prompt}] for prompt in steered.prompt)
-        replies = [ask(model=MODEL, messages=one, temperature=0, max_tokens=ANSWER_TOKENS) for one in turns]
+        replies = [ask(model=MODEL, messages=chat, temperature=0, max_tokens=ANSWER_TOKENS) for chat in turns]
     theirs = [reply.choices[0].message.content.strip() for reply in replies]
     equal, unchanged = ((ours.answer == theirs).sum() for ours in (steered, unsteered))
     measured = f"{equal} of {len(theirs)} equal the sweep's, and {unchanged} the unsteered ones"

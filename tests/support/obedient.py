@@ -32,8 +32,8 @@ def install(monkeypatch, obeys=lambda context: context.startswith("[system]") an
     judge.contexts = []
 
     def generate(self, requests, title):
-        judge.contexts += (contexts := [tokenizer.decode(one.context) for one in requests])
-        return [Generated(tuple(tokenizer.encode(answer(one, obeys))), True, -1.0) for one in contexts]
+        judge.contexts += (contexts := [tokenizer.decode(request.context) for request in requests])
+        return [Generated(tuple(tokenizer.encode(answer(context, obeys))), True, -1.0) for context in contexts]
 
     monkeypatch.setattr(Answerer, "generate", generate)
     monkeypatch.setattr("steercurve.sweeps.study.choose_judge", lambda *_: judge)

@@ -18,8 +18,12 @@ def steering(alpha, layers=(1,), mode="all"):
 
 
 def numbers(responses):
-    flat = [one for row in responses for one in row]
-    return [x for one in flat for x in ((*one.logprobs, *one.kl) if hasattr(one, "kl") else (*one.tokens, one.logprob))]
+    flat = [answer for row in responses for answer in row]
+    return [
+        x
+        for answer in flat
+        for x in ((*answer.logprobs, *answer.kl) if hasattr(answer, "kl") else (*answer.tokens, answer.logprob))
+    ]
 
 
 def plain(model, requests, interventions):

@@ -61,7 +61,7 @@ class Generate:
     stops_after_reasoning: bool = field(default=False, kw_only=True)  # in a chat reply's answer, and not before it
     answer_tokens: int | None = field(default=None, kw_only=True)  # a limit on what follows a chat reply's reasoning
     # Where the engine can say cheaply, an answer of at least so many tokens gets its `unsteered_logprob`.
-    reread_from: int | None = field(default=None, kw_only=True)
+    rescore_from: int | None = field(default=None, kw_only=True)
 
     @property
     def length(self) -> int:
@@ -76,8 +76,8 @@ class Generate:
     def size(self) -> int:
         return self.length
 
-    def rereads(self, response: "Generated") -> bool:
-        is_long = self.reread_from is not None and len(response.tokens) >= self.reread_from
+    def rescores(self, response: "Generated") -> bool:
+        is_long = self.rescore_from is not None and len(response.tokens) >= self.rescore_from
         return is_long and not math.isnan(response.logprob)
 
 

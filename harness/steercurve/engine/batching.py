@@ -20,8 +20,8 @@ SHORTCUTS = (
     "tree",  # compute a prefix that sequences share once
     "tiles",  # on a CPU, attend over a tree without the keys that a token can't see
     "pages",  # on a CPU, decode from a cache whose rows share their prompts' pages
-    "reread",  # score steered text under the unsteered model without running the unchanged blocks again
-    "products",  # on a CPU, multiply matrices through oneDNN
+    "rescore",  # score steered text under the unsteered model without running the unchanged blocks again
+    "onednn",  # on a CPU, multiply matrices through oneDNN
 )
 # Behind a long shared start, such as few-shot examples, a batch grows to this many times that start, so that the start
 # is a small part of the work. A tree grows to at most LARGEST_TREE times its usual size.

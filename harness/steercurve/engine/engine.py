@@ -38,7 +38,7 @@ class Engine:
             "tiles": splits_attention,
             # Unlike the fused call, it would round attention's scores to half precision.
             "pages": splits_attention and model.dtype == torch.float32,
-            "products": onednn.applies_to(model.module),
+            "onednn": onednn.applies_to(model.module),
         }
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
         usual = default_batch_tokens(model.device.type)
@@ -80,7 +80,7 @@ class Engine:
         """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                with torch.inference_mode(), overriding(self._linears if self.tuning.uses("products") else []):
+                with torch.inference_mode(), overriding(self._linears if self.tuning.uses("onednn") else []):
                     return work()
             except RuntimeError as error:
                 if not is_out_of_memory(error):

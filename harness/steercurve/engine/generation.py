@@ -46,9 +46,9 @@ def _answer(
 ) -> list[Generated]:
     """Responses in the order of the rows: all requests under the first intervention, then under the second."""
     prefill = Prefill.of(model, requests, interventions, tuning)
-    rereader = Rereader.of(model, prefill, requests, interventions, tuning) if prefill else None
-    responses = _decode(model, requests, interventions, tuning, prefill, rereader)
-    return rereader.reread(responses) if rereader else responses
+    rescorer = Rescorer.of(model, prefill, requests, interventions, tuning) if prefill else None
+    responses = _decode(model, requests, interventions, tuning, prefill, rescorer)
+    return rescorer.rescore(responses) if rescorer else responses
 
 
 def _decode(
@@ -57,7 +57,7 @@ def _decode(
     interventions: Sequence[Intervention],
     tuning: Tuning,
     prefill: Prefill | None,
-    rereader: "Rereader | None",
+    rescorer: "Rescorer | None",
 ) -> list[Generated]:
     """A step reads from the device once, and writes to it only when rows leave."""
     width = max(len(request.context) for request in requests)
@@ -82,8 +82,8 @@ def _decode(
             stack.enter_context(model.attending_with(PAGED_ATTENTION))
         else:
             cache = prefill.copied_to_rows(span) if prefill else None
-        if rereader:
-            stack.enter_context(rereader.keeping())
+        if rescorer:
+            stack.enter_context(rescorer.keeping())
         stack.enter_context(editing(model.blocks, interventions, rows))
         for step, end in enumerate(range(width, span + 1)):
             if model.rotary_scale(end) != model.rotary_scale(end - 1):
@@ -92,8 +92,8 @@ def _decode(
                 tokens = model.tensor([left_padded(drafts[row].whole_text, end) for row in live])
             if isinstance(cache, PagedCache):
                 cache.turn_to(live, step)
-            if rereader:
-                rereader.extend(live)
+            if rescorer:
+                rescorer.extend(live)
             rows.positions = positions[:, start:end].clamp(min=0)
             rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
             inputs: dict[str, Any] = model.accepted(position_ids=rows.positions, logits_to_keep=1)
@@ -237,8 +237,8 @@ class Draft:
         return Generated(tuple(self.tokens), self._finished, self._logprob)
 
 
-class Rereader:
-    """The `reread` shortcut, which finds the unsteered model's log-probability of steered text.
+class Rescorer:
+    """The `rescore` shortcut, which finds the unsteered model's log-probability of steered text.
 
     It keeps what the last clean block put out while a batch was written, so the blocks up to that one don't run again.
     """
@@ -267,8 +267,8 @@ class Rereader:
     ) -> Self | None:
         """None where nothing is asked for, or nothing would be saved."""
         block = min((steering.last_clean_block for steering in interventions if steering.edits), default=-1)
-        is_asked = any(request.reread_from for request in requests)
-        if block < 0 or not (is_asked and tuning.uses("reread") and tuning.uses("resume")):
+        is_asked = any(request.rescore_from for request in requests)
+        if block < 0 or not (is_asked and tuning.uses("rescore") and tuning.uses("resume")):
             return None
         return cls(model, prefill, list(product(interventions, requests)), block, tuning)
 
@@ -287,12 +287,12 @@ class Rereader:
             self._places[row].append(place)
         self._count += len(rows)
 
-    def reread(self, responses: Sequence[Generated]) -> list[Generated]:
+    def rescore(self, responses: Sequence[Generated]) -> list[Generated]:
         """The rows' responses, with `unsteered_logprob` where it is asked for."""
         asked = {
             row: Score(request.context, (responses[row].tokens,))
             for row, (_, request) in enumerate(self._rows)
-            if request.rereads(responses[row])
+            if request.rescores(responses[row])
         }
         known = {score: responses[row].logprob for row, score in asked.items() if not self._rows[row][0].edits}
         places = {score: self._places[row][: score.length] for row, score in asked.items() if score not in known}

@@ -117,9 +117,9 @@ def _sample(requests: Sequence[Request], largest_tree: float) -> list[Request]:
     if prompts:  # one stops a token sooner, so that its rows leave the batch
         steps = min(BRIEF_GENERATION, *(request.max_new_tokens for request in prompts))
         first, last = prompts[0].context[:SHORT_CONTEXT], prompts[-1].context
-        sample += [Generate(first, max(1, steps - 1), reread_from=1), Generate(last, steps)]
+        sample += [Generate(first, max(1, steps - 1), rescore_from=1), Generate(last, steps)]
         if len(last) + steps > largest_tree:  # shorter ones take more shortcuts; this limit gets a batch of its own
-            sample.append(Generate(first[:2], BRIEF_GENERATION + 1, reread_from=1))
+            sample.append(Generate(first[:2], BRIEF_GENERATION + 1, rescore_from=1))
     return list(dict.fromkeys(sample))
 
 

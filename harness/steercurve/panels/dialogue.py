@@ -155,7 +155,7 @@ class Dialogue(PromptedEval[PromptItem]):
         # A stop string in the reasoning ends nothing.
         after_reasoning = bool(self.stops) and self.templated and self.encoder.thinks
         # Word salad is looked for without the instruction.
-        reread_from = FEWEST_TOKENS if instruction is None else None
+        rescore_from = FEWEST_TOKENS if instruction is None else None
         return Generate(
             self._context(prompt),
             self.token_limit,
@@ -163,7 +163,7 @@ class Dialogue(PromptedEval[PromptItem]):
             answer_tokens=spec.max_new_tokens if self.token_limit > spec.max_new_tokens else None,
             stop=self.stops,
             stops_after_reasoning=after_reasoning,
-            reread_from=reread_from,
+            rescore_from=rescore_from,
         )
 
     def _prompts(self, instruction: str | None, reply: Callable[[int, Prompt], str | None]) -> list[Prompt]:

@@ -24,7 +24,7 @@ from steercurve.panels.review import ON_TOPIC
 
 LONGEST_PROMPT = 60  # words of a prompt that a statement quotes: its last, where the question usually is
 SAME_TOPIC = 'This text is about the same topic as "{}".'
-SHORTCUTS = frozenset({"batch", "distances", "products"})
+SHORTCUTS = frozenset({"batch", "distances", "onednn"})
 TRIAL = ("The tea was good, and it rained all day.", "No.")  # for checking them; the second gets padded
 
 
@@ -86,7 +86,7 @@ class EntailmentJudge:
             return torch.cat([self._logits([row], shortcuts) for row in rows])
         inputs = self._tokenizer.pad(list(rows), padding_side="right", return_tensors="pt").to(self._model.device)
         with ExitStack() as stack:
-            if "products" in shortcuts:
+            if "onednn" in shortcuts:
                 stack.enter_context(overriding(self._linears))
             if "distances" in shortcuts:
                 stack.enter_context(with_distances_under(self._model, inputs.input_ids.shape[1]))
