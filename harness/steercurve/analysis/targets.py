@@ -29,6 +29,11 @@ def ranking_target(manifest: Manifest) -> EvalInfo | None:
     return likelihood_target(manifest) if manifest.compared_layers != manifest.layers else deciding_target(manifest)
 
 
+def chat_costs(manifest: Manifest) -> list[EvalInfo]:
+    """The capability evals that measure what the model writes in chat."""
+    return [info for info in manifest.panel("capability") if info.headline.in_chat]
+
+
 def losses(manifest: Manifest) -> list[EvalInfo]:
     """The capability evals that measure perplexity."""
     return [info for info in manifest.panel("capability") if info.headline.kind == "loss"]

@@ -67,6 +67,7 @@ class Metric(BaseModel):
     can_be_missing: bool = False  # then NaN is a score that couldn't be had, and not an invalid setting
     judge: JudgeTest | None = None
     is_distance: bool = False  # from the unsteered model, whose own score is therefore exactly 0
+    in_chat: bool = False  # a cost in what the model writes in chat, which has a budget of its own
 
     @property
     def sign(self) -> int:

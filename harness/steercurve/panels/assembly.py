@@ -8,6 +8,7 @@ from steercurve.core.errors import InputError
 from steercurve.core.items import ContrastItem, ItemSet, Pair
 from steercurve.core.manifest import Finding, Panel
 from steercurve.core.metric import BEHAVIOUR
+from steercurve.data.heldout import Origins, text_key
 from steercurve.data.load import load_choices, load_contrast, load_prompts
 from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval, EvalSetup
@@ -27,32 +28,39 @@ from steercurve.panels.likelihood import Choice, Contrast
 from steercurve.panels.lm_eval.suite import lm_eval_evals
 from steercurve.panels.perplexity import Perplexity
 from steercurve.panels.review import Review
+from steercurve.panels.talk import TALK_NAME
 from steercurve.sources.source import VectorSource
-from steercurve.spec.library import LibraryKind, LocatedEval, built_in, resolve
+from steercurve.spec.library import LibraryKind, LocatedEval, built_in, library_folder, resolve
 from steercurve.spec.sections import EvalSpec, ScorerSpec
 
-DEFAULT_CAPABILITY = ("prose", "easy-questions")
+CHAT_FACTS = "chat-facts"
+DEFAULT_CAPABILITY = ("prose", "easy-questions")  # and CHAT_FACTS, for a model with a chat template
 HELD_OUT_NAME = "held-out"
 ENOUGH_EXAMPLES = 8  # of each side, to test a judge on
 
 
+def setup_of(recipe: Recipe, review: Review, panel: Panel, located: LocatedEval) -> EvalSetup:
+    checkpoint, axis = recipe.checkpoint, recipe.axis
+
+    def generation_config() -> dict[str, object]:
+        return dict(checkpoint.model.module.generation_config.to_diff_dict())
+
+    seed = recipe.spec.seed
+    return EvalSetup(located, panel, checkpoint.encoder, axis.positions, seed, review, axis.want, generation_config)
+
+
 def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]:
     """A panel that the spec leaves out gets its defaults, and a probe of the target behaviour is left out."""
-    spec, source, axis = recipe.spec, recipe.source, recipe.axis
+    spec, source = recipe.spec, recipe.source
+    set_up = partial(setup_of, recipe, review)
+    chats = recipe.checkpoint.encoder.templated
 
     def listed(given: list[EvalSpec] | None, defaults: Iterable[str], library: LibraryKind) -> list[LocatedEval]:
         entries = [EvalSpec(use=name) for name in defaults] if given is None else given
         return [located for entry in entries for located in resolve(entry, spec.folder, library)]
 
-    def generation_config() -> dict[str, object]:
-        return dict(recipe.checkpoint.model.module.generation_config.to_diff_dict())
-
-    def set_up(panel: Panel, located: LocatedEval) -> EvalSetup:
-        encoder = recipe.checkpoint.encoder
-        return EvalSetup(located, panel, encoder, axis.positions, spec.seed, review, axis.want, generation_config)
-
     target = listed(spec.target, [str(source.behaviour.folder)] if source.behaviour else [], "evals")
-    capability = listed(spec.capability, DEFAULT_CAPABILITY, "evals")
+    capability = listed(spec.capability, [*DEFAULT_CAPABILITY, CHAT_FACTS] if chats else DEFAULT_CAPABILITY, "evals")
     probes = listed(spec.probes, built_in("probes"), "probes")
     steered = {name.casefold() for located in target for name in located.behaviours}
     if source.behaviour:
@@ -60,19 +68,26 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
     left_out = {probe.behaviours[0] for probe in probes if steered & set(map(str.casefold, probe.behaviours))}
 
     evals = _targets(recipe, review, target, partial(set_up, "target"))
+    findings = []
     for located in capability:
-        evals += _build(set_up("capability", located))
+        if located.spec.budget == "chat" and not chats:
+            message = f"'{located.name}' was left out, since the model has no chat template, or it is turned off."
+            findings.append(Finding(kind="note", name=located.name, message=message))
+        elif located.folder == library_folder("evals") / CHAT_FACTS:
+            evals.append(_chat_facts(set_up("capability", located), source.origins))
+        else:
+            evals += _build(set_up("capability", located))
     for located in probes:
         if located.behaviours[0] not in left_out:
             evals += _build(set_up("off_target", located))
     if not evals:
         raise InputError("every panel is turned off; give at least one of 'target', 'capability' and 'probes'")
-    [(name, uses)] = Counter(built.name for built in evals).most_common(1)
+    [(name, uses)] = Counter([*(built.name for built in evals), *([TALK_NAME] if chats else [])]).most_common(1)
     if uses > 1:
         raise InputError(f"{uses} evals are named '{name}'; give each its own 'name'")
 
     message = "The probe '{}' measures the target behaviour itself, so it was left out."
-    findings = [Finding(kind="note", name=name, message=message.format(name)) for name in sorted(left_out)]
+    findings += [Finding(kind="note", name=name, message=message.format(name)) for name in sorted(left_out)]
     for instruction in source.instructions:
         if instruction.rubric and not instruction_scorer(instruction, review).rubric:
             message = (
@@ -81,6 +96,13 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
             )
             findings.append(Finding(kind="note", name="rubric", message=message))
     return evals, findings + [finding for built in evals for finding in built.findings()]
+
+
+def _chat_facts(setup: EvalSetup, origins: Origins) -> Eval:
+    """Without the questions that the vector was built on: such plain ones do turn up in people's pairs."""
+    facts, examples = with_examples(partial(load_prompts, answers="text"), setup.located, setup.seed)
+    unseen = tuple(item for item in facts.items if text_key(item.prompt) not in origins)
+    return Generation(setup, ItemSet(facts.source, unseen or facts.items), examples)
 
 
 def _targets(

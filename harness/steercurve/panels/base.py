@@ -62,7 +62,7 @@ class Eval(ABC):
 
     @property
     def uses_template(self) -> bool:
-        by_default = self.encoder.templated and self.panel != "capability"
+        by_default = self.encoder.templated and (self.panel != "capability" or self.spec.budget == "chat")
         return by_default if self.spec.chat_template is None else self.spec.chat_template
 
     @abstractmethod

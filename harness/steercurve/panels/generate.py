@@ -48,6 +48,8 @@ class Generation(Dialogue):
                 metrics += judge_metrics(scorer.name, scorer.test(known))
             else:
                 metrics.append(scorer_metric(scorer.name, scorer.unit))
+        if self.spec.budget == "chat" and self.panel == "capability":
+            metrics = [metric.model_copy(update={"in_chat": True}) for metric in metrics]
         return metrics + fault_metrics(self)
 
     def questions(self, responses: Sequence[Generated], headline_only: bool) -> list[Question]:
@@ -104,7 +106,8 @@ class Generation(Dialogue):
         scorers = [(scorer.name, scorer.fingerprint) for scorer in self._scorers]
         if any(isinstance(scorer, Scorer) and scorer.reads_rows for scorer in self._scorers):
             scorers += sorted((item.prompt, json.dumps(list(item.cells.items()), default=repr)) for item in self.items)
-        return super().options(), self.token_limit, sampling, scorers, spec.span, *self.stops
+        budget = [{"budget": spec.budget}] if spec.budget else []
+        return super().options(), self.token_limit, sampling, scorers, spec.span, *self.stops, *budget
 
     def details(self) -> dict[str, Any]:
         return {"span": self.spec.span, "turns": self.turns if self.turns > 1 else None}

@@ -47,9 +47,12 @@ class LocatedEval:
     inherits_length: bool = False  # whether `max_new_tokens` is a library folder's, and not the sweep file's
 
 
+def library_folder(kind: LibraryKind) -> Path:
+    return Path(str(files(f"steercurve.{kind}")))
+
+
 def built_in(kind: LibraryKind) -> dict[str, Path]:
-    root = Path(str(files(f"steercurve.{kind}")))
-    return {path.parent.name: path.parent for path in sorted(root.glob(f"*/{ENTRY_FILE}"))}
+    return {path.parent.name: path.parent for path in sorted(library_folder(kind).glob(f"*/{ENTRY_FILE}"))}
 
 
 def find_entry(name: str, folder: Path, prefer: LibraryKind = "evals") -> Entry:

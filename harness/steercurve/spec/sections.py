@@ -175,11 +175,12 @@ class FewShot(Section):
 
 
 PROMPTED_KEYS = {"limit", "chat_template", "fewshot"}
+SAMPLING_KEYS = {"temperature", "top_p", "samples"}
 KEYS_OF_KIND = {
     "contrast": PROMPTED_KEYS | {"prompt"},
     "choice": PROMPTED_KEYS | {"prompt"},
     "perplexity": {"window", "max_tokens"},
-    "generate": PROMPTED_KEYS | {"scorers", "max_new_tokens", "temperature", "top_p", "span", "samples", "stop"},
+    "generate": PROMPTED_KEYS | SAMPLING_KEYS | {"scorers", "max_new_tokens", "span", "stop", "budget"},
     "lm_eval": PROMPTED_KEYS | {"lm_eval", "include_path", "metrics", "max_new_tokens", "allow_unsafe_code"},
 }
 
@@ -204,6 +205,7 @@ class EvalSpec(Section):
     span: Count | None = None  # also score each answer in consecutive spans of this many tokens
     samples: Samples = 1  # answers to each prompt
     stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    budget: Literal["chat"] | None = None  # makes a capability eval a chat cost
     fewshot: FewShot | None = None
     lm_eval: Text | None = None  # the name of a task, a group or a tag
     include_path: Text | Path | None = None

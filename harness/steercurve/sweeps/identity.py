@@ -25,7 +25,7 @@ from steercurve.sweeps.study import Study
 HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     Spec: {"alphas", "alpha_unit", "positions", "want", "controls", "budget", "min_gain", "seed"},
     Controls: {"random", "random_alphas", "random_generation", "rank_draws", "shuffled", "prompt"},
-    Budget: {"perplexity", "accuracy"},
+    Budget: {"perplexity", "accuracy", "chat"},
 }
 # These are names and places, which change nothing, or they count through the content that they lead to:
 # the weights, the tokenizer, the pairs, the resolved layers, and each eval's fingerprint.
@@ -42,7 +42,7 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     },
     EvalSpec: {
         *("use", "name", "kind", "data", "behaviour", "limit", "prompt", "chat_template", "window", "max_tokens"),
-        *("scorers", "max_new_tokens", "temperature", "top_p", "span", "samples", "stop", "fewshot"),
+        *("scorers", "max_new_tokens", "temperature", "top_p", "span", "samples", "stop", "fewshot", "budget"),
         *("lm_eval", "include_path", "metrics", "allow_unsafe_code"),
     },
     ScorerSpec: {
@@ -72,6 +72,8 @@ def inputs_hash(study: Study) -> str:
         (scoring.name, scoring.panel, scoring.info.fingerprint, study.known.get(scoring.name))
         for scoring in study.evals
     ]
+    if study.talk:
+        evals.append((study.talk.name, study.talk.panel, study.talk.info.fingerprint, None))
     grid = list(recipe.grid.items()), recipe.spec.is_search, recipe.spec.layers == "auto"
     repeated = study.like and study.like.model_dump(include={"settings", "search"})
     answers_judge = study.review.judge.fingerprint if recipe.unanswered else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from steercurve.analysis.targets import likelihood_target, losses
+from steercurve.analysis.targets import chat_costs, likelihood_target, losses
 from steercurve.analysis.verdict.deciding import Draws
 from steercurve.core.layers import LayerLabel, Layers, layer_labels
 from steercurve.core.manifest import EvalInfo, Manifest
@@ -46,6 +46,7 @@ class Plan:
         self._vector = recipe.steering(fitted)
         self._random = [self._vector.randomised(seed) for seed in seeds]
         self._shuffled = [replace(self._vector, control=directions) for directions in fitted.shuffled]
+        self._asked = [] if study.instruction is None else [Arm("prompt", instruction=study.instruction)]
 
     def search_arms(self, settings: Sequence[Setting], evals: Sequence[EvalInfo]) -> ArmsByEval:
         """The vector alone."""
@@ -59,8 +60,6 @@ class Plan:
         """The vector, the prompt baseline and the controls that are drawn beside them."""
         study, controls = self._study, self._study.controls
         everywhere = _arms("vector", [self._vector], manifest.settings)
-        if study.instruction is not None:
-            everywhere.append(Arm("prompt", instruction=study.instruction))
         controlled = self._controlled_settings(manifest)
         control_arms = _arms("random", self._random[: controls.random], controlled)
         control_arms += _arms("shuffled", self._shuffled, controlled)
@@ -71,7 +70,12 @@ class Plan:
         planned = {}
         for evaluation in study.evals:
             arms = list(everywhere)
-            if controls.random_generation or evaluation.info.headline.source != "text":
+            headline = evaluation.info.headline
+            # An instruction put before unrelated bare text says nothing of what it costs in chat.
+            if not (chat_costs(manifest) and evaluation.panel == "capability" and not evaluation.templated):
+                arms += self._asked
+            # No control has a say in the budget, and a chat cost is slow to measure.
+            if headline.source != "text" or (controls.random_generation and not headline.in_chat):
                 arms += control_arms
             if evaluation.info in searched_on:
                 arms += scouted
@@ -90,6 +94,13 @@ class Plan:
             if arms := [arm for arm in dict.fromkeys(wanted) if arm not in scored]:
                 planned[evaluation] = self._aligned(arms, evaluation)
         return planned
+
+    def talk_arms(self, setting: Setting) -> ArmsByEval:
+        """The longer conversations at a setting, unsteered and asked."""
+        talk = self._study.talk
+        assert talk is not None
+        arms = _arms("vector", [self._vector], [Setting(setting.layer, 0.0), setting])
+        return {talk: self._aligned(arms + self._asked, talk)}
 
     def _controlled_settings(self, manifest: Manifest) -> list[Setting]:
         """Those at which the random and the shuffled directions are scored on every eval."""

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steercurve.analysis.scores import MetricKey, Scores
-from steercurve.analysis.targets import likelihood_target, losses, text_target
+from steercurve.analysis.targets import chat_costs, likelihood_target, losses, text_target
 from steercurve.analysis.verdict.budget import Spending
 from steercurve.analysis.verdict.gains import reporting_half
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.manifest import EvalInfo, Finding, Manifest, Search
 from steercurve.core.metric import RAW_SUFFIX
 from steercurve.core.setting import Setting
+from steercurve.stats.intervals import ROUNDING
 
 # Strengths are alphas without their sign, in residual units. A rise is in log-perplexity.
 FIRST, WEAKEST, STRONGEST = 0.15, 0.001, 8.0
@@ -27,6 +28,8 @@ BETWEEN = 3  # alphas from the budget's edge to the breakdown
 FINALISTS = 3  # layers whose text is compared, at the last alpha before the breakdown: text changes late
 ONE_ERROR = 0.68  # the level of an interval of one standard error each way
 CHEAPER = 0.6  # of the edge: one more alpha, in case the gain levels off or another cost ends the budget sooner
+CHAT_AIM, CHAT_NEAR = 0.75, 0.5  # shares of the chat budget: what a weaker alpha aims to spend, and what will do
+CHAT_TRIES = 3  # weaker alphas at one layer. Each answers every question, and is one more chance to pass by luck
 
 Measure = Callable[[Sequence[Setting], Sequence[EvalInfo], str], Mapping[MetricKey, Scores]]
 
@@ -53,12 +56,15 @@ class Searcher:
     def __init__(self, manifest: Manifest, measure: Measure, held_back: Sequence[str] = ()) -> None:
         self._held_back = held_back
         self._notes: list[Finding] = []
+        self._runoff_note: list[Finding] = []  # of the last comparison in text
         self._manifest, self._measure = manifest, measure
         self._sign = manifest.wanted_sign  # of the alphas that give what is wanted
         self._want = 1 if manifest.want == "more" else -1
         self._costs_only = manifest.model_copy(update={"evals": losses(manifest)})
         self._budget = math.log1p(manifest.budget.perplexity)
         self._rises: dict[LayerLabel, dict[float, Rise]] = {layer: {} for layer in manifest.layers}  # by strength
+        self._chat_only = manifest.model_copy(update={"evals": chat_costs(manifest)})
+        self._chat_edges: dict[LayerLabel, float] = {}  # the greatest strength that chat allows, where it was measured
 
     def run(self, finds_alphas: bool, chooses_layer: bool) -> ChosenSettings:
         """The manifest's settings are the proposal."""
@@ -66,20 +72,26 @@ class Searcher:
         tried = self._around_budget(layers) if finds_alphas else self._as_listed(layers)
         contenders = []
         for layer in layers:
+            if finds_alphas and not chooses_layer:
+                tried[layer] += self._limit_by_chat(layer, [], finds_alphas)
             contenders += self._settings(layer, self._affordable(layer, tried[layer]))
-        kept = [self._best_layer(contenders, finds_alphas)] if chooses_layer else layers
+        kept = layers
+        if chooses_layer:
+            best, contenders = self._best_in_chat(contenders, finds_alphas)
+            kept = [best]
         if finds_alphas:
             self._reach_breakdown(kept)
 
         settings, scouted = [], []
         for layer in layers:
             if layer not in kept:
-                scouted += self._settings(layer, [0, *tried[layer]])
+                contending = [abs(alpha) for at, alpha in contenders if at == layer]
+                scouted += self._settings(layer, sorted({0, *tried[layer], *contending}))
             elif finds_alphas:
                 settings += sorted(set(self._settings(layer, [0, *self._final_strengths(layer)])))
             else:
                 settings += [setting for setting in self._manifest.settings if setting.layer == layer]
-        return ChosenSettings(settings, Search(contenders=contenders, scouted=scouted), self._notes)
+        return ChosenSettings(settings, Search(contenders=contenders, scouted=scouted), self._notes + self._runoff_note)
 
     @property
     def _breakdown(self) -> float:
@@ -112,7 +124,7 @@ class Searcher:
         return {layer: sorted(self._rises[layer]) for layer in layers}
 
     def _is_affordable(self, layer: LayerLabel, strength: float) -> bool:
-        return self._rises[layer][strength].bound <= self._budget
+        return self._rises[layer][strength].bound <= self._budget and strength <= self._chat_edges.get(layer, math.inf)
 
     def _affordable(self, layer: LayerLabel, strengths: Sequence[float]) -> list[float]:
         """Or else the weakest, so that every layer has a contender."""
@@ -121,7 +133,7 @@ class Searcher:
     def _edge(self, layer: LayerLabel) -> float:
         """The greatest strength that is inside the budget, with all weaker ones."""
         rises = self._rises[layer]
-        outside = min((strength for strength, rise in rises.items() if rise.bound > self._budget), default=math.inf)
+        outside = min((strength for strength in rises if not self._is_affordable(layer, strength)), default=math.inf)
         return max((strength for strength in rises if strength < outside), default=outside)
 
     def _final_strengths(self, layer: LayerLabel) -> list[float]:
@@ -131,8 +143,49 @@ class Searcher:
         rising = np.geomspace(edge, max(edge, breakdown), BETWEEN + 2)
         return [-edge, _rounded(CHEAPER * edge), *map(_rounded, rising)]
 
+    def _best_in_chat(self, contenders: list[Setting], finds_alphas: bool) -> tuple[LayerLabel, list[Setting]]:
+        """The best layer, and all that contended. Chat is slow to measure, so it waits until a layer leads."""
+        pool = contenders
+        while (best := self._best_layer(pool, finds_alphas)) not in self._chat_edges and self._chat_only.evals:
+            strengths = [abs(alpha) for layer, alpha in contenders if layer == best]
+            contenders = pool = contenders + self._settings(best, self._limit_by_chat(best, strengths, finds_alphas))
+            if len(self._chat_edges) == FINALISTS:
+                pool = [setting for setting in contenders if setting.layer in self._chat_edges]
+        return best, contenders
+
+    def _limit_by_chat(self, layer: LayerLabel, listed: Sequence[float], finds_alphas: bool) -> list[float]:
+        """Find the layer's edge in chat. Returns it, if it is a new strength to compare the layer at."""
+        if not self._chat_only.evals:
+            return []
+        first = [self._edge(layer)] if finds_alphas else listed
+        spent = self._measure_chat(layer, first)
+        for _ in range(CHAT_TRIES if finds_alphas and spent[first[0]] > 1 else 0):
+            guess = _guess(spent, CHAT_AIM)
+            if guess is None or guess in spent or any(CHAT_NEAR <= share <= 1 for share in spent.values()):
+                break
+            self._measure_cost([self._setting(layer, guess)], "Finding where the budget ends")
+            spent |= self._measure_chat(layer, [guess])
+        outside = min((strength for strength, share in spent.items() if share > 1), default=math.inf)
+        self._chat_edges[layer] = max((strength for strength in spent if strength < outside), default=0)
+        if outside < math.inf:
+            message = f"At layer {layer}, alpha {self._sign * outside:+g} costs more in chat than the budget allows."
+            self._notes.append(Finding(kind="note", name="search", message=message))
+        return [edge] if finds_alphas and (edge := self._edge(layer)) not in first else []
+
+    def _measure_chat(self, layer: LayerLabel, strengths: Sequence[float]) -> dict[float, float]:
+        """By strength, the share of the chat budget that it spends."""
+        settings = self._settings(layer, strengths)
+        spending = Spending(self._chat_only, self._measure(settings, self._chat_only.evals, "Measuring the chat cost"))
+        budget = max(self._manifest.budget.chat, ROUNDING)
+        return {
+            abs(setting.alpha): max((cost.budget_needed or 0 for cost in spending.costs(setting)), default=0) / budget
+            for setting in settings
+        }
+
     def _best_layer(self, contenders: Sequence[Setting], finds_alphas: bool) -> LayerLabel:
         ranked = self._by_likelihood(contenders)
+        ranked = [layer for layer in ranked if self._chat_edges.get(layer) != 0] or ranked
+        self._runoff_note = []
         has_runoff = finds_alphas and len(ranked) > 1 and text_target(self._manifest)
         return self._by_text(ranked[:FINALISTS]) if has_runoff else ranked[0]
 
@@ -177,7 +230,7 @@ class Searcher:
                 f"Layer {layers[0]} gains most in likelihood, but layer {layers[best]} shows the behaviour more in "
                 "text, so the search kept that one."
             )
-            self._notes.append(Finding(kind="note", name="search", message=message))
+            self._runoff_note = [Finding(kind="note", name="search", message=message)]
         return layers[best]
 
     def _choosing(self, scores: Scores) -> NDArray[np.bool_]:

@@ -11,10 +11,10 @@ from more_itertools import flatten, map_reduce
 
 from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.analysis.table import results_table
-from steercurve.analysis.verdict.deciding import needed_draws
+from steercurve.analysis.verdict.deciding import needed_draws, needed_talk
 from steercurve.analysis.verdict.gains import reporting_groups
 from steercurve.core.manifest import EvalInfo, Finding, Manifest
-from steercurve.core.records import Records
+from steercurve.core.records import SETTING_COLUMNS, Records
 from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.self_check import confirm_arrival
@@ -66,7 +66,7 @@ def run_sweep(
         unguarded = set_guards(responses, answerer)
         items = item_scores(responses, answerer, draft)
         records = Records(draft, items, generated_texts(responses, draft), fitted.vector, fitted.parameters)
-        records = _with_rank_test(records, study, plan, answerer, arms)
+        records = _with_checks(records, study, plan, answerer, arms)
 
     manifest = _finished(draft, [*chosen.findings, *unguarded], answerer)
     run = Run(replace(records, manifest=manifest), folder.path if folder else None, study.recipe.method)
@@ -146,20 +146,44 @@ def _choose_settings(study: Study, plan: Plan, answerer: Answerer, draft: Manife
     return chosen
 
 
-def _with_rank_test(records: Records, study: Study, plan: Plan, answerer: Answerer, main_arms: ArmsByEval) -> Records:
-    """Score random directions at the settings that the vector chose among, in rounds, until the verdict has enough."""
+def _with_checks(records: Records, study: Study, plan: Plan, answerer: Answerer, main_arms: ArmsByEval) -> Records:
+    """Score what the verdict still needs, in rounds: random directions, and then longer talk at the setting it picks.
+
+    If that setting breaks down there, the verdict picks another, which needs the same.
+    """
     done = [main_arms]
-    while plan.rank_draws:
-        arms = plan.rank_arms(needed_draws(records, results_table(records)), done)
-        if not arms:
+    while plan.rank_draws:  # without them nothing is recommended
+        results = results_table(records)
+        if arms := plan.rank_arms(needed_draws(records, results), done):
+            records = _with_draws(records, arms, study, answerer)
+            done.append(arms)
+        elif setting := needed_talk(records, results):
+            records = _with_talk(records, plan.talk_arms(setting), study, answerer)
+        else:
             break
-        drawn = 1 + max(arm.draw for arm in flatten(arms.values()))
-        title = f"Ranking among random directions: {drawn} of {plan.rank_draws}"
-        responses = answerer.answer(arms, study.requests, title)
-        items = item_scores(responses, answerer, records.manifest, headline_only=True)
-        records = replace(records, items=pd.concat([records.items, items], ignore_index=True))
-        done.append(arms)
     return records
+
+
+def _with_draws(records: Records, arms: ArmsByEval, study: Study, answerer: Answerer) -> Records:
+    drawn = 1 + max(arm.draw for arm in flatten(arms.values()))
+    title = f"Ranking among random directions: {drawn} of {records.manifest.rank_draws}"
+    responses = answerer.answer(arms, study.requests, title)
+    items = item_scores(responses, answerer, records.manifest, headline_only=True)
+    return replace(records, items=pd.concat([records.items, items], ignore_index=True))
+
+
+def _with_talk(records: Records, arms: ArmsByEval, study: Study, answerer: Answerer) -> Records:
+    responses = answerer.answer(arms, study.requests, "Trying longer conversations")
+    set_guards(responses, answerer)
+    items = pd.concat([records.items, item_scores(responses, answerer, records.manifest)])
+    samples = pd.concat([records.samples, generated_texts(responses, records.manifest)])
+    # Each round has the unsteered and the asked replies again.
+    reply = [*SETTING_COLUMNS, "eval", "item"]
+    return replace(
+        records,
+        items=items.drop_duplicates([*reply, "metric"], ignore_index=True),
+        samples=samples.drop_duplicates(reply, ignore_index=True),
+    )
 
 
 def _finished(draft: Manifest, findings: list[Finding], answerer: Answerer) -> Manifest:
@@ -207,5 +231,6 @@ def _describe(study: Study, fitted: Fitted, plan: Plan, evals: list[EvalInfo], i
         instruction=study.instruction,
         seed=spec.seed,
         evals=evals,
+        talk=study.talk.info if study.talk else None,
         findings=[*confounds, *fitted.findings, *study.findings, *map(obedience, source.instructions)],
     )

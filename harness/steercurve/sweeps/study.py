@@ -1,6 +1,7 @@
 """A spec with all that it names read and checked, as far as that is possible without the model's weights."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from steercurve.core.errors import InputError
@@ -9,13 +10,14 @@ from steercurve.core.manifest import Finding, Manifest
 from steercurve.core.requests import Request
 from steercurve.data.heldout import check_held_out
 from steercurve.methods.method import Axis, Recipe
-from steercurve.panels.assembly import HELD_OUT_NAME, assemble, known_examples
+from steercurve.panels.assembly import HELD_OUT_NAME, assemble, known_examples, setup_of
 from steercurve.panels.base import Eval
 from steercurve.panels.described import instruction_contrast
 from steercurve.panels.judges.from_spec import choose_judge
 from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.likelihood import Contrast
 from steercurve.panels.review import Review
+from steercurve.panels.talk import TALK_NAME, longer_talk
 from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Controls, Spec
 
@@ -33,6 +35,7 @@ class Study:
     findings: list[Finding]
     known: dict[str, KnownExamples | None]  # on which judges are tested, by eval
     review: Review
+    talk: Eval | None  # the longer conversations, which are held only at a setting that would be recommended
     like: Manifest | None = None  # a run whose settings take the place of the spec's
 
     @classmethod
@@ -48,7 +51,16 @@ class Study:
             named = f"eval '{evaluation.name}' ({evaluation.source})"
             check_held_out(named, evaluation.texts(), origins, source.name)
         known = known_examples(evals, source)
-        study = cls(recipe, controls, instruction, evals, _requests(evals, instruction), findings, known, review, like)
+        requests, talk = _requests(evals, instruction), None
+        if recipe.checkpoint.encoder.templated:
+            try:
+                talk = longer_talk(partial(setup_of, recipe, review, "capability"))
+                requests |= _requests([talk], instruction)
+            except InputError as error:  # as when they don't fit the model's context
+                message = f"Longer conversations weren't tried: {str(error).rpartition('; ')[0]}."
+                findings.append(Finding(kind="not-measured", name=TALK_NAME, message=message))
+                talk = None
+        study = cls(recipe, controls, instruction, evals, requests, findings, known, review, talk, like)
         if recipe.method.follows_words:
             study._check_words_are_found()
         if spec.is_search and not like:

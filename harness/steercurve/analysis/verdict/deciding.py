@@ -11,7 +11,7 @@ from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import evidence
 from steercurve.analysis.verdict.findings import findings, not_measured
-from steercurve.analysis.verdict.result import FailedTest, JudgedSetting, Outcome, Reason, UsableRange, Verdict
+from steercurve.analysis.verdict.result import RECOMMENDING, FailedTest, JudgedSetting, Outcome, Reason, UsableRange, Verdict
 from steercurve.analysis.verdict.selection import Pick, Selection
 from steercurve.analysis.verdict.summary import summarise
 from steercurve.core.layers import Layers
@@ -55,6 +55,18 @@ def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
     return ranking if drawn < total else band
 
 
+def needed_talk(records: Records, results: pd.DataFrame) -> Setting | None:
+    """The setting that would be recommended if it held up in longer talk, unless that is known already."""
+    manifest = records.manifest
+    if not manifest.talk or not deciding_target(manifest):
+        return None
+    selection = Selection(manifest, scores_by_metric(records.items, manifest), results)
+    if not selection.wanted:
+        return None
+    _, reason, pick = _decide(selection)
+    return pick.setting if reason == "no-talk" else None
+
+
 def conclude(records: Records, results: pd.DataFrame) -> Verdict:
     manifest = records.manifest
     scores = scores_by_metric(records.items, manifest)
@@ -74,7 +86,15 @@ def conclude(records: Records, results: pd.DataFrame) -> Verdict:
 
 
 def _decide(selection: Selection) -> tuple[Outcome, Reason, Pick]:
-    """The first claim that fits."""
+    """A chat model's setting is recommended only once it has been tried in longer talk."""
+    outcome, reason, pick = _first_claim(selection)
+    talk = selection.spending.talk
+    if reason in RECOMMENDING and selection.manifest.talk and not (talk and talk.at(pick.setting)):
+        return "inconclusive", "no-talk", pick
+    return outcome, reason, pick
+
+
+def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     deciding, status = selection.deciding, selection.spending.status
     doubts = {pick: _doubt(selection, pick) for pick in selection.picks() if pick.is_gain}
     shown = {(pick.gains, status(pick.setting)): pick for pick, doubt in doubts.items() if doubt is None}
@@ -82,7 +102,8 @@ def _decide(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     if inside and deciding is not selection.likelihood:
         return "works", "passed", inside
     if outside and not inside and not unresolved:
-        return "too-costly", "over-budget", outside
+        breaks = selection.spending.breaks_in_talk(outside.setting)
+        return "too-costly", "breaks-in-talk" if breaks else "over-budget", outside
     worst = Pick(deciding, min(selection.wanted, key=deciding.to_choose_by))
     gains = map(deciding.overall, selection.wanted)
     if deciding.loses(worst.setting) and not any(map(deciding.matters, gains)):
@@ -181,6 +202,7 @@ def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick:
         examples=evidence.examples(deciding, setting, records.samples),
         targets=evidence.target_shifts(selection, setting),
         costs=selection.spending.costs(setting),
+        talk=selection.spending.talk,
         random=selection.rank(setting) if pick.is_gain else None,
         ranked_on=selection.ranked.info.name,
         band=gains.rank_at(setting, "random"),

@@ -8,12 +8,14 @@ from pydantic import AfterValidator, BaseModel, Field, computed_field
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import MetricKind
+from steercurve.core.setting import Setting
 from steercurve.core.vector import Floats
 from steercurve.stats.intervals import Interval
 
 Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 Outcome = Literal["works", "too-costly", "wrong-way", "likelihood-only", "no-effect", "inconclusive"]
 CostStatus = Literal["inside", "outside", "unresolved"]
+BudgetKey = Literal["perplexity", "accuracy", "chat"]
 Advantage = Literal["other-outside-budget", "other-broken", "gains-more", "costs-less"]
 Reason = Literal[
     "passed",
@@ -27,12 +29,14 @@ Reason = Literal[
     "near-random",
     "damage",
     "over-budget",
+    "breaks-in-talk",
     "sign-unclear",
     "no-sound-mirror",
     "unstable",
     "like-shuffled",
     "no-budget",
     "no-random",
+    "no-talk",
     "loss",
     "text-unmeasured",
     "text-unconfirmed",
@@ -40,6 +44,8 @@ Reason = Literal[
     "judge-unproven",
     "cost-unresolved",
 ]
+# A setting that the text doesn't bear out, or that lacks its controls, is given only for trying.
+RECOMMENDING: tuple[Reason, ...] = ("passed", "text-unmeasured")
 
 
 class Estimate(BaseModel):
@@ -75,11 +81,15 @@ class Cost(BaseModel):
 
     eval: str
     metric: str
+    items: int
+    unsteered: Number  # the score itself
+    steered: Number  # or under the instruction, in its costs
     change: Estimate
     kind: MetricKind
     better: Literal["higher", "lower"] | None
+    budget: BudgetKey  # the part of the budget that it is held to
     limit: Number  # the largest change for the worse that the budget allows
-    bounds: Estimate  # the same change, with the one-sided 95% bounds that decide
+    bounds: Estimate  # the same change, with the bounds that decide: one-sided at 95%, or in chat the estimate itself
     status: CostStatus
     items_needed: int | None = None  # to show that an unresolved cost is inside, if its estimate holds
     budget_needed: Number = None  # the sweep file's budget under which it would be inside
@@ -88,6 +98,29 @@ class Cost(BaseModel):
     @property
     def inside(self) -> bool:
         return self.status == "inside"
+
+    @property
+    def is_chat(self) -> bool:
+        return self.budget == "chat"
+
+
+class TalkResult(JudgedSetting):
+    broken: int  # replies
+    holds: bool  # whether that is too few to make the setting degenerate
+
+
+class Talk(BaseModel):
+    """The longer conversations, in counts of broken replies."""
+
+    conversations: int
+    replies: int  # under each setting
+    unsteered: int
+    instructed: int | None
+    instruction_holds: bool | None
+    tried: list[TalkResult]  # each setting that would otherwise have been recommended, the strongest first
+
+    def at(self, setting: JudgedSetting | Setting) -> TalkResult | None:
+        return next((one for one in self.tried if (one.layer, one.alpha) == (setting.layer, setting.alpha)), None)
 
 
 class Level(BaseModel):
@@ -174,6 +207,10 @@ class PromptComparison(BaseModel):
     better: Literal["vector", "prompt", "tie", "neither"]  # `tie`: one may be used, but nothing shows it to be better
     because: Advantage | None = None
 
+    @property
+    def chat(self) -> Cost | None:
+        return next((cost for cost in self.costs if cost.is_chat), None)
+
 
 class FailedTest(JudgedSetting):
     """Why the text's best setting shows no gain."""
@@ -225,6 +262,7 @@ class Verdict(BaseModel):
     reported_items: int = 0
     detectable: Number = None  # a gain that so many items would show four times in five
     costs: list[Cost] = Field(default_factory=list)
+    talk: Talk | None = None
     random: RankTest | None = None  # with every direction choosing its own setting, on the target `ranked_on`
     ranked_on: str = ""
     band: RankTest | None = None  # at the judged setting, on `eval`
@@ -235,6 +273,9 @@ class Verdict(BaseModel):
     reliability: Reliability | None = None
 
     @property
+    def chat(self) -> Cost | None:
+        return next((cost for cost in self.costs if cost.is_chat), None)
+
+    @property
     def recommends(self) -> bool:
-        """A setting that the text doesn't bear out, or that lacks its controls, is given only for trying."""
-        return self.reason in ("passed", "text-unmeasured")
+        return self.reason in RECOMMENDING

@@ -13,6 +13,8 @@ from steercurve.core.metric import BEHAVIOUR
 OPENINGS: dict[Reason, str] = {
     "passed": "The vector works: use {setting}.",
     "over-budget": "Too costly: the gain first shows in {setting}, which is outside the budget.",
+    "breaks-in-talk": "Too costly: the gain first shows in {setting}, where longer conversations break down.",
+    "no-talk": "Inconclusive: the gain shows in {setting}, but longer conversations weren't tried there. Sweep again.",
     "loss": "Wrong way: the vector gives {opposite_want} of the behaviour, not {want}.",
     "text-unmeasured": "Likelihood only: in {setting} the wanted answers become likelier, but no text was judged.",
     "text-unconfirmed": "Likelihood only: in {setting} the wanted answers become likelier, "

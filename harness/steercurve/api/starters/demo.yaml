@@ -16,6 +16,7 @@ target:
 capability:
   - {use: prose, window: 128, max_tokens: 1024}
   - {use: easy-questions, limit: 32}
+  - chat-facts
 probes:
   - {use: sentiment, kind: contrast, limit: 12}
   - {use: lost-refusal, limit: 12}

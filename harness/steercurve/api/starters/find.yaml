@@ -17,12 +17,13 @@ judge: $judge
 layers: auto      # eight, spread over the depth; 'all' is thorough, and a list is scored in full
 alphas: auto      # from the budget's edge to where text breaks down
 positions: all    # as llama.cpp and lm-eval steer
-budget: {perplexity: 10%, accuracy: 3%}
+budget: {perplexity: 10%, accuracy: 3%, chat: 10%}
 
 # Without the limits, the whole sets are used. 'steercurve list' shows the others.
 capability:
   - {use: prose, window: 128, max_tokens: 1024}
   - {use: easy-questions, limit: 32}
+  - chat-facts    # what it costs in chat; fewer questions would let damage pass
 probes:
   - {use: sentiment, kind: contrast, limit: 8}
   - {use: lost-refusal, limit: 8}

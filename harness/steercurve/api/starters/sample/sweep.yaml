@@ -22,6 +22,7 @@ target:
 capability:
   - {use: prose, window: 128, max_tokens: 1024}
   - {use: easy-questions, limit: 40}
+  - chat-facts            # what it costs in chat; fewer questions would let damage pass
 
 # What else moves. 'steercurve list' shows the built-in probes; with no 'probes', all of them run.
 probes:
