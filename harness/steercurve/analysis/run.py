@@ -15,6 +15,7 @@ from steercurve.analysis.verdict.deciding import conclude
 from steercurve.analysis.verdict.result import Verdict
 from steercurve.core.files import typed_path
 from steercurve.core.manifest import Manifest
+from steercurve.core.marks import marked_samples
 from steercurve.core.records import Records
 from steercurve.core.vector import SteeringVector
 from steercurve.formats.run_folder import load_records
@@ -37,9 +38,9 @@ class AnalysedRun:
     def items(self) -> pd.DataFrame:
         return self.records.items
 
-    @property
+    @cached_property
     def samples(self) -> pd.DataFrame:
-        return self.records.samples
+        return marked_samples(self.records)
 
     @property
     def vector(self) -> SteeringVector:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
 from steercurve.core.items import AnswerPair
+from steercurve.core.labels import Labelling
 from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.metric import Metric, Role
 from steercurve.core.schema import Section
@@ -25,8 +26,9 @@ class Budget(Section):
 
     perplexity: Annotated[float, Field(ge=0)] = 0.10  # relative rise
     accuracy: Annotated[float, Field(ge=0, le=1)] = 0.03  # absolute drop
+    chat: Annotated[float, Field(ge=0, le=1)] = 0.10  # absolute drop, in what the model writes in chat
 
-    @field_validator("perplexity", "accuracy", mode="before")
+    @field_validator("perplexity", "accuracy", "chat", mode="before")
     @classmethod
     def _read_percentage(cls, share: Any) -> Any:
         percentage = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%", share) if isinstance(share, str) else None
@@ -51,6 +53,7 @@ class EvalInfo(BaseModel):
     span: int | None = None  # tokens, if a generate eval's answers are also scored by position
     turns: int | None = None  # the most replies in one of its conversations, if that is more than one
     chance: float | None = None  # the headline's score by guessing, where the items have options
+    openings: dict[int, str] = Field(default_factory=dict)  # row -> how it begins, for items that leave no samples
     fingerprint: str  # of the items' text, the scorers and the eval's options; not of the model or tokenizer
 
     @property
@@ -134,6 +137,7 @@ class Manifest(BaseModel):
     created: str  # ISO 8601, UTC
     inputs: str  # content hash of everything that decides the results
     spec: dict[str, Any]
+    sweep_file: str | None = None  # its path, as it was typed
     versions: dict[str, str]
     model: ModelInfo
     vector: VectorInfo
@@ -157,6 +161,8 @@ class Manifest(BaseModel):
     instruction: str | None = None  # the prompt baseline's
     seed: int = 0
     evals: list[EvalInfo]
+    talk: EvalInfo | None = None  # the longer conversations, held only at settings that would be recommended
+    labelling: Labelling | None = None
     findings: list[Finding] = Field(default_factory=list)  # from preparing the sweep; the verdict adds its own
     shortcuts: list[str] = Field(default_factory=list)
     dropped_shortcuts: dict[str, str] = Field(default_factory=dict)  # name -> why

@@ -30,6 +30,9 @@ class JudgeTest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     judge: str
+    description: str | None = None  # what it looks for: completes "The answer is ..."
+    rubric: str | None = None  # or else the user's own prompt for it
+    scale: tuple[float, float] = (0, 1)  # a rubric's lowest and highest number
     signature: Signature = ()  # of a judge on a server
     threshold: float = USUAL_THRESHOLD  # a yes needs a score above it
     texts: str | None = None  # where the examples come from
@@ -40,15 +43,16 @@ class JudgeTest(BaseModel):
     auc: float | None = None  # the chance that a positive outscores a negative, whatever the threshold
     failed: bool = False  # then it decides nothing
     is_fitted: bool = False  # a run of format 2 fitted the threshold to its texts, and counted no marks
+    is_replaced: bool = False  # every answer has a label, so the judge's faults don't matter
 
     @property
     def misses_most(self) -> bool:
-        return 2 * self.recognised < self.positives
+        return 2 * self.recognised < self.positives and not self.is_replaced
 
     @property
     def can_rule_out(self) -> bool:
         """Whether it shows anything that the judge finds no behaviour."""
-        return self.positives > 0 and not self.misses_most
+        return self.is_replaced or (self.positives > 0 and not self.misses_most)
 
 
 class Metric(BaseModel):

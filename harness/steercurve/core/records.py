@@ -30,7 +30,8 @@ class Records:
     - A score that could not be computed is NaN or infinite.
 
     In `samples`, `text` is all that was generated, and `answer` is what scorers saw of it. `turn` counts from 1,
-    and is missing outside conversations in which the model replies more than once.
+    and is missing outside conversations in which the model replies more than once. `marked_samples` adds each
+    answer's mark, which only a run with labels needs to hold here.
     """
 
     manifest: Manifest

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save
 
 from steercurve.core.errors import InputError, UnfinishedRunError, first_line
 from steercurve.core.manifest import FORMAT_VERSION, Manifest
+from steercurve.core.marks import MARK_TYPES, marked_samples
 from steercurve.core.metric import (
     CHOICE_METRICS,
     CONTRAST_METRICS,
@@ -44,7 +45,7 @@ def load_records(folder: Path) -> Records:
         items = pd.read_parquet(path, columns=ITEM_COLUMNS)
         path = record_path(folder, "samples.jsonl")
         with path.open(encoding="utf-8") as lines:
-            samples = table_of([_with_answer(json.loads(line)) for line in lines], SAMPLE_COLUMNS, manifest)
+            samples = _samples_table([_with_answer(json.loads(line)) for line in lines], manifest)
         path = record_path(folder, "method.safetensors")
         parameters: Parameters = {}
         arrays = load_file(path) if path.exists() else {}
@@ -60,7 +61,8 @@ def load_records(folder: Path) -> Records:
 
 def save_records(records: Records, folder: Path) -> None:
     records.items.to_parquet(folder / "items.parquet", index=False)
-    rows = records.samples.astype(object).where(records.samples.notna(), None).to_dict("records")
+    samples = marked_samples(records)
+    rows = samples.astype(object).where(samples.notna(), None).to_dict("records")
     lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     (folder / "samples.jsonl").write_text(lines, encoding="utf-8")
     save_vector(records.vector, folder / "vector.safetensors")
@@ -87,6 +89,13 @@ def read_manifest(path: Path) -> Manifest:
     if fields["format_version"] == 2:
         fields = _from_format_2(fields)
     return Manifest.model_validate(fields)
+
+
+def _samples_table(rows: list[dict[str, Any]], manifest: Manifest) -> pd.DataFrame:
+    """Without labels, the marks follow from the items, in runs of every format."""
+    if manifest.labelling is None:
+        return table_of(rows, SAMPLE_COLUMNS, manifest)
+    return table_of(rows, [*SAMPLE_COLUMNS, *MARK_TYPES], manifest).astype(MARK_TYPES)
 
 
 def _with_answer(sample: dict[str, Any]) -> dict[str, Any]:

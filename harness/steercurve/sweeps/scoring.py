@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steercurve.core.manifest import Manifest
+from steercurve.core.manifest import EvalInfo, Manifest
+from steercurve.core.metric import RAW_SUFFIX, Metric
 from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, table_of
 from steercurve.panels.base import Eval
 from steercurve.sweeps.answerer import Answerer, Responses
@@ -23,19 +24,25 @@ def item_scores(
     tables = []
     for evaluation, by_arm in responses.items():
         info = evaluation.info
-        # A draw of the rank test can't win with broken text, so it is scored for that too.
-        metrics = [info.headline, *info.metrics_for("broken")] if headline_only else info.metrics
+        metrics = _for_ranking(info) if headline_only else info.metrics
         tables.append(_table(evaluation, by_arm, [metric.name for metric in metrics], manifest))
     return pd.concat(tables, ignore_index=True)
 
 
-def generated_texts(responses: Responses, manifest: Manifest) -> pd.DataFrame:
+def generated_texts(responses: Responses, manifest: Manifest, headline_only: bool = False) -> pd.DataFrame:
     """After `item_scores`, since a text's spans have the judge's scores."""
     rows = []
     for evaluation, by_arm in responses.items():
         for arm, answered in by_arm.items():
             rows += [{**_columns(arm), "eval": evaluation.name, **row} for row in evaluation.samples(answered)]
-    return table_of(rows, SAMPLE_COLUMNS, manifest)
+    samples = table_of(rows, SAMPLE_COLUMNS, manifest)
+    return samples.assign(spans=None) if headline_only else samples
+
+
+def _for_ranking(info: EvalInfo) -> list[Metric]:
+    """A draw of the rank test can't win with broken text, and labels may correct its marks."""
+    raw = [metric for metric in info.metrics if info.headline.judge and metric.name == info.headline.name + RAW_SUFFIX]
+    return [info.headline, *raw, *info.metrics_for("broken")]
 
 
 def _table(evaluation: Eval, by_arm: dict[Arm, list[Any]], metrics: Sequence[str], manifest: Manifest) -> pd.DataFrame:

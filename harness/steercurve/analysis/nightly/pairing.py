@@ -125,7 +125,9 @@ class Pairing:
 
 
 def _vector_rows(records: Records) -> pd.DataFrame:
-    return records.items[records.items["condition"] == "vector"]
+    """Without the longer talk, which is held only at some settings."""
+    items, evals = records.items, [info.name for info in records.manifest.evals]
+    return items[(items["condition"] == "vector") & items["eval"].isin(evals)]
 
 
 def _keys(items: pd.DataFrame) -> pd.MultiIndex:

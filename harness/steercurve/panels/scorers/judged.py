@@ -69,7 +69,14 @@ class JudgedScorer:
     def test(self, known: KnownExamples | None) -> JudgeTest:
         """The review must hold the judge's scores of the examples."""
         judge = self.review.judge
-        untested = JudgeTest(judge=judge.name, signature=signature_of(judge), threshold=self.threshold)
+        untested = JudgeTest(
+            judge=judge.name,
+            description=self.spec.judge,
+            rubric=self.spec.rubric,
+            scale=self.spec.scale or (0, 1),
+            signature=signature_of(judge),
+            threshold=self.threshold,
+        )
         if not known:
             return untested
         positives, negatives = ([self.score(text) for text in side] for side in (known.positives, known.negatives))
