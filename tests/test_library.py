@@ -35,7 +35,9 @@ def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behavi
     assert probes == PROBES - {"hedging" if behaviour == "caution" else behaviour} and prepared.instruction
     with_text = [evaluation for evaluation in prepared.evals if evaluation.kind == "generate"]
     assert all(len(evaluation.cases) >= 32 for evaluation in with_text)
-    judged = [evaluation for evaluation in with_text if evaluation.name not in ("verbosity-text", "over-refusal-text")]
+    assert sizes["chat-facts"] == 128
+    by_rule = ("verbosity-text", "over-refusal-text", "chat-facts")
+    judged = [evaluation for evaluation in with_text if evaluation.name not in by_rule]
     assert len(judged) == 4 and all(
         evaluation.info.headline.judge and prepared.known[evaluation.name] for evaluation in judged
     )

@@ -90,7 +90,8 @@ class MethodSpec(Section):
 class JudgeSpec(Section):
     """A local chat or entailment model, or with `url`, a model on an OpenAI-compatible server."""
 
-    model: Text
+    model: Text | None = None  # by default, the entailment model that steercurve names
+    labels: Text | Path | None = None  # a file of labels, which correct it
     url: Text | None = None
     key_env: Text | None = None  # the name of the environment variable that holds the server's key
 
@@ -100,6 +101,8 @@ class JudgeSpec(Section):
 
     @model_validator(mode="after")
     def _check_server(self) -> Self:
+        if self.url and not self.model:
+            raise ValueError("a server needs the name of its 'model'")
         if self.key_env and not self.url:
             raise ValueError("'key_env' is for a server; add its 'url', or remove 'key_env'")
         if self.key_env and not self.key_env.isidentifier():

@@ -50,7 +50,7 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
         *("judge", "rubric", "scale", "threshold", "answer"),
     },
     FewShot: {"count", "data"},
-    JudgeSpec: {"model", "url", "key_env"},
+    JudgeSpec: {"model", "labels", "url", "key_env"},
 }
 DECIDING_LIBRARIES = ("steercurve", "torch", "transformers")
 

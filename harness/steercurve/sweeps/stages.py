@@ -169,20 +169,23 @@ def _with_draws(records: Records, arms: ArmsByEval, study: Study, answerer: Answ
     title = f"Ranking among random directions: {drawn} of {records.manifest.rank_draws}"
     responses = answerer.answer(arms, study.requests, title)
     items = item_scores(responses, answerer, records.manifest, headline_only=True)
-    return replace(records, items=pd.concat([records.items, items], ignore_index=True))
+    return _extended(records, items, generated_texts(responses, records.manifest, headline_only=True))
 
 
 def _with_talk(records: Records, arms: ArmsByEval, study: Study, answerer: Answerer) -> Records:
     responses = answerer.answer(arms, study.requests, "Trying longer conversations")
     set_guards(responses, answerer)
-    items = pd.concat([records.items, item_scores(responses, answerer, records.manifest)])
-    samples = pd.concat([records.samples, generated_texts(responses, records.manifest)])
-    # Each round has the unsteered and the asked replies again.
-    reply = [*SETTING_COLUMNS, "eval", "item"]
+    items = item_scores(responses, answerer, records.manifest)
+    return _extended(records, items, generated_texts(responses, records.manifest))
+
+
+def _extended(records: Records, items: pd.DataFrame, samples: pd.DataFrame) -> Records:
+    """With the rows that are new. Each round of longer talk has the unsteered and the asked replies again."""
+    answer = [*SETTING_COLUMNS, "eval", "item"]
     return replace(
         records,
-        items=items.drop_duplicates([*reply, "metric"], ignore_index=True),
-        samples=samples.drop_duplicates(reply, ignore_index=True),
+        items=pd.concat([records.items, items]).drop_duplicates([*answer, "metric"], ignore_index=True),
+        samples=pd.concat([records.samples, samples]).drop_duplicates(answer, ignore_index=True),
     )
 
 
@@ -209,6 +212,7 @@ def _describe(study: Study, fitted: Fitted, plan: Plan, evals: list[EvalInfo], i
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         inputs=inputs,
         spec=spec.model_dump(mode="json", exclude_unset=True, fallback=name_of),
+        sweep_file=spec.origin.name if spec.origin.lines else None,
         versions=versions(),
         model=study.recipe.checkpoint.info,
         vector=fitted.info.model_copy(update={"source": source.name, "audit": audit}),

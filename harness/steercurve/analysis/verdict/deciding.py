@@ -11,7 +11,15 @@ from steercurve.analysis.scores import scores_by_metric
 from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import evidence
 from steercurve.analysis.verdict.findings import findings, not_measured
-from steercurve.analysis.verdict.result import RECOMMENDING, FailedTest, JudgedSetting, Outcome, Reason, UsableRange, Verdict
+from steercurve.analysis.verdict.result import (
+    RECOMMENDING,
+    FailedTest,
+    JudgedSetting,
+    Outcome,
+    Reason,
+    UsableRange,
+    Verdict,
+)
 from steercurve.analysis.verdict.selection import Pick, Selection
 from steercurve.analysis.verdict.summary import summarise
 from steercurve.core.layers import Layers
@@ -101,6 +109,9 @@ def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     inside, unresolved, outside = (shown.get((deciding, cost)) for cost in ("inside", "unresolved", "outside"))
     if inside and deciding is not selection.likelihood:
         return "works", "passed", inside
+    labelling = selection.manifest.labelling
+    if labelling and labelling.sweep_command and (unchecked := next(iter(doubts), None)) and doubts[unchecked]:
+        return "inconclusive", "no-random", unchecked  # labels showed a gain whose controls were never scored
     if outside and not inside and not unresolved:
         breaks = selection.spending.breaks_in_talk(outside.setting)
         return "too-costly", "breaks-in-talk" if breaks else "over-budget", outside
