@@ -90,7 +90,8 @@ class MethodSpec(Section):
 class JudgeSpec(Section):
     """A local chat or entailment model, or with `url`, a model on an OpenAI-compatible server."""
 
-    model: Text
+    model: Text | None = None  # by default, the entailment model that steercurve names
+    labels: Text | Path | None = None  # a file of labels, which correct it
     url: Text | None = None
     key_env: Text | None = None  # the name of the environment variable that holds the server's key
 
@@ -100,6 +101,8 @@ class JudgeSpec(Section):
 
     @model_validator(mode="after")
     def _check_server(self) -> Self:
+        if self.url and not self.model:
+            raise ValueError("a server needs the name of its 'model'")
         if self.key_env and not self.url:
             raise ValueError("'key_env' is for a server; add its 'url', or remove 'key_env'")
         if self.key_env and not self.key_env.isidentifier():
@@ -175,11 +178,12 @@ class FewShot(Section):
 
 
 PROMPTED_KEYS = {"limit", "chat_template", "fewshot"}
+SAMPLING_KEYS = {"temperature", "top_p", "samples"}
 KEYS_OF_KIND = {
     "contrast": PROMPTED_KEYS | {"prompt"},
     "choice": PROMPTED_KEYS | {"prompt"},
     "perplexity": {"window", "max_tokens"},
-    "generate": PROMPTED_KEYS | {"scorers", "max_new_tokens", "temperature", "top_p", "span", "samples", "stop"},
+    "generate": PROMPTED_KEYS | SAMPLING_KEYS | {"scorers", "max_new_tokens", "span", "stop", "budget"},
     "lm_eval": PROMPTED_KEYS | {"lm_eval", "include_path", "metrics", "max_new_tokens", "allow_unsafe_code"},
 }
 
@@ -204,6 +208,7 @@ class EvalSpec(Section):
     span: Count | None = None  # also score each answer in consecutive spans of this many tokens
     samples: Samples = 1  # answers to each prompt
     stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    budget: Literal["chat"] | None = None  # makes a capability eval a chat cost
     fewshot: FewShot | None = None
     lm_eval: Text | None = None  # the name of a task, a group or a tag
     include_path: Text | Path | None = None
