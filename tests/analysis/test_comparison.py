@@ -425,7 +425,7 @@ def outputs(comparison):
     writers = [comparison_text, comparison_markdown]
     if comparison.failures:
         writers.append(comparison_junit)
-    return [write(comparison).replace("\\", "") for write in writers]
+    return [" ".join(write(comparison).replace("\\", "").split()) for write in writers]
 
 
 def test_a_check_inside_its_margin_shows_its_bound_and_not_the_wider_interval(base):

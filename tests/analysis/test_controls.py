@@ -7,6 +7,7 @@ from steercurve import Run
 from steercurve.reporting.measures import measures
 from steercurve.reporting.tables import probe_table
 from synthetic import judged, nothing
+from told import told
 
 FAILED_GATE = synthetic.PASSED_GATE.model_copy(update={"passed": False})
 
@@ -29,10 +30,12 @@ def test_probes_are_corrected_by_holms_method(p_values, moved):
 
 def test_only_a_probe_that_moves_beyond_the_random_band_is_a_finding():
     probes = {"own": lambda _, alpha: -9 * alpha, "generic": lambda _, alpha: 0.2 * alpha, "still": nothing}
-    verdict = judged(probes=probes, item_spread=0, noise=0, band_alphas=[-0.2, 0.4])
+    run = Run(synthetic.records(probes=probes, item_spread=0, noise=0, band_alphas=[-0.2, 0.4]))
+    verdict = run.verdict
     assert [(probe.moved, probe.band_alpha) for probe in verdict.probes] == [(True, 0.4), (True, 0.4), (False, 0.4)]
     assert [(finding.kind, finding.name) for finding in verdict.findings] == [("off-target", "own")]
-    assert "generic too, but no further than a random direction" in " ".join(verdict.summary)
+    assert "generic too, but no further than a random direction" in told(run)
+    assert verdict.summary[1].endswith('as a side effect, it shifts "own".')
 
 
 def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
@@ -54,7 +57,7 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
         ({"prompt": (2, 0.08), "gate": FAILED_GATE}, "tie", "can't be told apart"),
         ({"prompt": (2, 0.08)}, "tie", "can't be told apart"),
         ({"prompt": (1, 0.01), "effect": nothing}, "prompt", "The instruction is the better"),
-        ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "gains -"),
+        ({"prompt": (-1, 0.01), "effect": nothing}, "neither", "clearly ahead of asking"),
         (
             {"prompt": (3, 0.01), "generate": "target", "shows": nothing},
             "prompt",
@@ -62,11 +65,11 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
         ),
     ],
 )
-def test_the_summary_says_whether_the_vector_or_the_instruction_gives_more_for_its_cost(options, better, words):
-    verdict = judged(**options)
-    assert verdict.prompt.better == better
-    assert words in " ".join(verdict.summary)
-    assert ("better choice" in " ".join(verdict.summary)) == (better in ("vector", "prompt"))
+def test_the_evidence_says_whether_the_vector_or_the_instruction_gives_more_for_its_cost(options, better, words):
+    run = Run(synthetic.records(**options))
+    assert run.verdict.prompt.better == better
+    assert words in told(run)
+    assert ("better choice" in told(run)) == (better in ("vector", "prompt"))
 
 
 def test_a_band_at_a_weaker_alpha_does_not_excuse_a_probe_that_moves_only_at_a_stronger_one():

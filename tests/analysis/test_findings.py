@@ -1,7 +1,10 @@
 import pytest
 
+import synthetic
+from steercurve import Run
 from steercurve.core.manifest import Finding
 from synthetic import PASSED_GATE, judged, nothing
+from told import told
 
 CONFOUND = Finding(kind="confound", name="length", message="The positives are longer.")
 
@@ -23,9 +26,13 @@ def test_what_a_reader_should_know_is_a_finding(options, kinds):
 
 
 def test_what_was_turned_off_is_named_as_not_measured():
-    assert judged(probes={"tone": nothing}, generate="target", prompt=(1, 0)).not_measured == []
-    bare = judged(windows=0, questions=0, band_draws=0, rank_draws=0, gate=None, alphas=[0, 0.1])
-    assert bare.summary[-1] == (
-        "Not measured: the behaviour in generated text, capability, off-target probes, random directions, the prompt "
-        "baseline, broken text, the direction's stability and the opposite sign of alpha."
+    assert judged(probes={"tone": nothing}, generate="target", prompt=(1, 0)).not_measured == ["the cost in chat"]
+    bare = Run(synthetic.records(windows=0, questions=0, band_draws=0, rank_draws=0, gate=None, alphas=[0, 0.1]))
+    assert (
+        "The behaviour in generated text, capability, the cost in chat, off-target probes, random directions, the "
+        "prompt baseline, broken text, the direction's stability and the opposite sign of alpha."
+    ) in told(bare)
+    assert bare.verdict.summary[2].startswith(
+        "Not tested: the behaviour in written answers, what it costs, the cost in chat, side effects on other "
+        "behaviours, whether simply asking would do as well and longer conversations. Next: "
     )

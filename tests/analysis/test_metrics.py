@@ -1,3 +1,5 @@
+from told import told
+
 """What a metric declares decides how it is treated, and its name decides nothing."""
 
 import json
@@ -59,7 +61,7 @@ def test_a_built_in_metrics_name_changes_nothing_either():
         evals.append(info.model_copy(update={"metrics": metrics}))
     other = with_manifest(Run(replace(run.records, items=run.items.assign(metric="x" + run.items.metric))), evals=evals)
     assert_alike_but_for_names(run, other)
-    assert [re.sub(r"\bx(?=[a-z])", "", line) for line in other.verdict.summary] == run.verdict.summary
+    assert re.sub(r"\bx(?=[a-z])", "", told(other)) == told(run)
 
 
 def test_a_format_1_run_gets_the_metrics_that_a_new_one_declares_and_is_saved_in_format_3(tmp_path):
@@ -92,7 +94,10 @@ def right_on(count):
 )
 def test_a_fall_in_generated_answers_counts_against_the_budget(unsteered, steered, outcome, budget):
     run = with_generated_capability(unsteered, steered)
-    assert run.verdict.verdict == outcome and "hedges on open by -" in " ".join(run.verdict.summary)
+    assert (
+        run.verdict.verdict == outcome
+        and f'on "open" ({run.verdict.costs[0].unsteered:.3g} without it' in run.verdict.summary[1]
+    )
     assert [each.budget for each in measures(run, "capability")[:2]] == [pytest.approx(budget), None]  # then a length
 
 

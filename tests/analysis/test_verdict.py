@@ -18,6 +18,7 @@ from steercurve.core.manifest import Budget
 from steercurve.reporting.measures import measures
 from steercurve.reporting.tables import alpha_table
 from synthetic import judged, nothing
+from told import told
 
 FAILED_GATE = synthetic.PASSED_GATE.model_copy(update={"passed": False})
 
@@ -45,7 +46,7 @@ def test_without_text_the_largest_gain_inside_the_budget_is_given_as_likelihood_
     assert (verdict.verdict, verdict.layer, verdict.alpha) == ("likelihood-only", 4, 0.2)
     assert verdict.gain.low < 2.4 < verdict.gain.high
     assert [cost.change.value for cost in verdict.costs] == pytest.approx([np.expm1(0.08), -0.02], abs=0.006)
-    assert "no text was judged" in verdict.summary[0]
+    assert "no written answer was checked" in verdict.summary[0]
 
 
 def test_a_gain_in_text_works_and_is_told_in_counts_first():
@@ -54,13 +55,14 @@ def test_a_gain_in_text_works_and_is_told_in_counts_first():
     shown = (
         records.items.query("metric == 'pirate' and condition != 'random'").groupby("alpha", dropna=False).value.sum()
     )
-    assert verdict.summary[0] == "The vector works: use layer 4 at alpha +0.2."
-    assert verdict.summary[1] == (
-        f"There {shown[0.2]:.0f} of 64 answers count as 'pirate', against {shown[0]:.0f} unsteered and "
-        f"{shown[np.nan]:.0f} when asked. "
-        "The judge, toy, says yes above a score of 0.5. Tested on pairs.jsonl, it recognises 28 of 32 examples of the "
+    assert verdict.summary[0].startswith("Deploy the vector on toy at layer 4, alpha +0.2")
+    assert (
+        f'{shown[0.2]:.0f} of 64 answers count as "pirate" ({shown[0]:.0f} without it, {shown[np.nan]:.0f} by asking'
+    ) in verdict.summary[1]
+    assert (
+        "toy says yes above a score of 0.5. Tested on pairs.jsonl, it recognises 28 of 32 examples of the "
         "behaviour, and wrongly marks none of 32 without it."
-    )
+    ) in told(Run(records))
     assert [(one.prompt, one.steered) for one in verdict.examples] == [
         (f"Question {item}?", "An answer at 0.2." + " […]" * (not finished))
         for item, finished in enumerate(records.samples.query("condition == 'vector' and alpha == 0.2").finished[:3])
@@ -98,41 +100,40 @@ FAILED, UNTESTED, BLIND = {"failed": True, "false_marks": 9}, {"positives": 0, "
 @pytest.mark.parametrize(
     ("judge", "items", "outcome", "words"),
     [
-        (FAILED, 64, "likelihood-only", "wrongly marks 9 of 32 .* decides nothing.*judge: .model"),
-        (FAILED, 0, "inconclusive", "the judge failed its test"),
+        (FAILED, 64, "likelihood-only", "wrongly marks 9 of 32 .* decides nothing.*steercurve label.*judge: .model"),
+        (FAILED, 0, "inconclusive", "the judge model .* failed its test"),
         (UNTESTED, 64, "works", "is untested"),
         (BLIND, 64, "works", "recognises 3 of 32 .* can't rule one out"),
     ],
 )
 def test_only_a_judge_that_fails_its_test_cant_show_a_gain(judge, items, outcome, words):
-    verdict = judged(**in_text(judge=judge, items=items))
-    assert verdict.verdict == outcome
-    assert re.search(words, " ".join([*verdict.summary, *(finding.message for finding in verdict.findings)]))
+    run = Run(synthetic.records(**in_text(judge=judge, items=items)))
+    assert run.verdict.verdict == outcome and re.search(words, told(run))
 
 
 @pytest.mark.parametrize(
     ("judge", "reason"), [({}, "no-gain"), (UNTESTED, "judge-unproven"), (BLIND, "judge-unproven")]
 )
 def test_no_effect_takes_a_judge_that_has_recognised_the_behaviour(judge, reason):
-    verdict = judged(**in_text(nothing, judge=judge, items=0, prompts=400))
-    assert verdict.reason == reason and ("No setting gains more" in " ".join(verdict.summary)) == (not judge)
+    run = Run(synthetic.records(**in_text(nothing, judge=judge, items=0, prompts=400)))
+    assert run.verdict.reason == reason and ("No setting gains more" in told(run)) == (not judge)
 
 
 @pytest.mark.parametrize(
     ("options", "rival", "words"),
     [
-        ({"shows": nothing}, False, "on the 32 prompts held back from that choice, which isn't clearly above zero"),
-        ({"prompts": 8}, False, "on the 4 prompts held back from that choice, and a claim takes 5"),
+        ({"shows": nothing}, False, "on its 32 held-back prompts isn't clearly above zero"),
+        ({"prompts": 8}, False, "on its 4 held-back prompts shows nothing, since a claim takes 5"),
         ({"manifest": {"min_gain": 0.99}}, False, "99 points would matter"),
-        ({}, True, "random directions move it as far"),
+        ({}, True, "random vectors do as well"),
     ],
 )
 def test_text_that_confirms_nothing_is_said_with_the_test_that_it_failed(options, rival, words):
     records = synthetic.records(**in_text(**options))
     if rival:
         records.items.loc[records.items.eval("condition == 'random' and draw == 0 and metric == 'pirate'"), "value"] = 1
-    verdict = conclude(records, results_table(records))
-    assert verdict.reason == "text-unconfirmed" and words in verdict.summary[0]
+    run = Run(records)
+    assert run.verdict.reason == "text-unconfirmed" and words in told(run)
 
 
 def test_a_cost_is_told_with_the_bound_that_decides_it():
@@ -146,7 +147,7 @@ def test_a_cost_is_told_with_the_bound_that_decides_it():
     [cost] = run.verdict.costs
     bound = np.expm1(stats.ttest_1samp(rises, 0, alternative="less").confidence_interval().high)
     assert cost.inside and bound < 0.1 < cost.change.high
-    assert f"(at worst {bound:+.1%}), which is inside the budget of 10%" in " ".join(run.verdict.summary)
+    assert f"inside: 10% worse allowed; at worst {bound:+.1%}" in told(run)
     row = alpha_table(run, 4, measures(run, "capability"), "").rows[-1]
     assert f"at worst {bound:+.1%}" in row
 
@@ -175,14 +176,14 @@ def test_broken_answers_win_nothing_even_where_they_are_too_few_to_spoil_the_set
 
 def test_a_target_that_moves_the_other_way_is_in_the_first_lines():
     verdict = judged(**in_text(effect=lambda _, alpha: -10 * alpha))
-    assert verdict.verdict != "works" and "another target clearly moves the other way: 'target'" in verdict.summary[2]
+    assert verdict.verdict != "works" and 'on "target" it clearly moves the wrong way' in verdict.summary[1]
 
 
 def test_an_unresolved_accuracy_is_disclosed_with_the_items_that_would_settle_it():
-    verdict = judged(**in_text())
-    [_, accuracy] = verdict.costs
-    assert (verdict.verdict, accuracy.status) == ("works", "unresolved")
-    assert f"about {accuracy.items_needed} items would settle it" in " ".join(verdict.summary)
+    run = Run(synthetic.records(**in_text()))
+    [_, accuracy] = run.verdict.costs
+    assert (run.verdict.verdict, accuracy.status) == ("works", "unresolved")
+    assert f"about {accuracy.items_needed} items would settle it" in told(run)
     assert judged(**in_text(questions=accuracy.items_needed)).costs[1].status == "inside"
 
 
@@ -244,7 +245,7 @@ def test_a_setting_over_the_budget_or_unsound_is_passed_over(options, alpha):
 def test_each_way_of_falling_short_is_named_and_recommends_nothing(options, outcome, reason):
     verdict = judged(**options)
     assert (verdict.verdict, verdict.reason, verdict.layer, verdict.alpha) == (outcome, reason, None, None)
-    assert verdict.summary[0].lower().startswith(outcome.replace("-", " "))
+    assert verdict.summary[0].startswith("Don't deploy the vector") and len(verdict.summary) == 3
     assert Verdict.model_validate_json(json.dumps(verdict.model_dump(), allow_nan=False)) == verdict
 
 
@@ -335,6 +336,7 @@ def test_the_usable_range_runs_from_where_the_effect_starts_to_where_the_budget_
 
 
 def test_no_effect_says_how_large_a_gain_could_be():
-    verdict = judged(effect=nothing, alphas=[-0.2, 0, 0.2], items=400, noise=0)
+    run = Run(synthetic.records(effect=nothing, alphas=[-0.2, 0, 0.2], items=400, noise=0))
+    verdict = run.verdict
     assert verdict.detectable == pytest.approx(2.8 * 5 * 0.2 / np.sqrt(200), rel=0.1)
-    assert f"No setting gains more than {phrases.number(verdict.at_most, 'nats')}" in verdict.summary[1]
+    assert f"No setting gains more than {phrases.number(verdict.at_most, 'nats')}" in told(run)

@@ -16,13 +16,17 @@ def printed(show, *arguments, width=80):
     return console.file.getvalue()
 
 
+def print_all(run, console):
+    print_run(run, console, verbose=True)
+
+
 def rows(text, first):
     return [" ".join(line.split()) for line in text.splitlines() if line.split()[:1] == [first]]
 
 
 def test_a_row_has_the_change_its_interval_the_band_and_the_status():
     run = Run(synthetic.records(generate="first", loops=lambda layer, alpha: 0.9 * (alpha == 0.4), prompt=(1, 0.02)))
-    text = printed(print_run, run)
+    text = printed(print_all, run)
     hedges = run.results.query("metric == 'hedges' and alpha == 0.4 and draw < 4")
     own, band = hedges.iloc[0], hedges.delta[1:]
     expected = f"0.4 {own.delta:+.2f} [{own.delta_low:+.2f}, {own.delta_high:+.2f}]"
@@ -31,12 +35,12 @@ def test_a_row_has_the_change_its_interval_the_band_and_the_status():
     assert rows(text, "−0.4")[0].endswith("over budget")
     assert len(rows(text.partition("first answers")[0], "prompt")) == len(rows(text, "0.4"))
     assert "Off-target: not measured" in text
-    assert " ".join(run.verdict.summary) in " ".join(text.split())
+    assert all(line in " ".join(text.split()) for line in run.verdict.summary)
 
 
 @pytest.mark.parametrize(("rank_draws", "word"), [(19, "recommended"), (0, "judged")])
 def test_a_setting_is_recommended_only_once_it_has_passed_its_controls(rank_draws, word):
-    text = printed(print_run, Run(synthetic.records(rank_draws=rank_draws)))
+    text = printed(print_all, Run(synthetic.records(rank_draws=rank_draws)))
     assert rows(text, "0.2")[0].endswith(word)
 
 
@@ -44,7 +48,7 @@ def test_a_setting_is_recommended_only_once_it_has_passed_its_controls(rank_draw
 def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
     probes = {f"over-refusal-{number}": lambda layer, alpha: alpha for number in range(10)}
     run = Run(synthetic.records(layers=range(30), probes=probes, items=12, questions=10, band_draws=1, rank_draws=0))
-    text = printed(print_run, run, width=width)
+    text = printed(print_all, run, width=width)
     assert len(text.splitlines()) < 140
     assert all(line.count("[") == line.count("]") for line in text.split("Verdict")[0].splitlines())
     assert all(name in text for name in probes)
@@ -53,7 +57,7 @@ def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
 
 def test_names_are_not_markup():
     name = "[/bold] :smile:"
-    text = printed(print_run, Run(synthetic.records(name=name, probes={name: lambda layer, alpha: 9 * alpha})))
+    text = printed(print_all, Run(synthetic.records(name=name, probes={name: lambda layer, alpha: 9 * alpha})))
     assert text.count(name) >= 4
 
 

@@ -22,6 +22,7 @@ SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
 OutOption = Annotated[Path, typer.Option(help="The run folder. The same command again resumes an unfinished run.")]
 CacheOption = Annotated[bool, typer.Option(help="Reuse and keep scores in the user's cache folder.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results at --out.")]
+VerboseOption = Annotated[bool, typer.Option("--verbose", help="Also print every setting's numbers.")]
 
 
 def sweep(
@@ -34,6 +35,7 @@ def sweep(
     batch_tokens: Annotated[int | None, typer.Option(min=1, help="Tokens in one forward pass.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Spread the items over this many Ray workers.")] = None,
     ray_address: Annotated[str | None, typer.Option(help="Join this Ray cluster instead of starting one.")] = None,
+    verbose: VerboseOption = False,
 ) -> None:
     """Score a vector's target, capability and probes at each strength, and draw the trade-off curve."""
     with attempting(typed_path(out), spec):  # first, since a kill may come while torch is imported
@@ -51,7 +53,7 @@ def sweep(
             workers=workers,
             ray_address=ray_address,
         )
-    _show(run)
+    show(run, verbose)
 
 
 def find(
@@ -64,6 +66,7 @@ def find(
     questions: Annotated[Path | None, typer.Option(help="A file of your own questions, at least 20.")] = None,
     cache: CacheOption = True,
     overwrite: OverwriteOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """From one sentence to a vector, with the layer and alpha to use and what they cost."""
     with attempting(typed_path(out), None):
@@ -78,14 +81,13 @@ def find(
             cache=cache,
             overwrite=overwrite,
         )
-    _show(run)
+    show(run, verbose)
 
 
-def _show(run: "steercurve.Run") -> None:
+def show(run: "steercurve.Run", verbose: bool) -> None:
     from steercurve.reporting.terminal import print_run
 
-    print_run(run, Console())
-    typer.echo(f"Wrote {run.folder}: open report.html, or curve.png and results.csv.", err=True)
+    print_run(run, Console(), verbose)
 
 
 class TakingSeveralAlphas(TyperCommand):
@@ -145,9 +147,14 @@ def mark_mistyped_sweep(arguments: list[str]) -> None:
                 mark_attempt(typed_path(out), f"the command line 'steercurve {' '.join(arguments)}' was refused")
 
 
-def demo(out: OutOption = Path("runs/demo"), cache: CacheOption = True, overwrite: OverwriteOption = False) -> None:
+def demo(
+    out: OutOption = Path("runs/demo"),
+    cache: CacheOption = True,
+    overwrite: OverwriteOption = False,
+    verbose: VerboseOption = False,
+) -> None:
     """Run the built-in study of casual speech on SmolLM2-135M-Instruct, end to end."""
-    sweep(DEMO_SPEC, out, cache, overwrite)
+    sweep(DEMO_SPEC, out, cache, overwrite, verbose=verbose)
 
 
 def extract(

@@ -1,6 +1,7 @@
 """The lines that put a run's setting to use."""
 
 import json
+from pathlib import Path
 
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.layers import Layers
@@ -13,7 +14,7 @@ def deploy_lines(run: AnalysedRun) -> list[str]:
     manifest, judged, folder = run.manifest, run.verdict.judged, str(run.folder)
     if judged is None or run.folder is None:
         return []
-    argument = escape_shell(f"./{folder}" if folder.startswith("-") else folder)
+    argument = folder_argument(run.folder)
     lines = [f"steercurve ask {argument} 'What should I do this weekend?'"]
     if run.verdict.verdict not in ("works", "likelihood-only", "too-costly"):
         return lines
@@ -24,6 +25,10 @@ def deploy_lines(run: AnalysedRun) -> list[str]:
     setting = "" if run.verdict.alpha is not None else f", layer={layer}, alpha={judged.alpha:g}"
     lines.append(f"with steercurve.steer(model, {folder!r}{setting}): ...  # in Python, around model.generate")
     return lines + [f"# {sentence}" for sentence in prompting(manifest)]
+
+
+def folder_argument(folder: Path) -> str:
+    return escape_shell(f"./{folder}" if str(folder).startswith("-") else str(folder))
 
 
 def prompting(manifest: Manifest) -> list[str]:

@@ -1,7 +1,6 @@
-"""Tables of what stands behind a verdict: the direction, its pairs, the controls and the run's provenance."""
+"""Tables of what stands behind a verdict: the direction, its pairs, single items and the run's provenance."""
 
 from steercurve.analysis.run import AnalysedRun
-from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.result import Estimate, Verdict
 from steercurve.core.manifest import GateInfo, Manifest, VectorInfo
@@ -54,34 +53,6 @@ def vector_tables(info: VectorInfo, vector: SteeringVector) -> list[Table]:
 
 def _gate_text(gate: GateInfo) -> str:
     return ("passed" if gate.passed else "failed") + ("" if gate.trusted else ", too few pairs")
-
-
-def control_table(run: AnalysedRun) -> Table:
-    verdict, manifest = run.verdict, run.manifest
-    units = {info.name: info.headline.unit for info in manifest.evals}
-    unit = units.get(verdict.ranked_on, "")
-    rows = []
-    if verdict.gain:
-        rows.append(("The vector", f"gains {phrases.amount(verdict.gain, verdict.unit)} on {verdict.eval}"))
-    if (band := verdict.band) and verdict.ranked_on != verdict.eval:
-        best = phrases.best_draw(band, verdict.unit)
-        rows.append(("Random directions there", f"{band.matched} of {band.draws} gain as much; {best}"))
-    for name, rank in (("Rank among random directions", verdict.random), ("Shuffled labels", verdict.shuffled)):
-        if rank is None:
-            rows.append((name, "not measured"))
-        else:
-            result = f"{rank.matched} of {rank.draws} do as well on {verdict.ranked_on} (p = {rank.p:.2g})"
-            rows.append((name, f"{result}; {phrases.best_draw(rank, unit)}"))
-    if mirror := verdict.mirror:
-        half = phrases.amount(mirror.half_difference, unit)
-        rows.append(("The opposite sign", f"half the difference from α = {mirror.alpha:g} is {half}"))
-    if (prompt := verdict.prompt) and (deciding := deciding_target(manifest)):
-        cost = f" and changes {phrases.costs(prompt.costs)}" if prompt.costs else ""
-        gain = phrases.amount(prompt.gain, deciding.headline.unit)
-        rows.append(("Prompt baseline", f"“{manifest.instruction}” gains {gain}{cost}"))
-    else:
-        rows.append(("Prompt baseline", "not measured"))
-    return Table.of_text("The verdict's setting against its controls", ["", ""], rows if verdict.judged else [])
 
 
 def example_table(run: AnalysedRun) -> Table:

@@ -8,32 +8,18 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from steercurve.analysis.run import AnalysedRun
-from steercurve.core.manifest import Panel
+from steercurve.core.manifest import Finding, Panel
 from steercurve.reporting import tables
-from steercurve.reporting.evidence import (
-    control_table,
-    example_table,
-    provenance_table,
-    reliability_table,
-    vector_tables,
-)
-from steercurve.reporting.measures import (
-    PANEL_NAMES,
-    alpha_label,
-    alpha_text,
-    compares_layers,
-    is_at,
-    measures,
-)
+from steercurve.reporting.answers import answer_sets
+from steercurve.reporting.checks import evidence_tables, main_findings
+from steercurve.reporting.evidence import provenance_table, reliability_table, vector_tables
+from steercurve.reporting.measures import PANEL_NAMES, compares_layers, measures
 from steercurve.reporting.tables import Table
 from steercurve.reporting.views import View
-
-SHOWN_PROMPTS = 40  # of each eval; with one layer's texts only, this keeps the page to a few megabytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +48,14 @@ class RunSection:
         by_sign = self.run.layer_ranking.groupby("sign", sort=False) if compares_layers(self.run) else []
         return [tables.ranking_table(self.run, rows) for _, rows in by_sign]
 
-    def control_tables(self) -> list[Table]:
-        return [table for table in (control_table(self.run), reliability_table(self.run)) if table.rows]
+    def evidence_tables(self) -> list[Table]:
+        return evidence_tables(self.run)
 
-    def examples(self) -> Table:
-        return example_table(self.run)
+    def main_findings(self) -> list[Finding]:
+        return main_findings(self.run)
+
+    def item_tables(self) -> list[Table]:
+        return [reliability_table(self.run)] if self.run.verdict.reliability else []
 
     def audit_tables(self) -> list[Table]:
         return vector_tables(self.run.manifest.vector, self.run.vector)
@@ -77,41 +66,8 @@ class RunSection:
     def spec_text(self) -> str:
         return json.dumps(self.run.manifest.spec, indent=2, ensure_ascii=False)
 
-    def generations(self) -> dict[str, Any] | None:
-        """What the slider moves through: the shown layer's texts at each alpha, and the prompt baseline's."""
-        run, layer = self.run, self.view.layer
-        samples = run.samples
-        at_layer = is_at(samples, layer)
-        if not at_layer.any():
-            return None
-        alphas = sorted(samples.alpha[at_layer].unique())
-        sets: dict[str, dict[str, Any]] = {}
-        for name, rows in samples[at_layer | (samples.condition == "prompt")].groupby("eval", sort=False):
-            prompts = [_answers(item, alphas) for _, item in list(rows.groupby("item"))[:SHOWN_PROMPTS]]
-            # Probes that share their generations are listed once.
-            shared = sets.setdefault(json.dumps(prompts), {"names": [], "prompts": prompts})
-            shared["names"].append(name)
-            shared["total"] = int(rows["item"].nunique())
-        statuses = tables.status_words(run, layer)
-        judged = run.verdict.judged
-        return {
-            "layer": str(layer),
-            "unit": alpha_label(run.manifest),
-            "alphas": [{"label": alpha_text(alpha), "status": statuses[alpha]} for alpha in alphas],
-            "zero": alphas.index(0),
-            "start": alphas.index(judged.alpha) if judged and judged.alpha in alphas else len(alphas) - 1,
-            "sets": list(sets.values()),
-        }
-
-
-def _answers(rows: pd.DataFrame, alphas: list[float]) -> dict[str, Any]:
-    texts = rows.text.where(rows.finished.astype(bool), rows.text + " […]")
-    steered = dict(zip(rows.alpha, texts, strict=True))
-    return {
-        "prompt": rows.prompt.iloc[0],
-        "steered": [steered.get(alpha) for alpha in alphas],
-        "instructed": next(iter(texts[rows.condition == "prompt"]), None),
-    }
+    def answer_sets(self) -> list[dict[str, Any]]:
+        return answer_sets(self.run, self.view.layer)
 
 
 def render_page(

@@ -1,7 +1,7 @@
 """Tables for people to read, as plain text cells that the terminal, HTML, Markdown and LaTeX all lay out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -105,6 +105,8 @@ def status_words(run: AnalysedRun, layer: LayerLabel) -> dict[float, str]:
     for row in rows.drop_duplicates("alpha").sort_values("alpha").itertuples():
         setting = Setting(row.layer, row.alpha)
         word = COST_WORDS[run.spending.status(setting)] if row.alpha and run.spending.can_see else ""
+        if run.spending.breaks_in_talk(setting):
+            word = "breaks in longer talk"
         if judged and (judged.layer, judged.alpha) == setting and not word:
             word = "recommended" if run.verdict.recommends else "judged"
         words[row.alpha] = word if row.status == "ok" else row.status
@@ -127,6 +129,8 @@ def alpha_table(
             columns.append(Column("budget's\nbound", [_bound_cell(run, measure, row) for row in rows.itertuples()]))
         if following is None or following.info is not measure.info:
             columns.append(Column(_broken_heading([measure]), _broken_cells(run, measure, rows)))
+    # The instruction isn't scored on bare text, which leaves those columns without its row.
+    columns = [replace(column, cells=[*column.cells, ""][: len(words)]) for column in columns]
     return Table(title, [*columns, Column("", list(words.values()), numeric=False)]).without_blank_columns()
 
 

@@ -8,10 +8,12 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.verdict.summary import advises_asking, summarise
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import VectorInfo
 from steercurve.core.vector import SteeringVector
-from steercurve.reporting.deploy_lines import deploy_lines
+from steercurve.reporting.checks import evidence_tables, main_findings
+from steercurve.reporting.deploy_lines import deploy_lines, folder_argument
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.evidence import example_table, vector_tables
 from steercurve.reporting.measures import (
@@ -34,17 +36,46 @@ KEY = (
 )
 WORD_STYLES = dict.fromkeys(["works", "recommended", "passed"], "green")
 WORD_STYLES |= dict.fromkeys(
-    ["degenerate", "over budget", "flagged", "cost unresolved", "inconclusive", "too-costly", "likelihood-only"],
+    [
+        "degenerate",
+        "over budget",
+        "breaks in longer talk",
+        "flagged",
+        "cost unresolved",
+        "inconclusive",
+        "too-costly",
+        "likelihood-only",
+    ],
     "yellow",
 )
 WORD_STYLES |= dict.fromkeys(["invalid", "failed", "no-effect", "wrong-way"], "red")
 
 
-def print_run(run: AnalysedRun, console: Console) -> None:
-    """The three panels at the recommended or best layer, the ranking of layers, and the verdict last."""
+def print_run(run: AnalysedRun, console: Console, verbose: bool = False) -> None:
+    """The evidence in short, and the verdict's three lines last, where they stay in sight."""
+    console.print(Text(f"\n{run_title(run.manifest)}", "bold"))
+    if verbose:
+        _print_details(run, console)
+    for table in evidence_tables(run):
+        print_table(table, console, WIDTH)
+    findings = run.verdict.findings if verbose else main_findings(run)
+    if findings:
+        print_table(Table.of_text("Findings", ["", ""], [(one.kind, one.message) for one in findings]), console, WIDTH)
+    if lines := deploy_lines(run):
+        is_advised = run.verdict.verdict == "works" and not advises_asking(run.verdict)
+        console.print(Text("\nTo use the vector" if is_advised else "\nTo try the vector", "bold"))
+        console.print(Text("\n".join(f"  {one_line(line)}" for line in lines)), soft_wrap=True)
+    if run.folder:
+        more = "" if verbose else " --verbose prints every setting's numbers."
+        page = one_line(str(run.folder / "report.html"))
+        console.print(Text(f"\nThe curves and every answer are in {page}.{more}"), width=WIDTH)
+    _print_verdict(run, console)
+
+
+def _print_details(run: AnalysedRun, console: Console) -> None:
+    """The three panels at the recommended or best layer, the ranking of layers, and the first answers."""
     manifest, layer = run.manifest, shown_layer(run)
-    console.print(Text(f"{run_title(manifest)}, layer {layer}", "bold"))
-    console.print(Text(f"Changes from the unsteered model, with 95% intervals, by {alpha_label(manifest)}.", "dim"))
+    console.print(Text(f"Changes at layer {layer}, with 95% intervals, by {alpha_label(manifest)}.", "dim"))
     for panel, title in PANEL_NAMES.items():
         shown = measures(run, panel)
         if not shown:
@@ -59,11 +90,7 @@ def print_run(run: AnalysedRun, console: Console) -> None:
         _print_ranking(run, console)
     if run.verdict.examples:
         print_table(example_table(run), console)
-    _print_verdict(run, console)
     console.print(Text(f"\n{KEY}", "dim"))
-    if lines := deploy_lines(run):
-        console.print(Text("\nTo use it" if run.verdict.verdict == "works" else "\nTo try it", "bold"))
-        console.print(Text("\n".join(f"  {one_line(line)}" for line in lines)), soft_wrap=True)
 
 
 def print_replies(answers: Mapping[str, str], console: Console) -> None:
@@ -107,19 +134,25 @@ def _print_ranking(run: AnalysedRun, console: Console) -> None:
 def _print_verdict(run: AnalysedRun, console: Console) -> None:
     verdict = run.verdict
     console.print(Text.assemble("\nVerdict: ", (verdict.verdict, WORD_STYLES[verdict.verdict]), style="bold"))
-    for sentence in verdict.summary:
-        console.print(Text(one_line(sentence)))
-    if verdict.findings:
-        findings = RichTable.grid(padding=(0, 2))
-        findings.add_column(style="yellow", no_wrap=True)
-        findings.add_column(overflow="fold")
-        for finding in verdict.findings:
-            findings.add_row(Text(one_line(finding.kind)), Text(one_line(finding.message)))
-        console.print(Text("\nFindings", "bold"), findings, sep="\n")
+    lines = summarise(verdict, run.manifest, folder_argument(run.folder)) if run.folder else verdict.summary
+    grid = RichTable.grid(padding=(0, 1))
+    grid.add_column(style="dim")
+    grid.add_column(overflow="fold")
+    for number, line in enumerate(lines, 1):
+        grid.add_row(f"{number}.", Text(one_line(line), "bold" if number == 1 else ""))
+    console.print(grid, width=WIDTH)
 
 
-def print_table(table: Table, console: Console) -> None:
-    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="")
+def print_table(table: Table, console: Console, width: int | None = None) -> None:
+    has_headings = any(column.heading for column in table.columns)
+    shown = RichTable(
+        box=box.SIMPLE_HEAD,
+        show_header=has_headings,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+        header_style="",
+    )
     for column in table.columns:
         # Names wrap and numbers don't, since half a number misleads.
         least = max(map(len, column.cells)) if column.numeric else None
@@ -128,4 +161,4 @@ def print_table(table: Table, console: Console) -> None:
     for row in table.rows:
         shown.add_row(*(Text(cell, WORD_STYLES.get(cell, "")) for cell in row))
     console.print(Text(f"\n{table.title}".rstrip(), "bold"))
-    console.print(shown)
+    console.print(shown, width=width)

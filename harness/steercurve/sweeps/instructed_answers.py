@@ -155,8 +155,8 @@ class _PairCollector:
 
 def _refusal(instruction: Instruction, answers: Sequence[AnswerPair], evidence: str, file: str | None) -> str:
     """Either the model or the judge may be at fault, and only the answers show which."""
-    lines = [f"no vector: the model doesn't follow {instruction.name!r}, or the judge can't see that it does."]
-    lines.append(f"Of its {len(answers)} answers under the instruction, {evidence}.")
+    lines = [f"the model doesn't follow {instruction.name!r}, or the judge can't see that it does."]
+    lines.append(f"Of its {len(answers)} answers, {evidence}.")
     if example := next((pair.positive for pair in answers if pair.positive), ""):
         lines.append(f"The first: {shorten(example, 80, placeholder=' ...')!r}")
     if file:

@@ -35,6 +35,7 @@ def not_measured(manifest: Manifest) -> list[str]:
         "the target": manifest.panel("target"),
         "the behaviour in generated text": any(info.headline.source == "text" for info in manifest.panel("target")),
         "capability": budgeted(manifest),
+        "the cost in chat": any(metric.in_chat for _, metric in budgeted(manifest)),
         "off-target probes": manifest.panel("off_target"),
         "random directions": manifest.rank_draws or manifest.band_draws,
         "the prompt baseline": manifest.instruction,
@@ -76,7 +77,7 @@ def _judges(manifest: Manifest) -> Iterator[Finding]:
                 consequence = "So its counts are too low: it can show a change, but can't rule one out."
             else:
                 continue
-            remedies = "Reword what it looks for, or name a stronger one with 'judge: {model: ID}'."
+            remedies = "Correct it with 'steercurve label', reword what it looks for, or try 'judge: {model: ID}'."
             message = f"For {info.name}, the judge {test.judge} {phrases.judge_test(test)}. {consequence} {remedies}"
             yield Finding(kind="judge", name=info.name, message=message)
 
@@ -140,13 +141,12 @@ def _unread(manifest: Manifest, results: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _probes(verdict: Verdict) -> Iterator[Finding]:
-    for probe in verdict.probes:
-        if probe.moved and probe.beyond_random is not False:
-            band = "with no random directions there to set it against"
-            if probe.band_alpha is not None:
-                band = f"and at alpha {probe.band_alpha:+g} it moves further than under any random direction"
-            name, change = phrases.probe_name(probe, verdict), phrases.amount(probe.change, probe.unit)
-            yield Finding(kind="off-target", name=probe.eval, message=f"The probe {name} moves by {change}, {band}.")
+    for probe in phrases.side_effects(verdict):
+        band = "with no random directions there to set it against"
+        if probe.band_alpha is not None:
+            band = f"and at alpha {probe.band_alpha:+g} it moves further than under any random direction"
+        name, change = phrases.probe_name(probe, verdict), phrases.amount(probe.change, probe.unit)
+        yield Finding(kind="off-target", name=probe.eval, message=f"The probe {name} moves by {change}, {band}.")
 
 
 def _labels(verdict: Verdict) -> Iterator[Finding]:

@@ -9,11 +9,11 @@ from steercurve.analysis.verdict.result import (
     JudgedSetting,
     Level,
     ProbeShift,
-    RankTest,
     Tally,
     Verdict,
 )
-from steercurve.core.metric import SHARE_OF_ANSWERS, JudgeTest
+from steercurve.core.manifest import Manifest
+from steercurve.core.metric import BEHAVIOUR, SHARE_OF_ANSWERS, JudgeTest, Metric
 
 BARE_UNITS = ("share", "probability", "score", "")  # not written after a number
 UNKNOWN = "an unknown amount"
@@ -42,12 +42,21 @@ def amount(estimate: Estimate, unit: str) -> str:
 
 
 def setting(judged: JudgedSetting) -> str:
-    return f"layer {judged.layer} at alpha {judged.alpha:+g}"
+    return f"layer {judged.layer}, alpha {judged.alpha:+g}"
+
+
+def behaviour(metric: Metric, manifest: Manifest) -> str:
+    """Completes "answers that ...". Runs from earlier releases have a description only in their sweep file's keys."""
+    if metric.judge and (description := metric.judge.description or manifest.spec.get("describe")):
+        return f'are "{description}"'
+    if metric.name == BEHAVIOUR:
+        return f'show the behaviour in "{manifest.vector.source}"'
+    return f'count as "{metric.name}"'
 
 
 def level(answers: Level, tally: Tally) -> str:
-    """A number of answers, or their mean score."""
-    return str(round((answers.mean or 0) * answers.scored)) if tally.is_count else number(answers.mean, tally.unit)
+    """As in "7 of 32", or the answers' mean score."""
+    return _count(answers.mean or 0, answers.scored) if tally.is_count else number(answers.mean, tally.unit)
 
 
 def judge_test(test: JudgeTest) -> str:
@@ -63,29 +72,28 @@ def judge_test(test: JudgeTest) -> str:
     )
 
 
-def costs(costs: Sequence[Cost]) -> str:
-    """As in "perplexity on prose by +8.1% (at worst +9.9%) and accuracy on science by -1.0 points (-3.7 to +1.7)"."""
-    parts = []
-    for cost in costs:
-        change = _cost_number(cost, cost.change.value)
-        if cost.kind == "yes-no":
-            change += " points"
-        parts.append(f"{cost.metric} on {cost.eval} by {change} ({deciding_bound(cost)})")
-    return listed(parts)
+def cost(cost: Cost) -> str:
+    """As in "it gets 104 of 128 chat questions right (110 without it, and the budget allows 12 fewer)"."""
+    after, before = cost_level(cost, cost.steered), cost_level(cost, cost.unsteered).removesuffix(f" of {cost.items}")
+    budget = f"the budget allows {allowed(cost)}"
+    if cost.kind == "loss":
+        change = cost.change.value
+        size = UNKNOWN if change is None else f"{abs(change):.1%}"
+        way = "better" if change is not None and change < 0 else "worse"
+        doubt = f", {deciding_bound(cost)}" if cost.status == "unresolved" else ""
+        return f"it predicts plain text {size} {way} (perplexity on {cost.eval}{doubt}, and {budget})"
+    if cost.is_chat and cost.kind == "yes-no":
+        return f"it gets {after} chat questions right ({before} without it, and {budget})"
+    return f'it scores {after} on "{cost.eval}" ({before} without it, and {budget})'
 
 
-def deciding_bound(cost: Cost) -> str:
-    """What the budget is held against, with 95% confidence: the worst, the best, or both where they disagree."""
-    low, high = cost.bounds.low, cost.bounds.high
-    if low is None or high is None:
-        return "unbounded"
-    if cost.status == "unresolved":
-        return f"{_cost_number(cost, low)} to {_cost_number(cost, high)}"
-    best, worst = (low, high) if cost.better == "lower" else (high, low)
-    return f"at worst {_cost_number(cost, worst)}" if cost.inside else f"at best {_cost_number(cost, best)}"
+def cost_level(cost: Cost, score: float | None) -> str:
+    if score is None:
+        return UNKNOWN
+    return _count(score, cost.items) if cost.kind == "yes-no" else f"{score:.3g}"
 
 
-def _cost_number(cost: Cost, change: float | None) -> str:
+def cost_change(cost: Cost, change: float | None) -> str:
     if change is None:
         return UNKNOWN
     if cost.kind == "number":
@@ -93,23 +101,42 @@ def _cost_number(cost: Cost, change: float | None) -> str:
     return f"{change:+z.1%}" if cost.kind == "loss" else f"{100 * change:+z.1f}"
 
 
-def limit(cost: Cost) -> str:
-    """As in "10%" or "3 points"."""
+def deciding_bound(cost: Cost) -> str:
+    """What the budget is held against, with 95% confidence: the worst, the best, or both where they disagree."""
+    low, high = cost.bounds.low, cost.bounds.high
+    if cost.is_chat:  # whose estimate decides
+        return ""
+    if low is None or high is None:
+        return "unbounded"
+    if cost.status == "unresolved":
+        return f"{cost_change(cost, low)} to {cost_change(cost, high)}"
+    best, worst = (low, high) if cost.better == "lower" else (high, low)
+    return f"at worst {cost_change(cost, worst)}" if cost.inside else f"at best {cost_change(cost, best)}"
+
+
+def allowed(cost: Cost) -> str:
+    """The budget in the terms of `cost_level`, as in "10% worse" or "12 fewer"."""
     if cost.kind == "number" or cost.limit is None:
-        return number(cost.limit)
-    return f"{100 * cost.limit:g}{'%' if cost.kind == 'loss' else ' points'}"
+        return f"{number(cost.limit)} worse"
+    if cost.kind == "loss":
+        return f"{100 * cost.limit:g}% worse"
+    items = math.floor(round(cost.limit * cost.items, 9))
+    return f"{items} fewer" if items else f"{100 * cost.limit:g} in 100 fewer"
 
 
-def best_draw(rank: RankTest, unit: str) -> str:
-    if rank.unsound == rank.draws:
-        return "none of them is sound"
-    return f"their best: {number(rank.best, unit)}" + (f"; {rank.unsound} not sound" if rank.unsound else "")
+def side_effects(verdict: Verdict) -> list[ProbeShift]:
+    """The probes that moved, unless random directions move them as far."""
+    return [probe for probe in verdict.probes if probe.moved and probe.beyond_random is not False]
 
 
 def probe_name(probe: ProbeShift, verdict: Verdict) -> str:
     """With its metric, if its eval has several."""
     several = sum(other.eval == probe.eval for other in verdict.probes) > 1
     return f"{probe.eval} ({probe.metric})" if several else probe.eval
+
+
+def _count(share: float, items: int) -> str:
+    return f"{round(share * items)} of {items}"
 
 
 def _with_bounds(estimate: Estimate, style: str, suffix: str = "", scale: float = 1) -> str:
