@@ -1,5 +1,3 @@
-from told import told
-
 """What a metric declares decides how it is treated, and its name decides nothing."""
 
 import json
@@ -18,6 +16,7 @@ from steercurve.formats.run_folder import save_records
 from steercurve.reporting.measures import measures
 from steercurve.reporting.nightly.text import reasons
 from tiny_study import ALL_PANELS, CHAT, Study
+from told import told
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "run-format-1"
 

@@ -50,7 +50,7 @@ def test_without_text_the_largest_gain_inside_the_budget_is_given_as_likelihood_
 
 
 def test_a_gain_in_text_works_and_is_told_in_counts_first():
-    records = synthetic.records(**in_text(), prompt=(3, 0.01))
+    records = synthetic.records(**in_text(), prompt=(1, 0.01))
     verdict = conclude(records, results_table(records))
     shown = (
         records.items.query("metric == 'pirate' and condition != 'random'").groupby("alpha", dropna=False).value.sum()

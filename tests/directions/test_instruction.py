@@ -1,11 +1,8 @@
-import inspect
-import re
-
-from steercurve.commands.studies import find
-
 """A vector from an instruction or a trait file, read on the model's own answers."""
 
+import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -17,6 +14,7 @@ import reference
 import steercurve
 import tiny
 from steercurve import InputError
+from steercurve.commands.studies import find
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.requests import Scored
 from steercurve.data.heldout import text_key

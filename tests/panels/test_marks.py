@@ -17,6 +17,7 @@ from steercurve.engine.engine import Engine
 from steercurve.panels.review import ON_TOPIC
 from steercurve.reporting.evidence import provenance_table
 from tiny_study import CHAT, FROM_PAIRS, PAIRS, TARGET, THINGS, Study, scores
+from told import told
 
 GLAD = {"judge": "glad", "name": "glad"}
 JUDGED = CHAT | {"scorers": [GLAD]}
@@ -44,7 +45,7 @@ def test_the_threshold_is_a_half_however_well_a_lower_one_would_part_the_pairs(s
     assert (
         "says yes above a score of 0.5. Tested on pairs.jsonl, it recognises 0 of 12 examples of the behaviour, "
         "and wrongly marks none of 12 without it"
-    ) in " ".join(run.verdict.summary)
+    ) in told(run)
 
 
 def test_the_same_texts_count_alike_and_pass_however_the_sweep_names_its_vector(study, monkeypatch):
@@ -57,7 +58,7 @@ def test_the_same_texts_count_alike_and_pass_however_the_sweep_names_its_vector(
         )
         assert scores(run, "glad", condition="vector") == scores(first, "glad")
         assert steercurve.compare(first, run).outcome == "pass"
-        assert judge_test(run).positives == 0 and "is untested" in " ".join(run.verdict.summary)
+        assert judge_test(run).positives == 0 and "is untested" in told(run)
 
 
 @pytest.mark.parametrize("how", ["describe", "scorer", "describe a scorer"])
@@ -177,7 +178,7 @@ def test_a_run_of_format_2_keeps_its_marks_and_shows_the_threshold_that_was_fitt
     assert max(scores(run, "glad")) == 1 and max(scores(run, "glad_score")) < 0.5
     threshold = json.loads((FORMAT_2 / "manifest.json").read_text())["evals"][0]["metrics"][0]["judge"]["threshold"]
     said = f"says yes above a score of {threshold:.3g}, a threshold that was fitted to 24 texts of the pairs"
-    assert said in " ".join(run.verdict.summary) and said in str(provenance_table(run.manifest).rows)
+    assert said in told(run) and said in str(provenance_table(run.manifest).rows)
     assert run.manifest.scoring_rules == 2
 
 

@@ -8,7 +8,7 @@ from itertools import count
 
 FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
 FLAGS += " --disable-component-update --disable-sync --remote-debugging-pipe"
-KEY_CODES = {"End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39}
+KEY_CODES = {"Home": 36, "ArrowDown": 40}
 
 
 class Tab:
@@ -43,6 +43,18 @@ class Tab:
     def press(self, key):
         for kind in ("rawKeyDown", "keyUp"):
             self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=KEY_CODES[key])
+
+    def choose(self, selector, label):
+        """Move through a drop-down list by keyboard, as far as the option."""
+        place = self.texts(f"{selector} option").index(label)
+        self.evaluate(f"document.querySelector({selector!r}).focus()")
+        for key in ["Home", *["ArrowDown"] * place]:
+            self.press(key)
+
+    def type(self, selector, text):
+        """In place of what the field holds."""
+        self.evaluate(f"document.querySelector({selector!r}).focus(); document.activeElement.select()")
+        self.call("Input.insertText", text=text)
 
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]

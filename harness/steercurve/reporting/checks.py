@@ -31,9 +31,10 @@ def evidence_tables(run: AnalysedRun) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def main_findings(run: AnalysedRun) -> list[Finding]:
-    """The findings, but for mere notes and what the checks say already."""
-    return [finding for finding in run.verdict.findings if finding.kind not in ("note", "off-target")]
+def shown_findings(run: AnalysedRun, with_notes: bool) -> list[Finding]:
+    """The checks have the side effects already."""
+    left_out = ["off-target"] if with_notes else ["off-target", "note"]
+    return [finding for finding in run.verdict.findings if finding.kind not in left_out]
 
 
 def _counts(run: AnalysedRun) -> Table:

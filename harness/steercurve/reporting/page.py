@@ -15,7 +15,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.core.manifest import Finding, Panel
 from steercurve.reporting import tables
 from steercurve.reporting.answers import answer_sets
-from steercurve.reporting.checks import evidence_tables, main_findings
+from steercurve.reporting.checks import evidence_tables, shown_findings
 from steercurve.reporting.evidence import provenance_table, reliability_table, vector_tables
 from steercurve.reporting.measures import PANEL_NAMES, compares_layers, measures
 from steercurve.reporting.tables import Table
@@ -51,8 +51,8 @@ class RunSection:
     def evidence_tables(self) -> list[Table]:
         return evidence_tables(self.run)
 
-    def main_findings(self) -> list[Finding]:
-        return main_findings(self.run)
+    def findings(self) -> list[Finding]:
+        return shown_findings(self.run, with_notes=False)
 
     def item_tables(self) -> list[Table]:
         return [reliability_table(self.run)] if self.run.verdict.reliability else []

@@ -12,7 +12,7 @@ from steercurve.analysis.verdict.summary import advises_asking, summarise
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import VectorInfo
 from steercurve.core.vector import SteeringVector
-from steercurve.reporting.checks import evidence_tables, main_findings
+from steercurve.reporting.checks import evidence_tables, shown_findings
 from steercurve.reporting.deploy_lines import deploy_lines, folder_argument
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.evidence import example_table, vector_tables
@@ -58,8 +58,7 @@ def print_run(run: AnalysedRun, console: Console, verbose: bool = False) -> None
         _print_details(run, console)
     for table in evidence_tables(run):
         print_table(table, console, WIDTH)
-    findings = run.verdict.findings if verbose else main_findings(run)
-    if findings:
+    if findings := shown_findings(run, with_notes=verbose):
         print_table(Table.of_text("Findings", ["", ""], [(one.kind, one.message) for one in findings]), console, WIDTH)
     if lines := deploy_lines(run):
         is_advised = run.verdict.verdict == "works" and not advises_asking(run.verdict)
