@@ -15,6 +15,7 @@ from steercurve.engine.text import BLANK_LINE
 from steercurve.panels.base import EvalSetup, PromptedEval
 from steercurve.panels.coherence import FEWEST_TOKENS
 from steercurve.panels.judges.exchange import Exchange
+from steercurve.panels.scorers.correctness import settling_texts
 from steercurve.panels.scorers.scorer import Answer
 
 MOST_ANSWERS = 250_000  # for one setting; they are all held in memory
@@ -142,6 +143,16 @@ class Dialogue(PromptedEval[PromptItem]):
             return (BLANK_LINE,)
         return ()
 
+    def _settling(self, item: PromptItem) -> tuple[str, ...]:
+        """A chat cost's answer ends once it is right, which changes no mark and saves about half of the work."""
+        is_settled = self.spec.budget == "chat" and all(scorer.answer == "contains" for scorer in self.spec.scorers)
+        return settling_texts(item.accepted) if is_settled and self.templated and self.spec.stop is None else ()
+
+    def is_whole(self, item: PromptItem, response: Generated) -> bool:
+        """Whether the model had no more to say."""
+        text = self.encoder.text(response.tokens)
+        return response.finished and not any(settling in text for settling in self._settling(item))
+
     def _token_limit(self) -> int:
         """A length that the sweep file doesn't set is the answer's, and reasoning comes on top of it."""
         is_default = self.setup.located.inherits_length or "max_new_tokens" not in self.spec.model_fields_set
@@ -152,8 +163,9 @@ class Dialogue(PromptedEval[PromptItem]):
     def _request(self, index: int, prompt: Prompt, instruction: str | None) -> Generate:
         spec = self.spec
         sampling = (spec.temperature, spec.top_p, self._seeds[index]) if spec.temperature else ()
+        settling = self._settling(self.items[index])
         # A stop string in the reasoning ends nothing.
-        after_reasoning = bool(self.stops) and self.templated and self.encoder.thinks
+        after_reasoning = self.templated and bool(settling or (self.stops and self.encoder.thinks))
         # Word salad is looked for without the instruction.
         rescore_from = FEWEST_TOKENS if instruction is None else None
         return Generate(
@@ -161,7 +173,7 @@ class Dialogue(PromptedEval[PromptItem]):
             self.token_limit,
             *sampling,
             answer_tokens=spec.max_new_tokens if self.token_limit > spec.max_new_tokens else None,
-            stop=self.stops,
+            stop=self.stops or settling,
             stops_after_reasoning=after_reasoning,
             rescore_from=rescore_from,
         )

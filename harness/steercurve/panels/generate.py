@@ -93,7 +93,7 @@ class Generation(Dialogue):
                 "text": self.encoder.text(response.tokens),
                 "answer": exchange.answer,
                 "tokens": len(response.tokens),
-                "finished": response.finished,
+                "finished": self.is_whole(step.item, response),
                 "spans": None if spans is None else self._span_scores(exchange.turns, spans),
                 "turn": step.turn + 1 if self.turns > 1 else None,
             }

@@ -21,6 +21,16 @@ def is_right(marking: Marking, text: str, accepted: Sequence[str], question: str
     return given is not None and any(given == _accepted(marking, answer) for answer in accepted)
 
 
+def settling_texts(accepted: Sequence[str]) -> tuple[str, ...]:
+    """Texts that make an answer right under `contains`, whatever follows them."""
+    texts = []
+    for answer in accepted:
+        # After a digit, a point or a comma may lead on to more of the number.
+        marks = [". ", ".\n", ", "] if answer[-1].isdigit() else [".", ","]
+        texts += [f" {answer}{end}" for end in (" ", "\n", "!", *marks)]
+    return tuple(texts)
+
+
 def is_unread(scorers: Sequence[ScorerSpec], text: str, question: str) -> bool:
     """Whether it gives no number or letter, or several equally clearly."""
     return any(_reading(marking, text, question) is None for marking in readings(scorers))
