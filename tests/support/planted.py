@@ -26,7 +26,7 @@ PROSE = [{"text": "".join(str(window) * WINDOW_TOKENS for window in range(WINDOW
 
 
 @cache
-def _loaded():
+def loaded():
     """The model itself only gives the unit of alpha, and a short context keeps that quick."""
     return {"model": tiny.model(num_hidden_layers=27, max_position_embeddings=16), "tokenizer": tiny.tokenizer()}
 
@@ -39,7 +39,7 @@ def _kind_and_number(request):
         kind, tokens = "contrast", request.context
     else:
         kind, tokens = "window", request.continuations[0][:1]
-    return kind, int(re.search(r"\d+", _loaded()["tokenizer"].decode(tokens))[0])
+    return kind, int(re.search(r"\d+", loaded()["tokenizer"].decode(tokens))[0])
 
 
 def first_number(text):
@@ -79,7 +79,7 @@ class World:
             mock.patch.object(stages, "Searcher", self._watched_searcher),
         ):
             # A plain sweep has no shortcuts to check against the model's own responses.
-            return steercurve.sweep(self._spec(), **_loaded(), plain=True, cache=False, quiet=True)
+            return steercurve.sweep(self._spec(), **self._loaded(), plain=True, cache=False, quiet=True)
 
     def _spec(self):
         targets = [{"name": "target", "kind": "contrast", "data": {"rows": CONTRAST}}]
@@ -112,11 +112,20 @@ class World:
 
     def _answer(self, requests, interventions):
         """In place of `Engine.answer`: responses by request, then by intervention."""
-        planters = {"text": self._texts, "window": self._windows, "contrast": self._contrasts}
+        planters = self._planters()
         pushes = list(map(self._push, interventions))
-        asked = list(map(_kind_and_number, requests))
+        asked = list(map(self._place, requests))
         planted = {kind: [planters[kind](*push) for push in pushes] for kind in dict(asked)}
         return [[responses[number] for responses in planted[kind]] for kind, number in asked]
+
+    def _loaded(self):
+        return loaded()
+
+    def _place(self, request):
+        return _kind_and_number(request)
+
+    def _planters(self):
+        return {"text": self._texts, "window": self._windows, "contrast": self._contrasts}
 
     def _push(self, intervention):
         """The layer, a name for the direction, and the alpha. A random direction is taken to start positive."""
@@ -155,4 +164,4 @@ class World:
             scores += self.shows(layer)
         repeats = 8 if alpha and self.loops(layer) else 1
         texts = [" ".join([f"{score:.3f}"] * repeats) for score in scores]
-        return [Generated(tuple(_loaded()["tokenizer"].encode(text)), True, -1.0) for text in texts]
+        return [Generated(tuple(loaded()["tokenizer"].encode(text)), True, -1.0) for text in texts]

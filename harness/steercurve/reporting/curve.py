@@ -20,7 +20,6 @@ from steercurve.reporting.measures import (
     Measure,
     alpha_label,
     alpha_text,
-    costs,
     extent,
     gain_and_cost,
     headlines,
@@ -49,12 +48,12 @@ def curve_figure(
     """
     [view] = views_of([run], label, layer)
     wide = is_wide(width)
-    gain, cost = gain_and_cost(run)
+    curves = tradeoff.curves_of(view)
     stacked, grids = _arranged(run)
-    beside = wide and gain and cost
+    beside = wide and curves
     across = 2 if wide and not beside and len(stacked) in (2, 4) else 1
     rows = [ceil(len(shown) / (4 if wide else 2)) for shown in grids.values()]
-    heights = [max(STACK_ROW * len(stacked) / across + 0.6, LEAST_TOP)] if stacked else []
+    heights = [max(STACK_ROW * len(stacked) / across + 0.6, LEAST_TOP * max(len(curves), 1))] if stacked else []
     heights += [GRID_ROW * count + 0.25 for count in rows]
     with paper_style():
         figure = Figure(figsize=(width, sum(heights) + 0.55))
@@ -62,12 +61,12 @@ def curve_figure(
         if stacked:
             _draw_stack(figure.add_subfigure(grid[0, 0]), view, stacked, across)
         labels = {}
-        if wide and gain and cost:
-            axes = figure.add_subfigure(grid[0, 1]).add_subplot()
-            axes.set_title("Trade-off (points labelled with α)")
-            curve = tradeoff.Curve(view, gain, cost)
-            tradeoff.set_up_tradeoff(axes, gain, cost, curve.points)
-            labels[axes] = tradeoff.draw_alone(axes, curve, marks.band_style(run))
+        if beside:
+            panels = figure.add_subfigure(grid[0, 1]).subplots(len(curves), squeeze=False).ravel()
+            panels[0].set_title("Trade-off (points labelled with α)")
+            for axes, curve in zip(panels, curves, strict=True):
+                tradeoff.set_up_tradeoff(axes, curve.gain, curve.cost, curve.points)
+                labels[axes] = tradeoff.draw_alone(axes, curve, marks.band_style(run))
         for row, (heading, count) in enumerate(zip(grids, rows, strict=True), start=1 if stacked else 0):
             _draw_grid(figure.add_subfigure(grid[row, :]), view, heading, grids[heading], count)
         return marks.finish(figure, _title(view), labels)
@@ -85,10 +84,11 @@ def _title(view: View) -> str:
 
 
 def _arranged(run: AnalysedRun) -> tuple[list[Measure], dict[str, list[Measure]]]:
-    """The large panels, and the small ones by heading. The trade-off's two are always large."""
+    """The large panels, and the small ones by heading. Those of the trade-off are always large."""
     stacked = headlines(run, "target") + headlines(run, "capability")
     if len(stacked) > MOST_STACKED:
-        stacked = headlines(run, "target")[: MOST_STACKED - 1] + costs(run)[:1]
+        traded = tradeoff.traded_costs(run)
+        stacked = headlines(run, "target")[: MOST_STACKED - max(len(traded), 1)] + traded
     grids = {
         "Other targets": headlines(run, "target"),
         "Other capability scores": headlines(run, "capability"),

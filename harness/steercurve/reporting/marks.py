@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from math import ceil
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ from more_itertools import divide
 from numpy.typing import ArrayLike
 
 from steercurve.analysis.run import AnalysedRun
+from steercurve.core.setting import Setting
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.labels import Label, place_labels
 from steercurve.reporting.measures import Measure, is_chosen
@@ -77,7 +79,8 @@ def own_prompt(axes: Axes, colour: str, with_line: bool = False) -> Style:
 
 def mark_settings(axes: Axes, run: AnalysedRun, curve: pd.DataFrame, x: str, colour: str | None = None) -> None:
     """The verdict's setting and the degenerate ones. Among several runs, a star takes its run's colour."""
-    chosen, degenerate = curve[is_chosen(run, curve)], curve[curve.status == "degenerate"]
+    breaks = [run.spending.breaks_in_talk(Setting(row.layer, row.alpha)) for row in curve.itertuples()]
+    chosen, degenerate = curve[is_chosen(run, curve)], curve[(curve.status == "degenerate") | np.array(breaks, bool)]
     style = chosen_style(run)
     if colour and style is RECOMMENDED and len(chosen):
         entry: Style = {"color": GREY}

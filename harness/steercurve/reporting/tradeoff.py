@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from more_itertools import map_reduce
 
+from steercurve.analysis.run import AnalysedRun
 from steercurve.reporting import marks
 from steercurve.reporting.labels import Label
 from steercurve.reporting.marks import Style, mark, set_change_axis, wrapped
-from steercurve.reporting.measures import Measure, alpha_label, alpha_text, extent, gain_and_cost, is_chosen
+from steercurve.reporting.measures import Measure, alpha_label, alpha_text, costs, extent, gain_and_cost, is_chosen
 from steercurve.reporting.scales import clipped
 from steercurve.reporting.style import INK, TWO_COLUMNS, is_wide, paper_style
 from steercurve.reporting.views import View, share_a_prompt
@@ -22,11 +23,11 @@ OTHERS: Style = {"color": "#C4C4C4", "linewidth": 0.6, "zorder": 0.9, "label": "
 SMALL_ROW = 1.5  # inches
 
 
-def paired(gains: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
+def paired(gains: pd.DataFrame, prices: pd.DataFrame) -> pd.DataFrame:
     """The settings that have both, with the cost's columns as `cost_change`, `cost_low` and `cost_high`."""
     setting = ["condition", "draw", "layer", "alpha"]
-    costs = costs[setting + SHOWN].rename(columns={column: f"cost_{column}" for column in SHOWN})
-    return gains.merge(costs, on=setting)
+    prices = prices[setting + SHOWN].rename(columns={column: f"cost_{column}" for column in SHOWN})
+    return gains.merge(prices, on=setting)
 
 
 class Curve:
@@ -40,6 +41,17 @@ class Curve:
         self.prompt = self.points[self.points.condition == "prompt"]
 
 
+def traded_costs(run: AnalysedRun) -> list[Measure]:
+    """The first cost, and the chat cost too: a setting may be inside the budget of either and outside the other's."""
+    first = costs(run)[:1]
+    return first + [cost for cost in costs(run) if cost.metric.in_chat and cost not in first][:1]
+
+
+def curves_of(view: View) -> list[Curve]:
+    gain, _ = gain_and_cost(view.run)
+    return [Curve(view, gain, cost) for cost in traded_costs(view.run)] if gain else []
+
+
 def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFrame) -> None:
     set_change_axis(axes.xaxis, cost, extent(points, "cost_"))
     set_change_axis(axes.yaxis, gain, extent(points))
@@ -50,13 +62,13 @@ def set_up_tradeoff(axes: Axes, gain: Measure, cost: Measure, points: pd.DataFra
     axes.axhline(0, **marks.ZERO)
 
 
-def _cost_label(costs: Sequence[Measure]) -> str:
-    evals = ", ".join(dict.fromkeys(cost.info.name for cost in costs))
-    return wrapped(f"Cost on {evals}: {costs[0].axis_label}", 3)
+def _cost_label(shown: Sequence[Measure]) -> str:
+    evals = ", ".join(dict.fromkeys(cost.info.name for cost in shown))
+    return wrapped(f"Cost on {evals}: {shown[0].axis_label}", 3)
 
 
-def draw_budgets(axes: Axes, costs: Sequence[Measure]) -> None:
-    for budget in sorted({cost.budget for cost in costs if cost.budget is not None}):
+def draw_budgets(axes: Axes, shown: Sequence[Measure]) -> None:
+    for budget in sorted({cost.budget for cost in shown if cost.budget is not None}):
         axes.axvline(budget, **marks.BUDGET)
 
 
@@ -107,14 +119,14 @@ def draw_alone(axes: Axes, curve: Curve, band: Style = marks.BAND, style: Style 
 
 def tradeoff_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure:
     """Runs whose axes have different units get separate panels. So does each run, where they are too many for one."""
-    pairs = {view: gain_and_cost(view.run) for view in views}
-    curves = [Curve(view, gain, cost) for view, (gain, cost) in pairs.items() if gain and cost]
+    curves = [curve for view in views for curve in curves_of(view)]
+    measured = {curve.view for curve in curves}
     if not curves:
         return marks.notice("Trade-off: not measured, since it takes a target and a capability eval", width)
     groups = list(map_reduce(curves, lambda curve: (curve.gain.axis_label, curve.cost.axis_label)).values())
     units = {alpha_label(curve.view.run.manifest) for curve in curves}
     title = f"Trade-off, labelled with {min(units) if len(units) == 1 else 'α'}"
-    if unmeasured := [view.name for view, pair in pairs.items() if not all(pair)]:
+    if unmeasured := [view.name for view in views if view not in measured]:
         title += f"; not measured: {', '.join(unmeasured)}"
     across, full_height = (4, 3.4) if is_wide(width) else (2, 2.6)
     # Each group's rows of small panels, or 0 where its runs fit in one panel.
@@ -130,7 +142,7 @@ def tradeoff_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure
                 labels |= _draw_apart(figure.add_subfigure(grid[place]), group, names, count)
             else:
                 axes = figure.add_subplot(grid[place])
-                labels[axes] = _draw_together(axes, group, names, len(curves) == 1)
+                labels[axes] = _draw_together(axes, group, names, len(measured) == 1)
         return marks.finish(figure, title, labels)
 
 

@@ -29,7 +29,7 @@ FINALISTS = 3  # layers whose text is compared, at the last alpha before the bre
 ONE_ERROR = 0.68  # the level of an interval of one standard error each way
 CHEAPER = 0.6  # of the edge: one more alpha, in case the gain levels off or another cost ends the budget sooner
 CHAT_AIM, CHAT_NEAR = 0.75, 0.5  # shares of the chat budget: what a weaker alpha aims to spend, and what will do
-CHAT_TRIES = 3  # weaker alphas at one layer. Each answers every question, and is one more chance to pass by luck
+CHAT_TRIES = 2  # weaker alphas at one layer. Each answers every question, and is one more chance to pass by luck
 
 Measure = Callable[[Sequence[Setting], Sequence[EvalInfo], str], Mapping[MetricKey, Scores]]
 
