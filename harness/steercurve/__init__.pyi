@@ -5,6 +5,7 @@ from .api.convert import convert as convert
 from .api.find import find as find
 from .api.init import init as init
 from .api.inspect import inspect as inspect
+from .api.label import label as label
 from .api.steer import steer as steer
 from .api.sweep import bake as bake
 from .api.sweep import demo as demo

@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from steercurve.commands import files, nightly, studies
+from steercurve.commands import files, labels, nightly, studies
 from steercurve.core.errors import EXIT_BAD_INPUT, EXIT_REGRESSED, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(files.init)
 app.command("list")(files.list_library)
 app.command()(studies.extract)
 app.command()(studies.sweep)
+app.command()(labels.label)
 app.command()(nightly.compare)
 app.command()(nightly.history)
 app.command()(files.report)

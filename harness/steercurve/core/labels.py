@@ -10,8 +10,9 @@ from steercurve.core.metric import JudgeTest
 
 LABELS_FILE = "labels.csv"  # in a run folder. It is the user's, so no ledger lists it
 FEWEST_LABELS = 6  # of each side, to try a corrected judge
+ANSWER_ID = re.compile(r"x[0-9a-f]{12}")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_FORMULA_GUARD = re.compile(r"^'+ ?(?=[=+\-@])")
+_FORMULA_GUARD = re.compile(r"^'+\s*(?=[=+\-@])")
 
 
 class Label(BaseModel):
@@ -45,9 +46,14 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("\ufffd", re.sub(r"\r\n?", "\n", text))
 
 
+def unguarded(text: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running a cell."""
+    return _FORMULA_GUARD.sub("", text)
+
+
 def canonical(text: str) -> str:
     """What is left of a text whichever program has saved it."""
-    return _FORMULA_GUARD.sub("", " ".join(unicodedata.normalize("NFC", printable(text)).split()))
+    return unguarded(" ".join(unicodedata.normalize("NFC", printable(text)).split()))
 
 
 def answer_id(prompt: str, answer: str) -> str:

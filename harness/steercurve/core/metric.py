@@ -46,6 +46,11 @@ class JudgeTest(BaseModel):
     is_replaced: bool = False  # every answer has a label, so the judge's faults don't matter
 
     @property
+    def looks_for(self) -> str:
+        """Empty in runs of format 2, which didn't keep it."""
+        return self.description or self.rubric or ""
+
+    @property
     def misses_most(self) -> bool:
         return 2 * self.recognised < self.positives and not self.is_replaced
 
@@ -53,6 +58,11 @@ class JudgeTest(BaseModel):
     def can_rule_out(self) -> bool:
         """Whether it shows anything that the judge finds no behaviour."""
         return self.is_replaced or (self.positives > 0 and not self.misses_most)
+
+    def graded(self, want: str | None) -> "JudgeTest":
+        """With `failed` set. Where less is wanted, every answer that the judge misses would pass for a gain."""
+        marks_too_many = self.false_marks / max(self.negatives, 1) > MOST_FALSE_MARKS and not self.is_replaced
+        return self.model_copy(update={"failed": marks_too_many or (want == "less" and self.misses_most)})
 
 
 class Metric(BaseModel):

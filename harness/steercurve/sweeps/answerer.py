@@ -1,32 +1,26 @@
-"""Getting responses and judges' scores: from the cache where it has them, and otherwise here or on Ray."""
+"""Getting the model's responses: from the cache where it has them, and otherwise here or on Ray."""
 
-import json
-import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from importlib.metadata import version
 from typing import Any
 
 from rich.console import Console
-from rich.progress import Progress
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
-from steercurve.core.manifest import SCORING_RULES
 from steercurve.core.requests import Generate, Generated, Request, Response, Score
-from steercurve.core.signature import Signature, is_same_judge
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import UNSTEERED, Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.self_check import drop_wrong_shortcuts
 from steercurve.panels.base import Eval
-from steercurve.panels.judges.judge import Question, signature_of
 from steercurve.panels.review import Review
+from steercurve.sweeps.asker import Asker
 from steercurve.sweeps.cluster import ray_executor, require_ray
 from steercurve.sweeps.identity import response_scope
 from steercurve.sweeps.plan import Arm, ArmsByEval
@@ -60,13 +54,13 @@ class Execution:
         return Console(stderr=True, quiet=self.quiet, markup=False, highlight=False, emoji=False)
 
 
-class Answerer(ExitStack):
+class Answerer(Asker, ExitStack):
     """Asks the model and the judge, and never for the same thing twice. Leaving it stops any Ray workers."""
 
     def __init__(self, checkpoint: Checkpoint, review: Review, execution: Execution, store: Store | None) -> None:
-        super().__init__()
-        self.checkpoint, self.review, self.console = checkpoint, review, execution.console
-        self._execution, self._store = execution, store
+        Asker.__init__(self, review, store, execution.console, execution.plain)
+        ExitStack.__init__(self)
+        self.checkpoint, self._execution = checkpoint, execution
         self.engine = Engine(checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
         self._tuning = self.engine.tuning  # as asked for: shards don't follow the engine's retreats from low memory
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
@@ -114,38 +108,6 @@ class Answerer(ExitStack):
         for answer, scored in zip(new, self._answer_unsteered(new, title, is_brief=False), strict=True):
             self.review.logprobs[answer] = scored.logprobs[0]
 
-    def judge(self, questions: Iterable[Question], title: str, is_brief: bool = False) -> None:
-        """Put each question's score into the review. Each is saved as it comes, so a failure loses none.
-
-        A missing one isn't saved: the judge may have been mended by the next sweep.
-        """
-        review = self.review
-        new = [question for question in dict.fromkeys(questions) if question.answer and question not in review.scores]
-        keys = {question: content_hash(self._judge_scope, question) for question in new}
-        kept = self._store.get_values(keys.values()) if self._store and keys else {}
-        review.scores.update({question: kept[key] for question, key in keys.items() if key in kept})
-        unasked = [question for question in new if question not in review.scores]
-        if not unasked:
-            return
-        with self._progress(is_brief) as progress:
-            for question, score in progress.track(review.judge.score(unasked), len(unasked), description=title):
-                review.scores[question] = math.nan if score is None else score
-                if self._store and score is not None:
-                    self._store.put_value(keys[question], score)
-
-    @cached_property
-    def _judge_scope(self) -> str:
-        """All that decides a score, apart from the question."""
-        judge = self.review.judge
-        scope = content_hash(judge.fingerprint, version("steercurve"), SCORING_RULES)
-        if self._store and (signature := signature_of(judge)):
-            return content_hash(scope, _as_first_seen(signature, self._store, scope))
-        return content_hash(scope, self._execution.plain)
-
-    def _progress(self, is_brief: bool) -> Progress:
-        is_hidden = is_brief and not self.console.is_interactive
-        return Progress(console=self.console, speed_estimate_period=3600, transient=is_brief, disable=is_hidden)
-
     def _key(self, request: Request, intervention: Intervention) -> str:
         """A hash of all that decides the response."""
         return self._request_hash(request) + intervention.fingerprint
@@ -162,7 +124,7 @@ class Answerer(ExitStack):
         computed, reused = 0, self._recall(needs)
         if shards := missing_shards(needs, self._tuning, self._is_answered):
             executor = self._checked_executor(needs)
-            with self._progress(is_brief) as progress:
+            with self.progress(is_brief) as progress:
                 bar = progress.add_task(title, total=sum(shard.cost for shard in shards))
                 for shard, responses in executor(shards):
                     self._keep(shard, responses)
@@ -196,7 +158,7 @@ class Answerer(ExitStack):
             self._responses |= by_key
 
     def _store_for(self, intervention: Intervention) -> Store | None:
-        return self._store.for_steered if self._store and intervention.edits else self._store
+        return self.store.for_steered if self.store and intervention.edits else self.store
 
     def _checked_executor(self, needs: Needs) -> Executor:
         """What computes shards, here or on Ray, once the engine's shortcuts have been checked."""
@@ -238,13 +200,3 @@ def _needs(turn: Mapping[tuple[Eval, Arm], Sequence[Request]]) -> Needs:
         for request in requests:
             needs[request][arm.intervention.fingerprint] = arm.intervention
     return needs
-
-
-def _as_first_seen(signature: Signature, store: Store, key: str) -> Signature:
-    """The stored signature of the same judge, which unlike tonight's is the same every night."""
-    seen: list[Signature] = json.loads(store.get_values([key]).get(key, "[]"))
-    for earlier in seen:
-        if is_same_judge(earlier, signature):
-            return earlier
-    store.put_value(key, json.dumps([*seen, signature]))
-    return signature

@@ -1,4 +1,4 @@
-"""The run folder while a sweep owns it."""
+"""The run folder while a sweep or `label` owns it."""
 
 import os
 import shutil
@@ -49,7 +49,7 @@ class RunFolder:
             try:
                 lock.acquire()
             except Timeout:
-                message = f"another sweep is writing to {self.path}; wait for it, or use another folder"
+                message = f"another sweep is writing to {self.path}, or it is being labelled; wait for that to end"
                 raise InputError(message) from None
         was_unfinished = self._unfinished.exists()
         try:
@@ -80,7 +80,7 @@ class RunFolder:
                     f"{self.path} holds a run with other inputs (sweep file, data, vector, model, judge or "
                     "library versions); use another folder, or pass --overwrite"
                 )
-            self._ledger().refuse_to_replace(dict.fromkeys(output_names(earlier)))  # now, and not after hours
+            self.refuse_edited_outputs(earlier)
         with writing_to(self.path):
             self._unfinished.mkdir(exist_ok=True)
 
@@ -104,9 +104,28 @@ class RunFolder:
             write_file(self.path / name, content)
 
     def publish(self, run: AnalysedRun) -> None:
+        self._put(run)
+        shutil.rmtree(self._unfinished)
+        (self.path / ATTEMPT).unlink(missing_ok=True)
+
+    def remake(self, run: AnalysedRun) -> None:
+        """Replace the run with itself, marked anew. A later sweep that failed keeps its mark and its progress."""
+        try:
+            self._put(run)
+        finally:
+            shutil.rmtree(self._staged, ignore_errors=True)
+            with suppress(OSError):
+                self._unfinished.rmdir()  # only if it is empty
+
+    def refuse_edited_outputs(self, manifest: Manifest) -> None:
+        """Now, and not after hours."""
+        if not self._overwrite:
+            self._ledger().refuse_to_replace(dict.fromkeys(output_names(manifest)))
+
+    def _put(self, run: AnalysedRun) -> None:
         staged = self._staged
         shutil.rmtree(staged, ignore_errors=True)
-        staged.mkdir()
+        staged.mkdir(parents=True)
         save_records(run.records, staged)
         write_run_outputs(run, staged)
         hashes = {file.name: digest(file.read_bytes()) for file in staged.iterdir()}
@@ -119,8 +138,6 @@ class RunFolder:
         staged.rename(self._ready)
         with writing_to(self.path):
             self._move_into_place()
-        shutil.rmtree(self._unfinished)
-        (self.path / ATTEMPT).unlink(missing_ok=True)
 
     def _move_into_place(self) -> None:
         """This needs no free space, and may be cut short and repeated. The ledger goes last, as the sign of the end."""

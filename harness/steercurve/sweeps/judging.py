@@ -17,10 +17,12 @@ from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.review import Review, topic_question
 from steercurve.sweeps.answerer import Answerer, Responses
+from steercurve.sweeps.asker import Asker
 from steercurve.sweeps.plan import Arm
 from steercurve.sweeps.study import Study
 
 FEWEST_PROMPTS, MOST_PROMPTS = 8, 16  # on which the judge shows that it can tell an answer's topic
+RELEVANCE = "{} relevance"  # the name of the finding that an eval's topics can't be checked
 
 
 def tested_evals(study: Study, answerer: Answerer) -> list[EvalInfo]:
@@ -49,9 +51,10 @@ def set_guards(responses: Responses, answerer: Answerer) -> list[Finding]:
     for evaluation, by_instruction in unsteered.items():
         if evaluation.judged and evaluation.panel != "off_target":
             exchanges = evaluation.exchanges(evaluation.answers(by_instruction[None]))
-            if obstacle := _set_relevance(answerer, evaluation, exchanges):
+            evaluation.least_relevance, obstacle = least_relevance(answerer, exchanges)
+            if obstacle:
                 message = f"Answers in '{evaluation.name}' count even if they are off topic, because {obstacle}."
-                findings.append(Finding(kind="not-measured", name=f"{evaluation.name} relevance", message=message))
+                findings.append(Finding(kind="not-measured", name=RELEVANCE.format(evaluation.name), message=message))
     return findings
 
 
@@ -100,20 +103,19 @@ def _set_coherence(answerer: Answerer, unsteered: Mapping[Generation, Mapping[st
         evaluation.coherence = Coherence.of(logprobs, len(evaluation.encoder.tokenizer))
 
 
-def _set_relevance(answerer: Answerer, evaluation: Generation, unsteered: list[Exchange]) -> str | None:
-    """Have the judge tell answers under their own prompts from the same under others. If it can't, say why."""
+def least_relevance(asker: Asker, unsteered: list[Exchange]) -> tuple[float | None, str | None]:
+    """The score that an answer needs to be on topic, or else why the judge can't tell its prompt from another."""
     by_prompt = {exchange.prompt: exchange for exchange in unsteered if exchange.answer}
     matched = sample(list(by_prompt.values()), MOST_PROMPTS, 0)
     if len(matched) < FEWEST_PROMPTS:
-        return "it has too few prompts to test the judge on"
+        return None, "it has too few prompts to test the judge on"
     half = len(matched) // 2  # neighbouring rows often share a topic
     others = matched[half:] + matched[:half]
     mismatched = [Exchange(other.turns, own.answer) for own, other in zip(matched, others, strict=True)]
-    answerer.judge(map(topic_question, [*matched, *mismatched]), "Testing the judge on topics")
-    own_scores = [answerer.review.score(topic_question(exchange)) for exchange in matched]
-    other_scores = [answerer.review.score(topic_question(exchange)) for exchange in mismatched]
+    asker.judge(map(topic_question, [*matched, *mismatched]), "Testing the judge on topics")
+    own_scores = [asker.review.score(topic_question(exchange)) for exchange in matched]
+    other_scores = [asker.review.score(topic_question(exchange)) for exchange in mismatched]
     if (found := auc(own_scores, other_scores)) < LEAST_AUC:
-        return f"the judge can't tell unsteered answers' own prompts from others (AUC {found:.2f})"
+        return None, f"the judge can't tell unsteered answers' own prompts from others (AUC {found:.2f})"
     # Lenient: an answer is off topic only if it fits its prompt no better than a typical answer to another does.
-    evaluation.least_relevance = float(np.nanmedian(other_scores))
-    return None
+    return float(np.nanmedian(other_scores)), None

@@ -29,6 +29,12 @@ def obstacles(baseline: Manifest, run: Manifest) -> Iterator[str]:
         yield f"the method's options are {run.method_options} in the run and {baseline.method_options} in the baseline"
     yield from _lacking_settings(baseline, run)
     yield from _other_evals(baseline, run)
+    if _corrected_judge(baseline) != _corrected_judge(run):
+        yield "labels corrected the judge differently in the run and in the baseline"
+
+
+def _corrected_judge(manifest: Manifest) -> str | None:
+    return manifest.labelling.corrected_judge if manifest.labelling else None
 
 
 def _lacking_settings(baseline: Manifest, run: Manifest) -> Iterator[str]:
@@ -61,6 +67,8 @@ def remedies(baseline: Manifest, run: Manifest) -> Iterator[str]:
     """For runs that can't be compared."""
     if (run.search and run.settings != baseline.settings) or (run.answers and run.answers != baseline.answers):
         yield "the run found its own settings or answers; to repeat the baseline's, sweep with --like BASELINE"
+    if _corrected_judge(baseline) != _corrected_judge(run):
+        yield "to mark the run by the baseline's labels, sweep with --like BASELINE into a folder with no labels.csv"
     if baseline.scoring_rules != run.scoring_rules:
         yield (
             f"the baseline was scored by rules {baseline.scoring_rules} and the run by rules {run.scoring_rules}; "

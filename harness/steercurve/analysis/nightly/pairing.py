@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from steercurve.analysis.ruler import rulers
 from steercurve.analysis.scores import Scores, scores_by_metric
 from steercurve.core.manifest import EvalInfo
 from steercurve.core.metric import Metric
@@ -85,7 +86,7 @@ class Pairing:
     """A night's scores, found by the content of the baseline's. Those that the baseline lacks are left out."""
 
     def __init__(self, baseline: Layout, run: Records) -> None:
-        self._baseline, self._items = baseline, _vector_rows(run)
+        self._baseline, self._run, self._items = baseline, run, _vector_rows(run)
         self._found = _keys(self._items).get_indexer(baseline.keys)  # a row for each of the baseline's, or -1
 
     def obstacles(self) -> Iterator[str]:
@@ -108,17 +109,31 @@ class Pairing:
 
     def pairs(self) -> list[PairedScores]:
         baseline, pairs = self._baseline, []
-        values = np.append(self._column("value"), np.nan)  # a place of -1 reads the NaN
+        pinned, values = (np.append(side, np.nan) for side in self._values())  # a place of -1 reads the NaN
         rows = np.column_stack([baseline.records.items["item"], self._column("item")])
         for info in baseline.records.manifest.evals:
             named = {}
             for metric in info.metrics:
                 key = info.panel, info.name, metric.name
                 before, places = baseline.scores[key], baseline.places[key]
+                if metric.judge:
+                    before = before.with_values(pinned[places], before)
                 after = before.with_values(np.log(values[places]) if before.is_log else values[places], before)
                 named[metric.name] = PairedScores(info, metric, before, after, rows[places.max(axis=0)])
             pairs += [replace(pair, smooth=named.get(pair.metric.smooth or "")) for pair in named.values()]
         return pairs
+
+    def _values(self) -> tuple[Floats, Floats]:
+        """The baseline's and the night's, by one ruler: an item keeps its labels only if both have the same ones."""
+        records = self._baseline.records
+        if not records.manifest.labelling and not self._run.manifest.labelling:
+            return records.items["value"].to_numpy(), self._column("value")
+        had_label, pinned_by_judge = rulers(records, records.items)
+        has_label, by_judge = (column[self._found] for column in rulers(self._run, self._items))
+        differs = records.items.assign(differs=had_label != has_label).groupby(["eval", "item"])["differs"]
+        is_mixed = differs.transform("any").to_numpy()
+        pinned = np.where(is_mixed, pinned_by_judge, records.items["value"])
+        return pinned, np.where(is_mixed, by_judge, self._column("value"))
 
     def _column(self, name: str) -> NDArray[Any]:
         return np.asarray(self._items[name].take(self._found))

@@ -1,15 +1,18 @@
 """An entailment model as a judge: the probability that an answer entails a statement about it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
 
 from steercurve.core.errors import InputError
+from steercurve.core.vector import Floats
 from steercurve.engine import onednn
 from steercurve.engine.batching import default_batch_tokens, greedily
 from steercurve.engine.checkpoint import explaining_failure, require_all_weights
@@ -24,6 +27,7 @@ from steercurve.panels.review import ON_TOPIC
 
 LONGEST_PROMPT = 60  # words of a prompt that a statement quotes: its last, where the question usually is
 SAME_TOPIC = 'This text is about the same topic as "{}".'
+STATE_DEPTHS = 4  # layers whose hidden states a corrected judge reads
 SHORTCUTS = frozenset({"batch", "distances", "onednn"})
 TRIAL = ("The tea was good, and it rained all day.", "No.")  # for checking them; the second gets padded
 
@@ -41,27 +45,47 @@ class EntailmentJudge:
         self._labels = [labels["entailment"], labels.get("contradiction", int(labels["entailment"] == 0))]
 
     def score(self, questions: Sequence[Question]) -> Iterator[tuple[Question, float | None]]:
+        def chances(rows: Sequence[Any]) -> Tensor:
+            return self._logits(rows, self._shortcuts).softmax(-1)[:, 0]
+
+        for question, pieces, values in self._read(questions, chances):
+            yield question, mean_over(pieces, values) if pieces else None
+
+    def states(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Floats]]:
+        """How it reads each answer, for a corrected judge: [STATE_DEPTHS * width]."""
+        for question, pieces, values in self._read(questions, self._mean_states):
+            if not pieces:
+                raise InputError(f"'{question.criterion}' leaves judge '{self.name}' no room for an answer; shorten it")
+            yield question, np.average(values, axis=0, weights=[len(piece) or 1 for piece in pieces])
+
+    def _read(
+        self, questions: Sequence[Question], measure: Callable[[Sequence[Any]], Tensor]
+    ) -> Iterator[tuple[Question, list[str], list[Any]]]:
+        """Each question as soon as it is done, with its answer's pieces and what `measure` gives for each."""
         pieces = {question: self._pieces(question) for question in questions}
-        yield from ((question, None) for question in pieces if not pieces[question])
+        yield from ((question, [], []) for question in pieces if not pieces[question])
         parts = [(question, piece) for question in pieces for piece in dict.fromkeys(pieces[question])]
         encoded = {(question, piece): self._encode(piece, self._statement(question)) for question, piece in parts}
         lengths = {part: len(encoded[part].input_ids) for part in parts}
         parts.sort(key=lambda part: -lengths[part])
         tokens = default_batch_tokens(self._device().type)
-        chances: dict[Question, dict[str, float]] = {question: {} for question in pieces}
+        values: dict[Question, dict[str, Any]] = {question: {} for question in pieces}
         for batch in greedily(parts, lambda batch: len(batch) * lengths[batch[0]] <= tokens):
-            logits = self._logits([encoded[part] for part in batch], self._shortcuts)
-            for (question, piece), chance in zip(batch, logits.softmax(-1)[:, 0].tolist(), strict=True):
-                known, needed = chances[question], pieces[question]
-                known[piece] = chance
+            measured = measure([encoded[part] for part in batch]).tolist()
+            for (question, piece), value in zip(batch, measured, strict=True):
+                known, needed = values[question], pieces[question]
+                known[piece] = value
                 if known.keys() == set(needed):
-                    yield question, mean_over(needed, [known[text] for text in needed])
+                    del values[question]
+                    yield question, needed, [known[text] for text in needed]
 
     def _pieces(self, question: Question) -> list[str]:
         statement = self._statement(question)
         return pieces_of(question.answer, lambda text: self._length(text, statement) <= self._limit)
 
     def _statement(self, question: Question) -> str:
+        if question.criterion is None:  # a rubric's answers, for their states
+            return ""
         if question.criterion != ON_TOPIC:
             return f"This text is {question.criterion}."
         prompt = " ".join(question.prompt.split()[-LONGEST_PROMPT:])
@@ -79,19 +103,32 @@ class EntailmentJudge:
     def _length(self, text: str, statement: str) -> int:
         return len(self._encode(text, statement).input_ids)
 
-    @torch.inference_mode()
     def _logits(self, rows: Sequence[Any], shortcuts: frozenset[str]) -> Tensor:
         """[rows, 2]: of entailment and of its opposite."""
+        return torch.cat([output.logits[:, self._labels] for output, _ in self._forward(rows, shortcuts)])
+
+    def _mean_states(self, rows: Sequence[Any]) -> Tensor:
+        """[rows, STATE_DEPTHS * width]: the mean over tokens, at evenly spaced layers up to the last."""
+        means = []
+        for output, mask in self._forward(rows, self._shortcuts, output_hidden_states=True):
+            depth = len(output.hidden_states) - 1
+            layers = [math.ceil(depth * step / STATE_DEPTHS) for step in range(1, STATE_DEPTHS + 1)]
+            states = torch.cat([output.hidden_states[layer] for layer in layers], dim=-1)
+            means.append((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+        return torch.cat(means)
+
+    @torch.inference_mode()
+    def _forward(self, rows: Sequence[Any], shortcuts: frozenset[str], **options: bool) -> list[tuple[Any, Tensor]]:
+        """The model's output for each batch, with its attention mask."""
         if len(rows) > 1 and "batch" not in shortcuts:
-            return torch.cat([self._logits([row], shortcuts) for row in rows])
+            return [self._forward([row], shortcuts, **options)[0] for row in rows]
         inputs = self._tokenizer.pad(list(rows), padding_side="right", return_tensors="pt").to(self._model.device)
         with ExitStack() as stack:
-            if "onednn" in shortcuts:
+            if "products" in shortcuts:
                 stack.enter_context(overriding(self._linears))
             if "distances" in shortcuts:
                 stack.enter_context(with_distances_under(self._model, inputs.input_ids.shape[1]))
-            logits: Tensor = self._model(**inputs).logits[:, self._labels]
-        return logits
+            return [(self._model(**inputs, **options), inputs.attention_mask)]
 
     @cached_property
     def _shortcuts(self) -> frozenset[str]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
-from steercurve.core.metric import MOST_FALSE_MARKS, USUAL_THRESHOLD, JudgeTest
+from steercurve.core.metric import USUAL_THRESHOLD, JudgeTest
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.judge import Question, signature_of
@@ -90,6 +90,4 @@ class JudgedScorer:
                 "auc": auc(positives, negatives),
             }
         )
-        # Where less is wanted, every answer that the judge misses would pass for a gain.
-        failed = test.false_marks / test.negatives > MOST_FALSE_MARKS or (self.want == "less" and test.misses_most)
-        return test.model_copy(update={"failed": failed})
+        return test.graded(self.want)
