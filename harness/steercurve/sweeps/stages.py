@@ -1,7 +1,7 @@
 """A sweep, top to bottom: load, build the vector, choose settings, answer and score, record."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +13,7 @@ from steercurve.analysis.scores import MetricKey, Scores, scores_by_metric
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import needed_draws, needed_talk
 from steercurve.analysis.verdict.gains import reporting_groups
-from steercurve.core.manifest import EvalInfo, Finding, Manifest
+from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.records import SETTING_COLUMNS, Records
 from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
@@ -26,6 +26,7 @@ from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash, versions
 from steercurve.sweeps.instructed_answers import answer_files, obedience, with_answers
 from steercurve.sweeps.judging import set_guards, tested_evals
+from steercurve.sweeps.labelling import sweep_marker
 from steercurve.sweeps.like_baseline import like_baseline
 from steercurve.sweeps.plan import ArmsByEval, Plan
 from steercurve.sweeps.run import Run
@@ -53,6 +54,7 @@ def run_sweep(
     execution.console.print(study.outline(), soft_wrap=True)
 
     with Answerer(study.recipe.checkpoint, study.review, execution, store) as answerer:
+        marked = sweep_marker(study, folder, answerer)
         study, fitted = _build_vector(study, answerer, folder)
         plan = Plan(study, fitted)
         # The search and the rank test analyse scores on the way, and analysis needs a manifest.
@@ -64,11 +66,12 @@ def run_sweep(
         arms = plan.main_arms(draft)
         responses = answerer.answer(arms, study.requests, "Scoring")
         unguarded = set_guards(responses, answerer)
+        draft = draft.model_copy(update={"findings": [*draft.findings, *chosen.findings, *unguarded]})
         items = item_scores(responses, answerer, draft)
         records = Records(draft, items, generated_texts(responses, draft), fitted.vector, fitted.parameters)
-        records = _with_checks(records, study, plan, answerer, arms)
+        records = marked(_with_checks(records, study, plan, answerer, arms, marked))
 
-    manifest = _finished(draft, [*chosen.findings, *unguarded], answerer)
+    manifest = _finished(records.manifest, answerer)
     run = Run(replace(records, manifest=manifest), folder.path if folder else None, study.recipe.method)
     if folder:
         folder.publish(run)
@@ -146,18 +149,26 @@ def _choose_settings(study: Study, plan: Plan, answerer: Answerer, draft: Manife
     return chosen
 
 
-def _with_checks(records: Records, study: Study, plan: Plan, answerer: Answerer, main_arms: ArmsByEval) -> Records:
+def _with_checks(
+    records: Records,
+    study: Study,
+    plan: Plan,
+    answerer: Answerer,
+    main_arms: ArmsByEval,
+    marked: Callable[[Records], Records],
+) -> Records:
     """Score what the verdict still needs, in rounds: random directions, and then longer talk at the setting it picks.
 
     If that setting breaks down there, the verdict picks another, which needs the same.
     """
     done = [main_arms]
     while plan.rank_draws:  # without them nothing is recommended
-        results = results_table(records)
-        if arms := plan.rank_arms(needed_draws(records, results), done):
+        corrected = marked(records)
+        results = results_table(corrected)
+        if arms := plan.rank_arms(needed_draws(corrected, results), done):
             records = _with_draws(records, arms, study, answerer)
             done.append(arms)
-        elif setting := needed_talk(records, results):
+        elif setting := needed_talk(corrected, results):
             records = _with_talk(records, plan.talk_arms(setting), study, answerer)
         else:
             break
@@ -189,10 +200,9 @@ def _extended(records: Records, items: pd.DataFrame, samples: pd.DataFrame) -> R
     )
 
 
-def _finished(draft: Manifest, findings: list[Finding], answerer: Answerer) -> Manifest:
+def _finished(draft: Manifest, answerer: Answerer) -> Manifest:
     return draft.model_copy(
         update={
-            "findings": [*draft.findings, *findings],
             "computed": answerer.computed,
             "reused": answerer.reused,
             "shortcuts": answerer.shortcuts,

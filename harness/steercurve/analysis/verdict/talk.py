@@ -1,6 +1,7 @@
 """Whether a setting holds up in longer conversations."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def talk_of(manifest: Manifest, scores: Mapping[MetricKey, Scores]) -> Talk | No
         holds=~broken.settings.index.isin(degenerate_settings(info, manifest, scores)),
     ).to_dict("records")
     steered = [arm for arm in arms if arm["condition"] == "vector" and arm["alpha"]]
-    asked = next((arm for arm in arms if arm["condition"] == "prompt"), {})
+    asked: dict[Hashable, Any] = next((arm for arm in arms if arm["condition"] == "prompt"), {})
     return Talk(
         conversations=broken.design.groups,
         replies=info.items,
