@@ -49,8 +49,9 @@ def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
     probes = {f"over-refusal-{number}": lambda layer, alpha: alpha for number in range(10)}
     run = Run(synthetic.records(layers=range(30), probes=probes, items=12, questions=10, band_draws=1, rank_draws=0))
     text = printed(print_all, run, width=width)
-    assert len(text.splitlines()) < 140
-    assert all(line.count("[") == line.count("]") for line in text.split("Verdict")[0].splitlines())
+    assert len(text.partition("\nAt layer")[0].splitlines()) < 125
+    assert len(printed(print_run, run, width=width).splitlines()) < 40
+    assert all(line.count("[") == line.count("]") for line in text.partition("\nAt layer")[0].splitlines())
     assert all(name in text for name in probes)
     assert "20 more in layers.csv" in text
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import steercurve
-from steercurve.commands.studies import CacheOption, _show
+from steercurve.commands.studies import CacheOption, VerboseOption, show
 
 
 def label(
@@ -18,10 +18,11 @@ def label(
     key_env: Annotated[str | None, typer.Option(help="The environment variable that holds the server's key.")] = None,
     cache: CacheOption = True,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace tables and figures that you edited.")] = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Say yes or no to a run's answers, to correct its judge and its verdict."""
     labelled = steercurve.label(
         run, source, export=export, by=by, url=url, key_env=key_env, cache=cache, overwrite=overwrite
     )
     if export is None:
-        _show(labelled)
+        show(labelled, verbose)

@@ -13,6 +13,7 @@ from steercurve.reporting.escaping import one_line
 from steercurve.reporting.measures import is_chosen, measures
 from steercurve.reporting.tables import Column, Table
 
+ODDS = "odds of the behaviour"
 NAMES = {"vector": "vector", "prompt": "instruction"}
 ADVANTAGES: dict[Advantage, str] = {
     "other-outside-budget": "the {other} is outside the budget",
@@ -68,8 +69,8 @@ def _target_rows(run: AnalysedRun) -> Iterator[Row]:
         is_tallied = tally is not None and measure.info == info
         if measure.info.name in shown and measure.metric == measure.info.headline and not is_tallied:
             sides = (measure.rows[is_chosen(run, measure.rows)], measure.prompt)
-            changes = ["".join(map(measure.text, rows.change)) for rows in sides]
-            yield [f"{measure.name}: {measure.label}", "", *changes, ""]
+            what, text = (ODDS, phrases.odds) if measure.unit == "nats" else (measure.label, measure.text)
+            yield [f"{measure.name}: {what}", "", *("".join(map(text, rows.change)) for rows in sides), ""]
 
 
 def _cost_row(cost: Cost, asked: Cost | None) -> Row:
@@ -134,9 +135,8 @@ def _luck(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 
 def _controls(verdict: Verdict) -> Iterator[str]:
     if rank := verdict.random:
-        beaten = f"{rank.draws - rank.matched} of" if rank.matched else "all"
         in_text = verdict.ranked_on != verdict.eval
-        yield f"It beats {beaten} {rank.draws} random vectors{' in likelihood' if in_text else ''}."
+        yield f"It beats {rank.draws - rank.matched} of {rank.draws} random vectors{' in likelihood' if in_text else ''}."
         if in_text and (band := verdict.band):
             yield f"In text, {band.matched or 'none'} of {band.draws} gained as much."
         if in_text and rank.matched:

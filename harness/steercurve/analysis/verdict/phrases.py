@@ -41,6 +41,11 @@ def amount(estimate: Estimate, unit: str) -> str:
     return _with_bounds(estimate, f"+.{_decimals(size)}f", _suffix(unit))
 
 
+def odds(nats: float) -> str:
+    """A change in log odds, which few people can read, as in "7.6 times"."""
+    return f"{math.exp(min(nats, 700)):.3g} times"
+
+
 def setting(judged: JudgedSetting) -> str:
     return f"layer {judged.layer}, alpha {judged.alpha:+g}"
 

@@ -95,10 +95,8 @@ def _gain(verdict: Verdict, manifest: Manifest) -> str:
     [target] = (target for target in verdict.targets if target.eval == verdict.eval)
     if target.unit != "nats" or target.change.value is None:
         return f'the score on "{target.eval}" moves by {phrases.amount(target.change, target.unit)}'
-    # A change in log odds, which few people can read.
-    odds = phrases.number(math.exp(min(abs(target.change.value), 700)))
-    way = "rise" if target.change.value >= 0 else "fall"
-    return f"the odds that the model picks a sample answer with the behaviour over one without {way} {odds}-fold"
+    odds = phrases.odds(target.change.value)
+    return f"the model's odds of picking a sample answer with the behaviour over one without are {odds} what they were"
 
 
 def _answers(level: Level, others: Mapping[str, Level | None], tally: Tally, manifest: Manifest) -> str:
