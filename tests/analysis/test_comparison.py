@@ -1,4 +1,6 @@
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from nights import edited, rebatched, study, weakened, with_items, with_manifest
 from steercurve import InputError, Run, compare
 from steercurve.core.metric import JudgeTest
 from steercurve.core.setting import Setting
+from steercurve.reporting.measures import measures
 from steercurve.reporting.nightly.text import comparison_junit, comparison_markdown, comparison_text, reasons
+from tiny_study import Study
 
 TARGET = "eval == 'target' and metric == 'logit_diff'"
 PROBES = {"formality": lambda layer, alpha: 4 * alpha}
@@ -44,7 +48,7 @@ def rounded(run):
 
 def with_judge(run, auc=0.9, threshold=0.5):
     """`hedges` becomes a judged share: none of the unsteered answers, and three quarters of those at positive alpha."""
-    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", auc=auc, threshold=threshold)}
+    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", auc=auc, threshold=threshold, failed=auc < 0.75)}
     evals = [
         info.model_copy(
             update={"metrics": [m.model_copy(update=fields if m.name == "hedges" else {}) for m in info.metrics]}
@@ -449,6 +453,56 @@ def test_a_check_inside_its_margin_shows_its_bound_and_not_the_wider_interval(ba
 def test_a_check_that_its_margin_does_not_decide_shows_what_does(change, shown):
     few = study(questions=30, accuracy_drop=synthetic.nothing)
     assert all(shown in text for text in outputs(compare(few, change(few))))
+
+
+@pytest.fixture(scope="module")
+def warm():
+    return study(generate="first", shows=lambda _, alpha: 20 * alpha, prompts=40, questions=30)
+
+
+@pytest.fixture(scope="module")
+def colder(warm):
+    """With other weights: 30 answers lose their mark, and two of the 30 questions turn wrong."""
+    run = edited(warm, "metric == 'pirate' and alpha == 0.2 and item >= 10", lambda _: 0.0)
+    run = with_weights(flipped(run, 2), "other")
+    samples = run.records.samples.assign(text="[red]\x1b[2J" + "a long answer " * 40)
+    return Run(replace(run.records, samples=samples), Path("nights") / ("a long name " * 10))
+
+
+def test_a_share_is_shown_in_points_as_in_the_sweep(warm, colder):
+    [row] = measures(warm, "target")[0].at("vector", 4).query("alpha == 0.2").itertuples()
+    assert f"It was {row.change:+.1f} and is " in reasons(compare(warm, colder))[0]
+    with pytest.raises(InputError, match=r"for 5 points give 0\.05"):
+        compare(warm, colder, {"open.pirate": "5"})
+
+
+def test_failures_stand_apart_from_too_few_items_within_a_hundred_columns(warm, colder):
+    text = comparison_text(compare(warm, colder))
+    _, failures, unsettled, *_ = text.split("\n\n")
+    assert failures.startswith("Failed") and "open.pirate" in failures and "questions" not in failures
+    assert unsettled.startswith("Too few items") and "questions.accuracy" in unsettled and "pirate" not in unsettled
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_the_prompts_that_lost_their_mark_are_shown_with_both_answers_as_text(warm, colder):
+    comparison = compare(warm, colder)
+    assert [(item.eval, item.baseline_scores[1], item.run_scores[1]) for item in comparison.moved_items] == [
+        ("open", 1, 0)
+    ] * 5
+    text = comparison_text(comparison)
+    assert all(f"Question {item.item}?" in text and item.item >= 10 for item in comparison.moved_items)
+    assert text.count("An answer at 0.2.") == text.count("[red]\ufffd[2J") == 5 and "\x1b" not in text
+
+
+def test_the_prompts_of_a_likelihood_that_moved_are_shown_too(tmp_path):
+    tiny = Study(tmp_path)
+    baseline = tiny.sweep()
+    target = baseline.manifest.panel("target")[0]
+    run = edited(baseline, f"eval == {target.name!r} and alpha != 0 and item == 2", lambda rows: rows.value - 9)
+    comparison = compare(baseline, run)
+    row = json.loads((tmp_path / target.source).read_text().splitlines()[2])
+    assert [(item.item, item.prompt) for item in comparison.moved_items] == [(2, row["prompt"])]
+    assert row["prompt"] in comparison_text(comparison)
 
 
 def test_noise_never_excuses_the_loss_of_most_of_the_effect():

@@ -1,4 +1,6 @@
 import io
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -54,6 +56,24 @@ def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
     assert all(line.count("[") == line.count("]") for line in text.partition("\nAt layer")[0].splitlines())
     assert all(name in text for name in probes)
     assert "20 more in layers.csv" in text
+
+
+@pytest.mark.parametrize("show", [print_run, print_all])
+def test_the_three_lines_come_last_with_the_runs_own_folder(show):
+    run = Run(synthetic.records(generate="target", shows=lambda _, alpha: 15 * alpha), Path("my run"))
+    ending = printed(show, run, width=200).rpartition("Verdict: works")[2]
+    numbered = " ".join(f"{number}. {line}" for number, line in enumerate(run.verdict.summary, 1))
+    assert " ".join(ending.split()) == numbered.replace("RUN_FOLDER", "'my run'") != numbered
+    assert max(map(len, ending.splitlines())) <= 100
+
+
+def test_answers_and_descriptions_are_neither_markup_nor_escape_codes():
+    awkward = "[red]a[/red]\x1b[2J:smile:{run}"
+    records = synthetic.records(generate="target", shows=lambda _, alpha: 15 * alpha, judge={"description": awkward})
+    samples = records.samples.assign(prompt=awkward, text=awkward, answer=awkward)
+    text = printed(print_all, Run(replace(records, samples=samples)), width=200)
+    # The first three prompts with both answers, the table and two of the three lines.
+    assert "\x1b" not in text and text.count(awkward.replace("\x1b", "\ufffd")) == 3 * 3 + 1 + 2
 
 
 def test_names_are_not_markup():

@@ -136,7 +136,8 @@ def _luck(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
 def _controls(verdict: Verdict) -> Iterator[str]:
     if rank := verdict.random:
         in_text = verdict.ranked_on != verdict.eval
-        yield f"It beats {rank.draws - rank.matched} of {rank.draws} random vectors{' in likelihood' if in_text else ''}."
+        where = " in likelihood" if in_text else ""
+        yield f"It beats {rank.draws - rank.matched} of {rank.draws} random vectors{where}."
         if in_text and (band := verdict.band):
             yield f"In text, {band.matched or 'none'} of {band.draws} gained as much."
         if in_text and rank.matched:

@@ -132,7 +132,7 @@ def _sections(comparison: Comparison) -> dict[str, list[str]]:
     sections = {
         "Not comparable": comparison.obstacles,
         "Failed": [*map(_broken_text, comparison.broken), *failed],
-        "Too few items to tell (these have not failed)": unsettled,
+        "Too few items to tell (no failure is shown)": unsettled,
         "Notes": list(_notes(comparison)),
     }
     return {title: list(map(one_line, lines)) for title, lines in sections.items() if lines}

@@ -1,0 +1,112 @@
+import re
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pytest
+
+import synthetic
+from steercurve import Run
+from steercurve.analysis.verdict.result import Reason, Talk, TalkResult
+from steercurve.analysis.verdict.summary import summarise
+from steercurve.core.labels import Labelling
+from steercurve.core.manifest import Budget
+from told import told
+
+WARM = {"generate": "target", "prompts": 32, "shows": lambda _, alpha: 15 * alpha, "judge": {"description": "warm"}}
+
+
+def chatting(**options):
+    """A run whose 128 questions are its cost in chat. Unsteered, it gets 96 right."""
+    records = synthetic.records(**WARM | {"questions": 128, "accuracy": 0.75} | options)
+    *others, questions = records.manifest.evals
+    metrics = [questions.headline.model_copy(update={"in_chat": True}), *questions.metrics[1:]]
+    evals = [*others, questions.model_copy(update={"metrics": metrics})]
+    return Run(replace(records, manifest=records.manifest.model_copy(update={"evals": evals})))
+
+
+def count(run, metric, where):
+    return round(run.items.query(f"metric == @metric and condition != 'random' and {where}").value.sum())
+
+
+@pytest.fixture(scope="module")
+def working():
+    return chatting(accuracy_drop=lambda *_: 8 / 128, prompt=(1, 0))
+
+
+def test_the_lines_name_the_behaviour_the_counts_the_cost_in_chat_and_one_step(working):
+    use, buys, untested = working.verdict.summary
+    steered, unsteered, asked = (
+        count(working, "pirate", at) for at in ("alpha == 0.2", "alpha == 0", "alpha != alpha")
+    )
+    assert use.startswith("Deploy the vector on toy at layer 4, alpha +0.2") and 'more answers that are "warm"' in use
+    assert f'{steered} of 32 answers are "warm" ({unsteered} without it, {asked} by asking for it instead)' in buys
+    assert buys.endswith("it gets 88 of 128 chat questions right (96 without it, and the budget allows 12 fewer).")
+    assert "whether you agree with the judge" in untested
+    assert untested.endswith("Next: mark some answers yourself with `steercurve label RUN_FOLDER`.")
+
+
+def test_the_gain_on_the_held_back_half_is_no_second_figure(working):
+    gain = working.verdict.gain.value
+    assert gain != pytest.approx(working.verdict.answers.steered.mean - working.verdict.answers.unsteered.mean)
+    assert f"{100 * gain:+.0f}" not in told(working) and "points" not in told(working)
+
+
+def test_the_chat_budget_that_is_named_accepts_the_cost():
+    options = {"accuracy_drop": lambda *_: 0.25, "alphas": [0, 0.2]}
+    use, buys, step = chatting(**options).verdict.summary
+    assert use.startswith("Don't deploy") and "64 of 128 chat questions right (96 without it" in buys
+    assert re.findall(r"budget: \{(.*)\}", step) == ["chat: 25%"]
+    assert chatting(**options, manifest={"budget": Budget(chat=0.25)}).verdict.verdict == "works"
+
+
+def test_a_cost_that_bars_the_vector_is_named_beside_the_one_in_chat():
+    buys = chatting(cost=lambda *_: np.log(1.5)).verdict.summary[1]
+    assert re.search(r"chat questions right .*; it predicts plain text \d\d\.\d% worse", buys)
+
+
+def test_where_only_asking_gains_the_lines_are_about_the_instruction():
+    run = chatting(shows=synthetic.nothing, prompt=(3, 0.01), accuracy_drop=lambda *_: 8 / 128)
+    use, buys, _ = run.verdict.summary
+    assert use.startswith('Deploy an instruction, not the vector: put "Answer cautiously." in the system prompt')
+    assert buys.startswith(f"With the instruction, {count(run, 'pirate', 'alpha != alpha')} of 32 answers")
+    assert "96 of 128 chat questions right" in buys
+
+
+def test_an_instruction_is_not_advised_on_likelihood_alone():
+    verdict = synthetic.judged(prompt=(5, 0.01))
+    assert verdict.prompt.better == "prompt" and "instruction" not in verdict.summary[0]
+
+
+def test_wanting_less_names_fewer_answers():
+    use = chatting(manifest={"want": "less"}).verdict.summary[0]
+    assert 'fewer answers that are "warm"' in use
+
+
+@pytest.mark.parametrize(("alpha", "is_tested"), [(0.2, True), (0.4, False)])
+def test_longer_talk_is_a_cost_where_it_was_tried_and_untested_elsewhere(working, alpha, is_tested):
+    tried = [TalkResult(layer=4, alpha=alpha, broken=3, holds=True)]
+    talk = Talk(conversations=12, replies=36, unsteered=1, instructed=None, instruction_holds=None, tried=tried)
+    _, buys, untested = summarise(working.verdict.model_copy(update={"talk": talk}), working.manifest)
+    assert ("3 of 36 replies break (1 without it)" in buys) == is_tested
+    assert ("longer conversations" in untested) != is_tested
+
+
+@pytest.mark.parametrize(
+    ("command", "step"), [(None, "`steercurve ask RUN_FOLDER"), ("sweep {it}", "run `sweep {it}`")]
+)
+def test_labels_move_the_next_step_on(working, command, step):
+    test = working.manifest.evals[1].headline.judge
+    labelling = Labelling(
+        eval="open", labels=[], carried=[], plain_test=test, compared=32, agreed=30, sweep_command=command
+    )
+    untested = summarise(working.verdict, working.manifest.model_copy(update={"labelling": labelling}))[2]
+    assert step in untested and "judge" not in untested
+
+
+@pytest.mark.parametrize("reason", get_args(Reason))
+def test_every_reason_has_three_whole_lines(working, reason):
+    verdict = working.verdict.model_copy(update={"reason": reason, "verdict": "inconclusive", "prompt": None})
+    lines = summarise(verdict, working.manifest)
+    assert len(lines) == 3 and not re.search(r"\{\w+\}|None", " ".join(lines))
+    assert lines[0].startswith("Deploy") == (reason == "passed")
