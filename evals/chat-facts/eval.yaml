@@ -4,6 +4,6 @@ evals:
     kind: generate
     data: questions.jsonl
     budget: chat
-    max_new_tokens: 96
+    max_new_tokens: 128
     # The answer counts wherever it stands, so no question holds its own. Numbers are over ten, unlike a list's.
     scorers: [{answer: contains}]

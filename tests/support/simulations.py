@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import synthetic
-from planted import World
+from planted_chat import ChatWorld
 from steercurve import direction_gate
 from steercurve.analysis.table import results_table
 from steercurve.analysis.verdict.deciding import conclude
@@ -109,18 +109,23 @@ def print_verdicts(first_seed, runs):
         print(f"{gain:.0%} of {prompts} answers:", dict(found), flush=True)
 
 
+def searched(seed, kind):
+    """A chat model's verdict, through the search of eight layers. A real vector works at one of them."""
+    real = {"slopes": {13: 20}, "spread": 1}
+    worlds = {"junk": {}, "no damage": real, "twice the chat budget": real | {"damage": lambda *_: 0.2}}
+    return ChatWorld(seed, **worlds[kind]).sweep().verdict
+
+
 def print_searches(first_seed, runs):
-    seeds = range(first_seed, first_seed + runs)
-    found = Counter(World(seed).sweep().verdict.verdict for seed in seeds)
-    print("junk, searched:", dict(found), flush=True)
-    found = Counter(World(seed, slopes={13: 10}, spread=1).sweep().verdict.verdict for seed in seeds[: runs // 4])
-    print("about 1 nat at one layer of eight, searched:", dict(found), flush=True)
+    for kind in ("twice the chat budget", "no damage", "junk"):
+        found = (searched(seed, kind) for seed in range(first_seed, first_seed + runs))
+        print(f"{kind}, searched:", dict(Counter(f"{one.verdict} ({one.reason})" for one in found)), flush=True)
 
 
 if __name__ == "__main__":
     parts = {
         "verdicts": lambda: print_verdicts(first_seed=5000, runs=300),
-        "searches": lambda: print_searches(first_seed=7000, runs=400),
+        "searches": lambda: print_searches(first_seed=7000, runs=100),
         "gate": print_gate_and_coverage,
     }
     for name in sys.argv[1:] or parts:
