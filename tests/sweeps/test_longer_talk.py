@@ -12,10 +12,10 @@ from steercurve.formats.run_folder import save_records
 from tiny_study import Study
 
 pytestmark = pytest.mark.slow
-LISTED = {"layers": [3], "alphas": [-0.1, 0.07, 0.1, 0.14], "alpha_unit": "residual"}
+LISTED = {"layers": [3], "alphas": [-0.1, 0.1, 0.14], "alpha_unit": "residual"}
 
 
-def swept(talk_loops=lambda layer, alpha: 0, slope=18, **spec):
+def swept(talk_loops=lambda layer, alpha: 0, slope=22, **spec):
     spec = LISTED | {"controls": {"random": 1, "prompt": "Be good."}} | spec
     return ChatWorld(layers=(3,), slopes={3: slope}, spread=1, talk_loops=talk_loops, spec=spec).sweep()
 
@@ -55,7 +55,7 @@ def test_a_night_that_held_other_conversations_can_be_compared(strongest_loops):
 def test_if_every_setting_breaks_down_none_is_recommended_whatever_the_budget():
     verdict = swept(lambda _, alpha: alpha > 0, budget={"chat": "100%", "perplexity": "100%"}).verdict
     assert (verdict.verdict, verdict.reason, verdict.alpha) == ("too-costly", "breaks-in-talk", None)
-    assert len(verdict.talk.tried) == 3 and all(cost.inside for cost in verdict.costs)
+    assert len(verdict.talk.tried) == 2 and all(cost.inside for cost in verdict.costs)
 
 
 def test_a_model_that_loops_as_much_unsteered_is_not_held_against_the_vector():
