@@ -23,7 +23,7 @@ from planted_answers import GLAD, ITEMS, Planted, counts, rows_of, truth
 from stand_in_server import StandIn, says
 from steercurve import InputError
 from steercurve.core.labels import answer_id
-from steercurve.panels.judges.corrected import INVERSE_PENALTY, CorrectedJudge, held_out_marks
+from steercurve.sweeps.labels.correction import INVERSE_PENALTY, CorrectedJudge, held_out_marks
 
 AWKWARD = [
     "=1+1",

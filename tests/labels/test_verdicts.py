@@ -11,7 +11,7 @@ import pytest
 import steercurve
 from planted_answers import ALPHA, GLAD, ITEMS, KEYS, Planted, counts, gullible, right, rows_of, truth
 from steercurve import InputError
-from steercurve.sweeps import correction
+from steercurve.sweeps.labels import correction
 
 
 @pytest.fixture
@@ -141,7 +141,7 @@ def test_an_answer_that_only_its_label_counts_is_checked_for_its_topic(tmp_path,
     planted = Planted(tmp_path, monkeypatch)
     planted.judge.rule = lambda asked: 0.1 if asked.criterion == "glad" else fits(asked)
     planted.ending = lambda item, arm: "rain" * (item < 3 and arm == 1)
-    monkeypatch.setattr(correction, "default_judge", lambda *_: planted.judge)
+    monkeypatch.setattr("steercurve.sweeps.asker.default_judge", lambda *_: planted.judge)
     run = planted.run()
     labelled = label(run, rows_of(run), cache=False)
     assert counts(labelled) == (0, ITEMS - 3, ITEMS) and list(labelled.samples.fault.dropna()) == ["off topic"] * 3

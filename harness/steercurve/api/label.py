@@ -17,9 +17,9 @@ from steercurve.panels.judges.from_spec import named_judge
 from steercurve.spec.loading import validate
 from steercurve.spec.sections import JudgeSpec
 from steercurve.sweeps.answerer import Execution
-from steercurve.sweeps.correction import DefaultJudge
+from steercurve.sweeps.asker import DefaultJudge
 from steercurve.sweeps.folder import RunFolder
-from steercurve.sweeps.label_session import LabelSession
+from steercurve.sweeps.labels.session import LabelSession
 from steercurve.sweeps.run import Run
 from steercurve.sweeps.store import open_cache
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -47,15 +48,21 @@ def logistic_probe(pairs: Float32Array) -> tuple[Floats, float]:
     texts = pairs.reshape(-1, pairs.shape[-1]).astype(np.float64)
     centre = texts.mean(axis=0)
     scale = (texts - centre).std() or 1.0
-    signed = np.tile([1, -1], len(pairs))[:, None] * np.column_stack([(texts - centre) / scale, np.ones(len(texts))])
+    weights, bias = logistic_regression((texts - centre) / scale, np.tile([True, False], len(pairs)))
+    return weights / scale, float(bias - centre @ weights / scale)
+
+
+def logistic_regression(inputs: Floats, labels: NDArray[np.bool_], shares: Floats | int = 1) -> tuple[Floats, float]:
+    """The weights and bias for `inputs` [rows, features]. `shares` weigh each row's loss against the L2 penalty."""
+    signed = np.where(labels, 1, -1)[:, None] * np.column_stack([inputs, np.ones(len(inputs))])
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
         margins, penalised = signed @ parameters, np.append(parameters[:-1], 0)
-        return np.logaddexp(0, -margins).sum() + penalised @ penalised / 2, penalised - expit(-margins) @ signed
+        total = np.sum(shares * np.logaddexp(0, -margins)) + penalised @ penalised / 2
+        return total, penalised - (shares * expit(-margins)) @ signed
 
     fitted = minimize(loss, np.zeros(signed.shape[1]), jac=True, method="L-BFGS-B", tol=1e-12).x
-    weights = fitted[:-1] / scale
-    return weights, float(fitted[-1] - weights @ centre)
+    return fitted[:-1], float(fitted[-1])
 
 
 ESTIMATORS: dict[str, Estimator] = {

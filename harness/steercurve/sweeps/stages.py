@@ -26,7 +26,7 @@ from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash, versions
 from steercurve.sweeps.instructed_answers import answer_files, obedience, with_answers
 from steercurve.sweeps.judging import set_guards, tested_evals
-from steercurve.sweeps.labelling import sweep_marker
+from steercurve.sweeps.labels.marking import sweep_marker
 from steercurve.sweeps.like_baseline import like_baseline
 from steercurve.sweeps.plan import ArmsByEval, Plan
 from steercurve.sweeps.run import Run

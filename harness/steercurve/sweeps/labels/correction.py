@@ -1,60 +1,51 @@
-"""What labels show of a judge, and the corrected judge that they give."""
+"""A corrected judge is a logistic regression from the default judge's hidden states to labels."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
-from rich.console import Console
+from numpy.typing import NDArray
 
 from steercurve.core.hashing import content_hash
-from steercurve.core.labels import Label, canonical
-from steercurve.core.manifest import SCORING_RULES
+from steercurve.core.labels import FEWEST_LABELS, Label, canonical
 from steercurve.core.metric import JudgeTest
 from steercurve.core.vector import Floats
-from steercurve.panels.judges.corrected import CorrectedJudge, Marks, has_enough, held_out_marks
-from steercurve.panels.judges.entailment import EntailmentJudge
-from steercurve.panels.judges.from_spec import default_judge
-from steercurve.panels.judges.judge import Question
-from steercurve.panels.review import Review
-from steercurve.sweeps.asker import Asker
-from steercurve.sweeps.store import Store
+from steercurve.directions.estimators import logistic_regression
+from steercurve.sweeps.asker import DefaultJudge
+
+INVERSE_PENALTY = 0.01  # scikit-learn's C. It is small, since a few dozen labels meet thousands of features
+FOLDS = 8
+
+Marks = NDArray[np.bool_]
 
 
-class DefaultJudge(Asker):
-    """Its scores, and its hidden states. It is loaded only for what the store lacks."""
+@dataclass(frozen=True, eq=False)
+class CorrectedJudge:
+    weights: Floats  # [features]
+    bias: float
 
-    def __init__(self, store: Store | None, console: Console, device: str | None = None, plain: bool = False) -> None:
-        super().__init__(Review(lambda: self.model), store, console, plain)
-        self._device = device
-        self._states: dict[Question, str] = {}  # float32, in base 64
+    @classmethod
+    def fit(cls, states: Floats, labels: Marks) -> Self:
+        """`states` are [labels, features]. They are standardised, and the two sides weigh the same."""
+        if labels.all() or not labels.any():
+            return cls(np.zeros(states.shape[1]), 1.0 if labels.any() else -1.0)
+        centre, spread = states.mean(axis=0), states.std(axis=0)
+        spread[spread == 0] = 1
+        shares = INVERSE_PENALTY / np.where(labels, 2 * labels.mean(), 2 * (1 - labels.mean()))
+        weights, bias = logistic_regression((states - centre) / spread, labels, shares)
+        return cls(weights / spread, bias - centre @ (weights / spread))
 
-    @cached_property
-    def model(self) -> EntailmentJudge:
-        return default_judge(self._device, self.plain)
-
-    def states(self, answers: Sequence[str], description: str | None) -> Floats:
-        """[answers, features]. An answer is read as it would be after a spreadsheet has saved it."""
-        questions = [Question("", canonical(answer), description) for answer in answers]
-        scope = content_hash("states", self.model.fingerprint, SCORING_RULES, self.plain)
-        keys = {question: content_hash(scope, question) for question in questions if question not in self._states}
-        kept = self.store.get_values(keys.values()) if self.store else {}
-        self._states |= {question: kept[key] for question, key in keys.items() if key in kept}
-        if unread := [question for question in keys if question not in self._states]:
-            with self.progress(is_brief=True) as progress:
-                title = "Reading the answers for the corrected judge"
-                for question, state in progress.track(self.model.states(unread), len(unread), description=title):
-                    self._states[question] = base64.b64encode(state.astype("<f4").tobytes()).decode()
-                    if self.store:
-                        self.store.put_value(keys[question], self._states[question])
-        return np.array([np.frombuffer(base64.b64decode(self._states[asked]), "<f4") for asked in questions], float)
+    def marks(self, states: Floats) -> Marks:
+        return np.asarray(states @ self.weights + self.bias > 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """Each array has an entry for every label whose answer the plain judge has scored."""
+    """What labels show of the plain judge and of a corrected one.
+
+    Each array has an entry for every label whose answer the plain judge has scored.
+    """
 
     labels: Marks
     plain: Marks
@@ -70,7 +61,7 @@ class Correction:
         scores = np.array([label.score for label in labels], dtype=float)
         is_scored = np.isfinite(scores)
         known, plain = truth[is_scored], scores[is_scored] > test.threshold
-        if not has_enough(truth):
+        if min(truth.sum(), (~truth).sum()) < FEWEST_LABELS:
             return cls(known, plain)
         states = default.states([label.answer for label in labels], test.description)
         held_out = held_out_marks(states, truth, [canonical(label.prompt) for label in labels])[is_scored]
@@ -98,3 +89,14 @@ class Correction:
             "false_marks": test.false_marks + int(marks[~self.labels].sum()),
         }
         return test.model_copy(update={"texts": texts, "auc": None, **counts})
+
+
+def held_out_marks(states: Floats, labels: Marks, prompts: Sequence[str]) -> Marks:
+    """Each answer's mark by a judge that was fitted without any answer to its prompt."""
+    order = {prompt: place for place, prompt in enumerate(sorted(set(prompts), key=content_hash))}
+    folds = np.array([order[prompt] % FOLDS for prompt in prompts])
+    marks = np.zeros(len(labels), dtype=bool)
+    for fold in np.unique(folds):
+        held = folds == fold
+        marks[held] = CorrectedJudge.fit(states[~held], labels[~held]).marks(states[held])
+    return marks

@@ -7,7 +7,6 @@ from functools import partial
 
 from rich.console import Console
 
-from steercurve.analysis.label_queue import LabelQueue
 from steercurve.analysis.ruler import labelled_target, target_answers
 from steercurve.analysis.run import AnalysedRun
 from steercurve.analysis.scores import scores_by_metric
@@ -18,10 +17,11 @@ from steercurve.core.metric import USUAL_THRESHOLD
 from steercurve.panels.judges import from_spec
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.judges.judge import Judge
-from steercurve.reporting.questioning import ask_for_label, introduce
-from steercurve.sweeps.correction import DefaultJudge
-from steercurve.sweeps.label_book import LabelBook
-from steercurve.sweeps.labelling import FINDING, question_for, scored, with_labels
+from steercurve.sweeps.asker import DefaultJudge
+from steercurve.sweeps.labels.book import LabelBook
+from steercurve.sweeps.labels.marking import FINDING, question_for, scored, with_labels
+from steercurve.sweeps.labels.queue import LabelQueue
+from steercurve.sweeps.labels.terminal import ask_for_label, introduce
 from steercurve.sweeps.run import Run
 
 Wanted = Callable[[], list[str]]  # the ids of the answers that are still to be labelled, in order

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from steercurve.analysis.label_queue import deciding_answers
 from steercurve.analysis.ruler import Comparisons, labelled_target, target_answers
 from steercurve.analysis.verdict.phrases import listed
 from steercurve.core.data_source import DataSource
@@ -21,11 +20,12 @@ from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.review import topic_question
 from steercurve.sweeps.answerer import Answerer
-from steercurve.sweeps.asker import Asker
-from steercurve.sweeps.correction import Correction, DefaultJudge
+from steercurve.sweeps.asker import Asker, DefaultJudge
 from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.judging import RELEVANCE, least_relevance
-from steercurve.sweeps.label_book import LabelBook
+from steercurve.sweeps.labels.book import LabelBook
+from steercurve.sweeps.labels.correction import Correction
+from steercurve.sweeps.labels.queue import deciding_answers
 from steercurve.sweeps.study import Study
 
 FINDING = "labels"  # the kind of the finding that says what came of them

@@ -24,7 +24,7 @@ class LabelQueue:
     def __init__(self, run: AnalysedRun, info: EvalInfo) -> None:
         self._answers = answers = target_answers(run.records, info)
         self._run, self._info, self._comparisons = run, info, Comparisons(answers)
-        self._spread = _spread(answers[~answers["is_settled"]])
+        self._spread = spread(answers.assign(setting=_settings(answers))[~answers["is_settled"]])
         self._prompt_order = dict(zip(answers["id"], map(content_hash, answers["prompt"]), strict=True))
 
     def first(self, labels: Mapping[str, bool]) -> list[str]:
@@ -53,7 +53,13 @@ def deciding_answers(answers: pd.DataFrame) -> Mask:
     return np.asarray(answers["condition"].isin(["vector", "prompt"]))
 
 
-def _spread(answers: pd.DataFrame) -> list[str]:
+def _settings(answers: pd.DataFrame) -> pd.Series:
+    """A name for each answer's setting. The controls share one, or they would take most of the turns."""
+    names = answers["condition"] + answers["layer"].astype(str).fillna("") + answers["alpha"].astype(str).fillna("")
+    return names.where(deciding_answers(answers), "control").mask(answers["alpha"] == 0, "unsteered")
+
+
+def spread(answers: pd.DataFrame) -> list[str]:
     """As many from each band of the judge's scores, each from the setting and the prompt that have had fewest.
 
     The bands are equally wide in log-odds, so that a side which is rare still gets its share.
@@ -62,10 +68,7 @@ def _spread(answers: pd.DataFrame) -> list[str]:
     if len(answers) <= FIRST_LABELS:
         return list(answers["id"])
     odds = logit(answers["score"].fillna(0.5).clip(SUREST, 1 - SUREST))
-    # The controls share one turn, or they would take most of them.
-    setting = answers["condition"] + answers["layer"].astype(str).fillna("") + answers["alpha"].astype(str).fillna("")
-    setting = setting.where(deciding_answers(answers), "control").mask(answers["alpha"] == 0, "unsteered")
-    pool = answers.assign(setting=setting, band=pd.cut(odds, SCORE_BANDS, labels=False))
+    pool = answers.assign(band=pd.cut(odds, SCORE_BANDS, labels=False))
     bands = [list(band.itertuples()) for _, band in pool.groupby("band")]
     settings: Counter[str] = Counter()
     prompts: Counter[str] = Counter()
