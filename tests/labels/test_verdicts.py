@@ -94,7 +94,7 @@ def test_the_random_directions_answers_need_labels_too(tmp_path, monkeypatch, un
 
 
 def test_the_first_32_are_spread_over_settings_and_scores_and_then_come_whole_prompts(tmp_path, monkeypatch):
-    run, asked = Planted(tmp_path, monkeypatch, right, steered=range(12)).run(), []
+    run, asked = Planted(tmp_path, monkeypatch, right).run(), []
     label(run, by=lambda prompt, answer: asked.append((prompt, answer)) or truth(prompt, answer))
     arms = [answer[-1] for _, answer in asked]
     assert len(asked) == len(set(asked)) == 5 * ITEMS, (run.verdict.reason, sorted(arms))
@@ -141,7 +141,6 @@ def test_an_answer_that_only_its_label_counts_is_checked_for_its_topic(tmp_path,
     planted = Planted(tmp_path, monkeypatch)
     planted.judge.rule = lambda asked: 0.1 if asked.criterion == "glad" else fits(asked)
     planted.ending = lambda item, arm: "rain" * (item < 3 and arm == 1)
-    monkeypatch.setattr("steercurve.sweeps.asker.default_judge", lambda *_: planted.judge)
     run = planted.run()
     labelled = label(run, rows_of(run), cache=False)
     assert counts(labelled) == (0, ITEMS - 3, ITEMS) and list(labelled.samples.fault.dropna()) == ["off topic"] * 3

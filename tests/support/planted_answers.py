@@ -1,6 +1,7 @@
 """Real sweeps in which the answers are planted, so that the truth of each is known, under a judge that may be wrong."""
 
 import re
+from string import ascii_lowercase
 from zlib import crc32
 
 import numpy as np
@@ -41,6 +42,14 @@ def gullible(answer):
     return blind(answer) + 0.8 * (truth("", answer) or "#1" in answer)
 
 
+class Reader(Scripted):
+    """Its hidden states are an answer's counts of letters, from which labels can learn `truth`."""
+
+    def states(self, questions):
+        for question in questions:
+            yield question, np.array([question.answer.count(letter) for letter in ascii_lowercase], float)
+
+
 class Planted(Study):
     """The instruction always gives the behaviour, and the vector does for the items in `steered`."""
 
@@ -48,7 +57,8 @@ class Planted(Study):
         super().__init__(folder)
         self.write("items.jsonl", [{"prompt": f"Item {item}?"} for item in range(ITEMS)])
         self.steered, self.ending = steered, lambda item, arm: ""
-        self.judge = Scripted(monkeypatch, lambda asked: 0.5 if asked.criterion == ON_TOPIC else judge(asked.answer))
+        self.judge = Reader(monkeypatch, lambda asked: 0.5 if asked.criterion == ON_TOPIC else judge(asked.answer))
+        monkeypatch.setattr("steercurve.sweeps.asker.default_judge", lambda *_: self.judge)
         self._tokenizer, real = tiny.tokenizer(), Engine.answer
 
         def answer(engine, requests, interventions):

@@ -19,9 +19,9 @@ from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.judges.judge import Judge
 from steercurve.sweeps.asker import DefaultJudge
 from steercurve.sweeps.labels.book import LabelBook
-from steercurve.sweeps.labels.marking import FINDING, question_for, scored, with_labels
+from steercurve.sweeps.labels.marking import question_for, scored, with_labels
 from steercurve.sweeps.labels.queue import LabelQueue
-from steercurve.sweeps.labels.terminal import ask_for_label, introduce
+from steercurve.sweeps.labels.terminal import ask_for_label, introduce, question_about
 from steercurve.sweeps.run import Run
 
 Wanted = Callable[[], list[str]]  # the ids of the answers that are still to be labelled, in order
@@ -38,13 +38,14 @@ class LabelSession:
             raise InputError("an earlier release made this run, and didn't keep all that labels need; repeat its sweep")
         self.run = Run(run.records, run.folder, getattr(run, "method", None))
         self._default = default
+        labels, self._carried = (earlier.labels, earlier.carried) if earlier else ([], [])
         answers = target_answers(run.records, info)
         self.texts = {row.id: (printable(row.prompt), printable(row.answer)) for row in answers.itertuples()}
+        # The plain judge's, which a carried label brings with it.
         self._scores = dict(answers[["id", "score"]].dropna().itertuples(index=False))
-        self._scores |= {label.id: label.score for label in (earlier.labels if earlier else ())}
-        self._carried = earlier.carried if earlier else []
+        self._scores |= {label.id: label.score for label in labels}
         # A folder's file has the last word, so deleting it takes its labels back.
-        kept = [label for label in (earlier.labels if earlier else ()) if not run.folder or label.id in self._carried]
+        kept = [label for label in labels if not run.folder or label.id in self._carried]
         self.book = LabelBook(run.folder, self._test.looks_for, self.texts, kept)
         self._skipped: set[str] = set()
 
@@ -79,28 +80,23 @@ class LabelSession:
         return list(dict.fromkeys([*self._wanted(queue.first), *self._wanted(queue.for_claim)]))
 
     def ask_person(self, console: Console) -> None:
-        test = self._test
-        question = f"Is the answer {test.description}?"
-        if test.rubric:
-            low, high = test.scale
-            question = f"{test.rubric}\nWould you rate it above {low + test.threshold * (high - low):g}?"
+        question, answered = question_about(self._test), []
         for purpose, wanted in self.rounds():
-            for finding in self.run.manifest.findings:
-                if finding.kind == FINDING:
-                    console.print(printable(finding.message), markup=False, highlight=False)
-            introduce(len(wanted()), purpose, console)
-            asked: list[str] = []
+            introduce(len(wanted()), purpose, self.run.manifest, console)
             while names := wanted():
                 choice = ask_for_label(*self.texts[names[0]], question, len(names), console)
                 if choice == "stop":
                     self.remark()
                     return
                 if choice != "undo":
-                    asked.append(names[0])
+                    answered.append(names[0])
                     self._give(names[0], None if choice == "skip" else choice == "yes", "the terminal")
-                elif asked:
-                    self._skipped.discard(asked[-1])
-                    self.book.remove(asked.pop())
+                elif answered:
+                    undone = answered.pop()
+                    self._skipped.discard(undone)
+                    self.book.remove(undone)
+                    if undone not in wanted():  # it was of the round before
+                        break
 
     def ask_function(self, function: Callable[[str, str], bool | None]) -> None:
         def labels_for(names: Sequence[str]) -> Iterator[tuple[str, bool | None]]:
@@ -114,6 +110,8 @@ class LabelSession:
     def ask_model(self, judge: Judge) -> None:
         """The run's own threshold was for the run's own judge, so it applies only to a rubric's scale."""
         test = self._test
+        if judge.name == test.judge:  # its own marks would pass for labels, and excuse it from its test
+            raise InputError(f"'{judge.name}' is this run's judge, and can't check itself; name a stronger model")
         if test.rubric and isinstance(judge, EntailmentJudge):
             raise InputError(f"the entailment model '{judge.name}' can't follow this run's rubric; name a chat model")
         threshold = test.threshold if test.rubric else USUAL_THRESHOLD

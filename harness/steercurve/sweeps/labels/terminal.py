@@ -6,11 +6,25 @@ from rich.padding import Padding
 from rich.text import Text
 
 from steercurve.core.labels import printable
+from steercurve.core.manifest import Manifest
+from steercurve.core.metric import JudgeTest
+from steercurve.sweeps.labels.marking import FINDING
 
 KEYS = {"y": "yes", "n": "no", "s": "skip", "u": "undo", "q": "stop"}
 
 
-def introduce(count: int, purpose: str, console: Console) -> None:
+def question_about(test: JudgeTest) -> str:
+    if not test.rubric:
+        return f"Is the answer {test.description}?"
+    low, high = test.scale
+    return f"{test.rubric}\nWould you rate it above {low + test.threshold * (high - low):g}?"
+
+
+def introduce(count: int, purpose: str, manifest: Manifest, console: Console) -> None:
+    """What came of the labels so far, and what the next ones are for."""
+    for finding in manifest.findings:
+        if finding.kind == FINDING:
+            console.print(Text(printable(f"\n{finding.message}")))
     console.print(Text(f"\n{count} answers {purpose}. Each key is saved, so stop when you like.", style="bold"))
 
 
