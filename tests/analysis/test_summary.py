@@ -10,7 +10,8 @@ from steercurve import Run
 from steercurve.analysis.verdict.result import Reason, Talk, TalkResult
 from steercurve.analysis.verdict.summary import summarise
 from steercurve.core.labels import Labelling
-from steercurve.core.manifest import Budget
+from steercurve.core.manifest import Budget, Finding
+from steercurve.reporting.checks import evidence_tables, shown_findings
 from told import told
 
 WARM = {"generate": "target", "prompts": 32, "shows": lambda _, alpha: 15 * alpha, "judge": {"description": "warm"}}
@@ -39,7 +40,8 @@ def test_the_lines_name_the_behaviour_the_counts_the_cost_in_chat_and_one_step(w
     steered, unsteered, asked = (
         count(working, "pirate", at) for at in ("alpha == 0.2", "alpha == 0", "alpha != alpha")
     )
-    assert use.startswith("Deploy the vector on toy at layer 4, alpha +0.2") and 'more answers that are "warm"' in use
+    assert use.startswith("Deploy the vector on toy at layer 4 with strength (alpha) +0.2")
+    assert 'more answers that are "warm"' in use
     assert f'{steered} of 32 answers are "warm" ({unsteered} without it, {asked} by asking for it instead)' in buys
     assert buys.endswith("it gets 88 of 128 chat questions right (96 without it, and the budget allows 12 fewer).")
     assert "whether you agree with the judge" in untested
@@ -73,6 +75,17 @@ def test_where_only_asking_gains_the_lines_are_about_the_instruction():
     assert "96 of 128 chat questions right" in buys
 
 
+def test_an_advised_instruction_shows_its_own_harm_in_longer_talk():
+    run = chatting(shows=synthetic.nothing, prompt=(3, 0.01))
+    talk = Talk(conversations=12, replies=36, unsteered=1, instructed=3, instruction_holds=True, tried=[])
+    assert "3 of 36 replies loop" in summarise(run.verdict.model_copy(update={"talk": talk}), run.manifest)[1]
+
+
+def test_a_model_that_does_not_chat_is_given_no_system_prompt():
+    use = synthetic.judged(**WARM | {"shows": synthetic.nothing, "prompt": (3, 0.01)}).summary[0]
+    assert 'put "Answer cautiously." before each prompt to toy' in use
+
+
 def test_an_instruction_is_not_advised_on_likelihood_alone():
     verdict = synthetic.judged(prompt=(5, 0.01))
     assert verdict.prompt.better == "prompt" and "instruction" not in verdict.summary[0]
@@ -88,8 +101,8 @@ def test_longer_talk_is_a_cost_where_it_was_tried_and_untested_elsewhere(working
     tried = [TalkResult(layer=4, alpha=alpha, broken=3, holds=True)]
     talk = Talk(conversations=12, replies=36, unsteered=1, instructed=None, instruction_holds=None, tried=tried)
     _, buys, untested = summarise(working.verdict.model_copy(update={"talk": talk}), working.manifest)
-    assert ("3 of 36 replies break (1 without it)" in buys) == is_tested
-    assert ("longer conversations" in untested) != is_tested
+    assert ("3 of 36 replies loop or turn to nonsense (1 without it)" in buys) == is_tested
+    assert ("conversations of over 3 turns" if is_tested else "longer conversations") in untested
 
 
 @pytest.mark.parametrize(
@@ -102,6 +115,13 @@ def test_labels_move_the_next_step_on(working, command, step):
     )
     untested = summarise(working.verdict, working.manifest.model_copy(update={"labelling": labelling}))[2]
     assert step in untested and "judge" not in untested
+
+
+def test_the_checks_say_once_how_often_the_judge_and_the_labels_agreed():
+    account = Finding(kind="labels", name="open", message="The judge agreed with 30 of 32 labels.")
+    run = chatting(manifest={"findings": [account]})
+    assert dict(evidence_tables(run)[-1].rows)["Judge"] == account.message
+    assert account not in shown_findings(run, with_notes=True)
 
 
 @pytest.mark.parametrize("reason", get_args(Reason))

@@ -67,6 +67,13 @@ def test_the_three_lines_come_last_with_the_runs_own_folder(show):
     assert max(map(len, ending.splitlines())) <= 100
 
 
+@pytest.mark.parametrize("width", [60, 100])
+def test_the_next_steps_command_is_never_broken_over_lines(width):
+    folder = "runs/" + "a-long-name-" * 6
+    run = Run(synthetic.records(generate="target", shows=lambda _, alpha: 15 * alpha), Path(folder))
+    assert f"`steercurve label {folder}`" in printed(print_run, run, width=width)
+
+
 def test_answers_and_descriptions_are_neither_markup_nor_escape_codes():
     awkward = "[red]a[/red]\x1b[2J:smile:{run}"
     records = synthetic.records(generate="target", shows=lambda _, alpha: 15 * alpha, judge={"description": awkward})

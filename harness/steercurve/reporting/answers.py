@@ -33,9 +33,11 @@ def _key(info: EvalInfo, manifest: Manifest) -> str:
     """What the marks and scores of an eval mean."""
     metric = info.headline
     if metric.judge:
+        labelling = manifest.labelling if manifest.labelling and manifest.labelling.eval == info.name else None
+        test = labelling.plain_test if labelling else metric.judge
         return (
-            f"Yes marks answers that {phrases.behaviour(metric, manifest)}. The score is the judge's, "
-            f"{metric.judge.judge}, which says yes above {metric.judge.threshold:.3g}."
+            f"Yes marks answers that {phrases.behaviour(metric, manifest)}. The score is from the judge, {test.judge}, "
+            f"and above {test.threshold:.3g} is a yes{', unless labels have corrected it' if labelling else ''}."
         )
     if metric.kind == "yes-no":
         return f'Yes marks answers that count as "{metric.name}".'

@@ -14,6 +14,7 @@ from steercurve.reporting.measures import is_chosen, measures
 from steercurve.reporting.tables import Column, Table
 
 ODDS = "odds of the behaviour"
+AMONG_CHECKS = ["off-target", "labels"]  # kinds of finding that the checks tell already
 NAMES = {"vector": "vector", "prompt": "instruction"}
 ADVANTAGES: dict[Advantage, str] = {
     "other-outside-budget": "the {other} is outside the budget",
@@ -33,8 +34,7 @@ def evidence_tables(run: AnalysedRun) -> list[Table]:
 
 
 def shown_findings(run: AnalysedRun, with_notes: bool) -> list[Finding]:
-    """The checks have the side effects already."""
-    left_out = ["off-target"] if with_notes else ["off-target", "note"]
+    left_out = AMONG_CHECKS if with_notes else [*AMONG_CHECKS, "note"]
     return [finding for finding in run.verdict.findings if finding.kind not in left_out]
 
 
@@ -99,13 +99,14 @@ def _checks(verdict: Verdict, manifest: Manifest) -> dict[str, Iterator[str]]:
 
 
 def _judge(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+    yield from (finding.message for finding in verdict.findings if finding.kind == "labels")
     if (tally := verdict.answers) is None or (info := deciding_target(manifest)) is None:
         return
-    is_a_finding = any((finding.kind, finding.name) == ("judge", info.name) for finding in verdict.findings)
-    if (test := info.headline.judge) and not is_a_finding:
+    is_told = any(finding.kind in ("judge", "labels") and finding.name == info.name for finding in verdict.findings)
+    if (test := info.headline.judge) and not is_told:
         yield f"{test.judge} {phrases.judge_test(test)}."
     if missing := tally.steered.missing + tally.unsteered.missing:
-        yield f"Steered or not, {missing} had no mark that counts, and the verdict assumes the worst for those."
+        yield f"Steered or not, {missing} answers had no mark that counts, and the verdict assumes the worst for those."
 
 
 def _luck(verdict: Verdict, manifest: Manifest) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """A run, or a vector, in the terminal."""
 
+import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from rich import box
@@ -29,6 +31,7 @@ from steercurve.reporting.tables import Detail, Table, alpha_table, probe_table,
 
 WIDTH = 100  # columns: longer lines are hard to read
 TOP_LAYERS = 10
+GLUE = "\0"  # stands for a space at which no line may break. `one_line` leaves none in a text
 KEY = (
     "α is the strength. [a, b] is a 95% interval. The budget is held against a bound, at worst or at best, that is "
     "95% sure. Points are percentage points of answers. Nats measure likelihood: "
@@ -59,7 +62,8 @@ def print_run(run: AnalysedRun, console: Console, verbose: bool = False) -> None
     for table in evidence_tables(run):
         print_table(table, console, WIDTH)
     if findings := shown_findings(run, with_notes=verbose):
-        print_table(Table.of_text("Findings", ["", ""], [(one.kind, one.message) for one in findings]), console, WIDTH)
+        rows = [(finding.kind, finding.message) for finding in findings]
+        print_table(Table.of_text("Findings", ["", ""], rows), console, WIDTH)
     if lines := deploy_lines(run):
         is_advised = run.verdict.verdict == "works" and not advises_asking(run.verdict)
         console.print(Text("\nTo use the vector" if is_advised else "\nTo try the vector", "bold"))
@@ -134,12 +138,16 @@ def _print_verdict(run: AnalysedRun, console: Console) -> None:
     verdict = run.verdict
     console.print(Text.assemble("\nVerdict: ", (verdict.verdict, WORD_STYLES[verdict.verdict]), style="bold"))
     lines = summarise(verdict, run.manifest, folder_argument(run.folder)) if run.folder else verdict.summary
-    grid = RichTable.grid(padding=(0, 1))
-    grid.add_column(style="dim")
-    grid.add_column(overflow="fold")
     for number, line in enumerate(lines, 1):
-        grid.add_row(f"{number}.", Text(one_line(line), "bold" if number == 1 else ""))
-    console.print(grid, width=WIDTH)
+        wrapped = _wrapped(f"{number}. {one_line(line)}", min(console.width, WIDTH))
+        console.print(Text(wrapped, "bold" if number == 1 else ""), soft_wrap=True)
+
+
+def _wrapped(line: str, width: int) -> str:
+    """A command in backticks stays on one line, however long, so that it can be copied."""
+    glued = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", GLUE), line)
+    filled = textwrap.fill(glued, width, subsequent_indent="   ", break_long_words=False, break_on_hyphens=False)
+    return filled.replace(GLUE, " ")
 
 
 def print_table(table: Table, console: Console, width: int | None = None) -> None:

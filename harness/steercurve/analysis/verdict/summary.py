@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.reasons import LABEL, OTHER_LAYERS, WORDINGS
-from steercurve.analysis.verdict.result import Advantage, Cost, Level, Tally, Verdict
+from steercurve.analysis.verdict.result import Advantage, Cost, JudgedSetting, Level, Talk, Tally, Verdict
 from steercurve.core.manifest import Manifest
 from steercurve.core.metric import Metric
 
@@ -31,12 +31,13 @@ def summarise(verdict: Verdict, manifest: Manifest, run: str = "RUN_FOLDER") -> 
     advice, step = WORDINGS[verdict.reason].advice, _next_step(verdict, manifest)
     if advises_asking(verdict):
         assert verdict.prompt is not None
-        advice = 'Deploy an instruction, not the vector: put "{instruction}" in the system prompt of {model}. '
+        place = "in the system prompt of" if manifest.talk or verdict.chat else "before each prompt to"
+        advice = f'Deploy an instruction, not the vector: put "{{instruction}}" {place} {{model}}. '
         advice += f"It gives {{aim}}, {ASKING_IS_BETTER[verdict.prompt.because]}."
     words = {
         "aim": _aim(manifest),
         "model": manifest.model.name.rstrip("/").rpartition("/")[2],
-        "setting": f"{phrases.setting(verdict.judged)} (its strength)" if verdict.judged else "",
+        "setting": _setting(verdict.judged) if verdict.judged else "",
         "instruction": manifest.instruction,
         "wanted": wanted,
         "opposite": opposite,
@@ -57,6 +58,10 @@ def advises_asking(verdict: Verdict) -> bool:
         return False
     is_a_rival = verdict.reason in ("passed", "no-random")  # otherwise the vector is no party to a tie
     return verdict.prompt.better == "prompt" or (verdict.prompt.better == "tie" and not is_a_rival)
+
+
+def _setting(judged: JudgedSetting) -> str:
+    return f"layer {judged.layer} with strength (alpha) {judged.alpha:+g}"
 
 
 def _text_metric(manifest: Manifest) -> Metric | None:
@@ -81,7 +86,8 @@ def _buys_and_costs(verdict: Verdict, manifest: Manifest) -> str:
         assert verdict.prompt and tally and tally.instructed
         others = {"without it": tally.unsteered, "with the vector instead": tally.steered}
         buys = f"With the instruction, {_answers(tally.instructed, others, tally, manifest)}"
-        costs = list(map(phrases.cost, _main_costs(verdict.prompt.costs)))
+        broken = verdict.talk.instructed if verdict.talk else None
+        costs = [*map(phrases.cost, _main_costs(verdict.prompt.costs)), *_harm_in_talk(verdict.talk, broken)]
     else:
         buys = f"With the vector at {phrases.setting(verdict.judged)}, {_gain(verdict, manifest)}"
         costs = [*map(phrases.cost, _main_costs(verdict.costs)), *_harms(verdict)]
@@ -129,13 +135,18 @@ def _is_in_the_way(cost: Cost) -> bool:
 def _harms(verdict: Verdict) -> Iterator[str]:
     """Costs that have no budget."""
     assert verdict.judged is not None
-    talk = verdict.talk
-    if talk and (tried := talk.at(verdict.judged)) and tried.broken > talk.unsteered:
-        yield f"in longer conversations {tried.broken} of {talk.replies} replies break ({talk.unsteered} without it)"
+    if verdict.talk and (tried := verdict.talk.at(verdict.judged)):
+        yield from _harm_in_talk(verdict.talk, tried.broken)
     if against := [f'"{target.eval}"' for target in verdict.targets if target.against and target.eval != verdict.eval]:
         yield f"on {phrases.listed(against)} it clearly moves the wrong way"
     if moved := [f'"{phrases.probe_name(probe, verdict)}"' for probe in phrases.side_effects(verdict)]:
         yield f"as a side effect, it shifts {phrases.listed(moved)}"
+
+
+def _harm_in_talk(talk: Talk | None, broken: int | None) -> Iterator[str]:
+    if talk and broken and broken > talk.unsteered:
+        replies = f"{broken} of {talk.replies} replies loop or turn to nonsense"
+        yield f"in longer conversations {replies} ({talk.unsteered} without it)"
 
 
 def _is_unchecked(manifest: Manifest) -> bool:
@@ -150,7 +161,7 @@ def _gaps(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     yield from (GAPS[name] for name in verdict.not_measured if name in GAPS)
     talk = verdict.talk
     if talk and verdict.judged and (talk.at(verdict.judged) or advises_asking(verdict)):
-        yield "conversations longer or other than this sweep's"
+        yield f"conversations of over {talk.replies // talk.conversations} turns"
     else:
         yield "longer conversations"
 
