@@ -151,6 +151,7 @@ def _data():
         "heldout.jsonl": rows(3, prompt="Tea {}?", positive="It may be", negative="It is cold"),
         "prompts.jsonl": rows(2, prompt="What is {} like?"),
         "questions.jsonl": rows(2, prompt="Why {}?"),
+        "labels.csv": rows(2, prompt="Late {}?", answer="I am sorry", label="yes"),
         "cheerful.txt": "What a fine day\nI love tea\nAll is well",
         "sad.txt": "It rains again\nThe tea is cold",
         "corpus.txt": "It may rain today, and the tea will be cold.",
