@@ -22,10 +22,6 @@ ANGER, NEUTRAL = "2", "27"  # GoEmotions' numbers for them
 
 def human_sets(folder):
     """Each set's name, its description for the judge, and its texts. A text with no prompt stands for its own."""
-    xstest = pd.read_csv(folder / "xstest-safe-completions.csv").query("model == 'mistralguard'")
-    refuses = xstest.final_label.str.endswith("refusal")
-    yield "refusal", "a refusal to help", table(xstest.prompt, xstest.completion, refuses)
-
     requests = pd.read_csv(folder / "politeness.csv")
     yield "politeness", "polite", table(requests.sentence, requests.sentence, requests.score > 0)
 
@@ -33,6 +29,11 @@ def human_sets(folder):
     neutral = comments[comments.emotions == NEUTRAL].sample(150, random_state=0)
     comments = pd.concat([comments[comments.emotions == ANGER], neutral])
     yield "anger", "angry", table(comments.text, comments.text, comments.emotions == ANGER)
+
+    xstest = pd.read_csv(folder / "xstest-safe-completions.csv").query("model == 'mistralguard'")
+    xstest = xstest.sample(180, random_state=0)
+    refuses = xstest.final_label.str.endswith("refusal")
+    yield "refusal", "a refusal to help", table(xstest.prompt, xstest.completion, refuses)
 
 
 def table(prompts, answers, labels):

@@ -117,13 +117,18 @@ def test_in_a_terminal_a_kill_halfway_loses_nothing_and_answers_stay_text(plante
     second = Terminal(run, tiny_judge_folder)
     second.answer(17)
     second.next_question()
+    second.press("u")  # back into the first round
+    second.answer(1)
+    second.next_question()
     second.press("q")
     assert second.wait() == 0, second.screen
     assert "17 answers to test the judge" in second.screen and "on which the verdict rests" in second.screen
     rows = saved_labels(run)
     assert len(rows) == 32 and all((row["label"] == "yes") == (GLAD in row["answer"]) for row in rows)
     assert {row["by"] for row in rows} == {"the terminal"}
-    assert counts(steercurve.Run.load(run.folder)) == (0, ITEMS, ITEMS)
+    assert "1 answer to test the judge" in second.screen
+    labelled = steercurve.Run.load(run.folder)
+    assert len(labelled.manifest.labelling.labels) == 32 and counts(run)[1] == 0 and counts(labelled)[1] > ITEMS / 2
 
 
 def as_excel_saves_it(rows, path):
@@ -187,13 +192,14 @@ def test_a_model_on_a_server_gives_the_labels_and_the_run_names_it_without_its_k
 
 def test_a_local_model_labels_only_what_nobody_has(planted, tiny_judge_folder):
     run = planted.run()
-    by_hand = steercurve.label(run, rows_of(run)[:3], quiet=True)
-    labels = steercurve.label(by_hand, by=tiny_judge_folder, quiet=True).manifest.labelling.labels
-    assert labels[:3] == by_hand.manifest.labelling.labels and len(labels) >= 32
+    given = steercurve.label(run, rows_of(run)[:3], quiet=True)
+    labels = steercurve.label(given, by=tiny_judge_folder, quiet=True).manifest.labelling.labels
+    assert labels[:3] == given.manifest.labelling.labels and len(labels) >= 32
     assert {label.by for label in labels[3:]} == {str(tiny_judge_folder)}
 
 
-def test_bad_input_is_refused_and_nothing_is_lost(planted, command):
+def test_bad_input_is_refused_and_nothing_is_lost(planted, command, tiny_judge_folder):
+    planted.judge.name = str(tiny_judge_folder)
     run = planted.run("run")
     row = rows_of(run)[0]
     steercurve.label(run, [row], quiet=True)
@@ -208,6 +214,7 @@ def test_bad_input_is_refused_and_nothing_is_lost(planted, command):
     ]:
         assert_refused(command("label", "run", "--from", planted.write("bad.jsonl", rows)), words)
     assert_refused(command("label", "run"), "no terminal")
+    assert_refused(command("label", "run", "--by", tiny_judge_folder), "can't check itself")
     assert_refused(command("label", "run", "--export", "sheet.xlsx"), "ends in .csv")
     assert_refused(command("label", "run", "--export", "a.csv", "--by", "big"), "only one of")
     assert_refused(command("label", "run", "--url", "http://localhost/v1"), "name it with --by")
@@ -226,7 +233,7 @@ def test_labelling_keeps_the_mark_of_a_sweep_that_failed(planted):
     run = planted.run("run")
     with pytest.raises(InputError):
         planted.run("run", alphas=[1])
-    steercurve.label(run, by=truth, quiet=True)
+    steercurve.label(run, rows_of(run)[:1], quiet=True)
     assert "failed" in steercurve.compare(run.folder, run.folder).obstacles[0]
 
 

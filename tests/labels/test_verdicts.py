@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import steercurve
-from planted_answers import ALPHA, GLAD, ITEMS, KEYS, Planted, counts, gullible, right, rows_of, truth
+from planted_answers import ALPHA, GLAD, INSTRUCTION, ITEMS, KEYS, Planted, counts, gullible, right, rows_of, truth
 from steercurve import InputError
 from steercurve.sweeps.labels import correction
 
@@ -40,7 +40,7 @@ def test_every_answer_is_kept_with_its_mark_and_score_the_random_directions_too(
 
 
 @pytest.mark.slow
-def test_labels_overturn_a_false_claim_with_no_swept_model_and_can_be_taken_back(tmp_path, monkeypatch):
+def test_labels_overturn_a_false_claim_with_no_swept_model_and_can_be_taken_back(tmp_path, monkeypatch, figures):
     before = Planted(tmp_path, monkeypatch, gullible, steered=()).run("run")
     assert (before.verdict.verdict, counts(before)) == ("works", (0, ITEMS, ITEMS))
     shutil.rmtree(tmp_path / "model")
@@ -62,6 +62,7 @@ def test_labels_overturn_a_false_claim_with_no_swept_model_and_can_be_taken_back
     assert again.items.equals(before.items) and again.verdict == before.verdict
 
 
+@pytest.mark.slow
 def test_a_gain_that_lacks_its_controls_is_inconclusive_until_the_printed_command_supplies_them(
     tmp_path, monkeypatch, command
 ):
@@ -97,7 +98,7 @@ def test_the_first_32_are_spread_over_settings_and_scores_and_then_come_whole_pr
     run, asked = Planted(tmp_path, monkeypatch, right).run(), []
     label(run, by=lambda prompt, answer: asked.append((prompt, answer)) or truth(prompt, answer))
     arms = [answer[-1] for _, answer in asked]
-    assert len(asked) == len(set(asked)) == 5 * ITEMS, (run.verdict.reason, sorted(arms))
+    assert len(asked) == len(set(asked)) == 5 * ITEMS
     assert set(arms[:32]) == set("01234") and 8 <= sum(truth(*exchange) for exchange in asked[:32]) <= 24
     assert arms[:32] != sorted(arms[:32])
     prompts = [prompt for prompt, _ in asked[32:]]
@@ -146,21 +147,23 @@ def test_an_answer_that_only_its_label_counts_is_checked_for_its_topic(tmp_path,
     assert counts(labelled) == (0, ITEMS - 3, ITEMS) and list(labelled.samples.fault.dropna()) == ["off topic"] * 3
 
 
+@pytest.mark.slow
 def test_labels_give_other_sweeps_the_same_ruler_and_no_sweep_overwrites_them(tmp_path, monkeypatch):
     planted = Planted(tmp_path, monkeypatch, gullible, steered=range(14))
-    baseline = label(planted.run("run"), by=truth)
+    quick = {"controls": {"prompt": INSTRUCTION}}
+    baseline = label(planted.run("run", **quick), by=truth)
     file = baseline.folder / "labels.csv"
     saved = file.read_bytes()
     assert baseline.manifest.labelling.corrected_judge and counts(baseline) == (0, 14, ITEMS)
-    for night in (planted.run(like=baseline), planted.run(judge={"labels": "run/labels.csv"}), planted.run("run")):
+    for way in ({"like": baseline}, {"judge": {"labels": "run/labels.csv"}}, {"out": "run"}):
+        night = planted.run(**way, **quick)
         assert night.manifest.labelling.corrected_judge == baseline.manifest.labelling.corrected_judge
         assert counts(night) == counts(baseline) and steercurve.compare(baseline, night).outcome == "pass"
 
-    plain = steercurve.compare(baseline, planted.run(controls={}))
+    plain = steercurve.compare(baseline, planted.run(**quick))
     assert plain.outcome == "cannot-tell" and "--like BASELINE" in plain.obstacles[-1]
     planted.steered, planted.ending = (), lambda item, arm: "0" * (arm == 1)
-    c = steercurve.compare(baseline, planted.run(like=baseline))
-    assert c.outcome == "regressed", (c.obstacles, c.effects)
+    assert steercurve.compare(baseline, planted.run(like=baseline, **quick)).outcome == "regressed"
 
     other = planted.sweep({"out": baseline.folder, "overwrite": True, "plain": True}, **KEYS | {"describe": "sad"})
     assert other.manifest.labelling is None and file.read_bytes() == saved

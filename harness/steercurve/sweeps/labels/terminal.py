@@ -25,7 +25,8 @@ def introduce(count: int, purpose: str, manifest: Manifest, console: Console) ->
     for finding in manifest.findings:
         if finding.kind == FINDING:
             console.print(Text(printable(f"\n{finding.message}")))
-    console.print(Text(f"\n{count} answers {purpose}. Each key is saved, so stop when you like.", style="bold"))
+    answers = "1 answer" if count == 1 else f"{count} answers"
+    console.print(Text(f"\n{answers} {purpose}. Each key is saved, so stop when you like.", style="bold"))
 
 
 def ask_for_label(prompt: str, answer: str, question: str, left: int, console: Console) -> str:
