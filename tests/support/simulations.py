@@ -119,13 +119,14 @@ def searched(seed, kind):
 def print_searches(first_seed, runs):
     for kind in ("twice the chat budget", "no damage", "junk"):
         found = (searched(seed, kind) for seed in range(first_seed, first_seed + runs))
-        print(f"{kind}, searched:", dict(Counter(f"{one.verdict} ({one.reason})" for one in found)), flush=True)
+        counts = Counter(f"{verdict.verdict} ({verdict.reason})" for verdict in found)
+        print(f"{kind}, searched:", dict(counts), flush=True)
 
 
 if __name__ == "__main__":
     parts = {
         "verdicts": lambda: print_verdicts(first_seed=5000, runs=300),
-        "searches": lambda: print_searches(first_seed=7000, runs=100),
+        "searches": lambda: print_searches(first_seed=7000, runs=200),
         "gate": print_gate_and_coverage,
     }
     for name in sys.argv[1:] or parts:

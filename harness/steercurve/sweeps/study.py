@@ -57,7 +57,8 @@ class Study:
                 talk = longer_talk(partial(setup_of, recipe, review, "capability"))
                 requests |= _requests([talk], instruction)
             except InputError as error:  # as when they don't fit the model's context
-                message = f"Longer conversations weren't tried: {str(error).rpartition('; ')[0]}."
+                cause = str(error).rsplit("; ", 1)[0]  # the remedy is for a user's own eval
+                message = f"Longer conversations weren't tried: {cause}."
                 findings.append(Finding(kind="not-measured", name=TALK_NAME, message=message))
                 talk = None
         study = cls(recipe, controls, instruction, evals, requests, findings, known, review, talk, like)

@@ -120,7 +120,8 @@ class Talk(BaseModel):
     tried: list[TalkResult]  # each setting that would otherwise have been recommended, the strongest first
 
     def at(self, setting: JudgedSetting | Setting) -> TalkResult | None:
-        return next((one for one in self.tried if (one.layer, one.alpha) == (setting.layer, setting.alpha)), None)
+        by_setting = {(result.layer, result.alpha): result for result in self.tried}
+        return by_setting.get((setting.layer, setting.alpha))
 
 
 class Level(BaseModel):
