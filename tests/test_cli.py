@@ -2,6 +2,7 @@
 
 import errno
 import io
+import re
 import shlex
 import subprocess
 import sys
@@ -118,11 +119,20 @@ def test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints(tmp_path, c
     assert status == 0
     assert_refused(command("init", "my study"), "exists, so nothing was written")
     path, model = tmp_path / "my study/sweep.yaml", tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
-    path.write_text(path.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)).replace("[15]", "[3]"))
+    sweep = path.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)).replace("[15]", "[3]")
+    path.write_text(sweep.replace("- chat-facts", "- {use: chat-facts, limit: 2}"))  # a random model never stops early
     status, table, messages = command(*shlex.split(advice.partition("Next: steercurve")[2]))
     assert status == 0 and "enthusiasm" in table, messages
     assert command("convert", "my study/runs/first", "--to", "gguf", "--out", "v.gguf", "--alpha", 0.1)[0] == 0
     assert set(steercurve.Run.load("my study/runs/first").items.panel) == {"target", "capability", "off_target"}
+
+
+@pytest.mark.slow
+def test_a_sweep_ends_with_its_three_lines_and_only_verbose_prints_every_setting(study, command):
+    outputs = [command("sweep", study.file(), "--out", "run", *flag)[1] for flag in ([], ["--verbose"])]
+    assert ["Changes at layer" in output for output in outputs] == [False, True]
+    for output in outputs:
+        assert re.findall(r"^\S+", output, re.MULTILINE)[-4:] == ["Verdict:", "1.", "2.", "3."]
 
 
 def test_extract_saves_the_vector_and_overwrites_nothing_unasked(study, command):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import obedient
-from doc_examples import EvenJudge, examples, furnish, run_example
+from doc_examples import FENCE, EvenJudge, examples, furnish, run_example
 from steercurve import InputError
 from steercurve.spec import library
 
@@ -68,6 +68,26 @@ def test_no_example_is_overlooked():
     assert {"docs/python.md", "docs/how-to/own-method.md"} <= set(WITH_CODE)
     for name, page in PAGES.items():
         assert 2 * len(examples(page)) == page.count("```"), name
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    broken = []
+    for name, page in PAGES.items():
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCE.sub("", page)):
+            path = (ROOT / name).parent / file if file else ROOT / name
+            if not path.exists() or (anchor and anchor not in anchors(path / "README.md" if path.is_dir() else path)):
+                broken.append(f"{name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", PAGES["docs/architecture.md"])
+    assert named and [name for name in named if not (ROOT / "harness/steercurve" / name).exists()] == []
 
 
 @pytest.mark.parametrize(
