@@ -186,9 +186,11 @@ def _shrink_library(source, folder):
         for path in copy.glob("*.txt"):
             path.write_text(path.read_text()[:60])
         contents = yaml.safe_load(entry.read_text())
-        for one in contents["evals"]:
-            if isinstance(one.get("data"), dict) and "hub" in one["data"]:
-                one["data"] = "../../../" + ("corpus.txt" if one["kind"] == "perplexity" else "arc-easy/test.jsonl")
+        for evaluation in contents["evals"]:
+            if isinstance(evaluation.get("data"), dict) and "hub" in evaluation["data"]:
+                evaluation["data"] = "../../../" + (
+                    "corpus.txt" if evaluation["kind"] == "perplexity" else "arc-easy/test.jsonl"
+                )
         _write(copy / "eval.yaml", yaml.safe_dump(contents))
 
 

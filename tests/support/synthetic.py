@@ -58,7 +58,7 @@ def with_needed_draws(full):
         for name, draws, settings in needed_draws(early, results_table(early)):
             alphas = [alpha for _, alpha in settings]
             kept |= (items["eval"] == name) & (items.draw < draws) & items.alpha.isin(alphas)
-            named[name] = max(named.get(name, (0, [])), (draws, alphas), key=lambda one: one[0])
+            named[name] = max(named.get(name, (0, [])), (draws, alphas), key=lambda entry: entry[0])
     return early, named
 
 
