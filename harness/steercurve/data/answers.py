@@ -69,8 +69,9 @@ def right_choices(questions: Sequence[Question]) -> list[int]:
     all_integers = all(question.is_integer for question in questions if question.style is None)
 
     def read(question: Question, style: str) -> int | None:
-        own = question.style or ("index" if question.is_integer and not all_integers else style)
-        return STYLES[own](question.answer, question.choices)
+        if question.is_integer and not all_integers and style in ("letter", "text"):
+            style = "index"  # a whole number among letters or texts
+        return STYLES[question.style or style](question.answer, question.choices)
 
     readings = {style: [read(question, style) for question in questions] for style in STYLES}
     best = min(("index", "letter", "text"), key=lambda style: readings[style].count(None))
