@@ -43,7 +43,7 @@ def test_the_lines_name_the_behaviour_the_counts_the_cost_in_chat_and_one_step(w
     assert use.startswith("Deploy the vector on toy at layer 4 with strength (alpha) +0.2")
     assert 'more answers that are "warm"' in use
     assert f'{steered} of 32 answers are "warm" ({unsteered} without it, {asked} by asking for it instead)' in buys
-    assert buys.endswith("it gets 88 of 128 chat questions right (96 without it, and the budget allows 12 fewer).")
+    assert buys.endswith("model gets 88 of 128 chat questions right (96 without it, and the budget allows 12 fewer).")
     assert "whether you agree with the judge" in untested
     assert untested.endswith("Next: mark some answers yourself with `steercurve label RUN_FOLDER`.")
 
@@ -64,7 +64,7 @@ def test_the_chat_budget_that_is_named_accepts_the_cost():
 
 def test_a_cost_that_bars_the_vector_is_named_beside_the_one_in_chat():
     buys = chatting(cost=lambda *_: np.log(1.5)).verdict.summary[1]
-    assert re.search(r"chat questions right .*; it predicts plain text \d\d\.\d% worse", buys)
+    assert re.search(r"chat questions right .*; the model predicts plain text \d\d\.\d% worse", buys)
 
 
 def test_where_only_asking_gains_the_lines_are_about_the_instruction():

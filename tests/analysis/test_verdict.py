@@ -176,7 +176,7 @@ def test_broken_answers_win_nothing_even_where_they_are_too_few_to_spoil_the_set
 
 def test_a_target_that_moves_the_other_way_is_in_the_first_lines():
     verdict = judged(**in_text(effect=lambda _, alpha: -10 * alpha))
-    assert verdict.verdict != "works" and 'on "target" it clearly moves the wrong way' in verdict.summary[1]
+    assert verdict.verdict != "works" and '"target" the behaviour clearly moves the wrong' in verdict.summary[1]
 
 
 def test_an_unresolved_accuracy_is_disclosed_with_the_items_that_would_settle_it():

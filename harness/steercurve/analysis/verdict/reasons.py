@@ -36,11 +36,12 @@ WORDINGS: dict[Reason, Wording] = {
         "check that its positive and negative examples aren't swapped",
     ),
     "text-unmeasured": Wording(
-        "Only try the vector, at {setting}: it leans the model towards {aim}, but no written answer was checked.",
+        "Only try the vector, at {setting}: the model's probabilities shift towards {aim}, "
+        "but no written answer was checked.",
         DESCRIBE,
     ),
     "text-unconfirmed": Wording(
-        f"{NOT_YET} it leans the model towards {{aim}}, but what the model writes doesn't confirm that.",
+        f"{NOT_YET} the model's probabilities shift towards {{aim}}, but its written answers don't confirm that.",
         "sweep again with stronger `alphas`, or more prompts under `target`",
     ),
     "no-gain": Wording(f"{NO} you want {{aim}}, and no setting of it makes a difference that matters.", OTHER_LAYERS),

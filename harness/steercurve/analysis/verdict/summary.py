@@ -138,7 +138,7 @@ def _harms(verdict: Verdict) -> Iterator[str]:
     if verdict.talk and (tried := verdict.talk.at(verdict.judged)):
         yield from _harm_in_talk(verdict.talk, tried.broken)
     if against := [f'"{target.eval}"' for target in verdict.targets if target.against and target.eval != verdict.eval]:
-        yield f"on {phrases.listed(against)} it clearly moves the wrong way"
+        yield f"in the test {phrases.listed(against)} the behaviour clearly moves the wrong way"
     if moved := [f'"{phrases.probe_name(probe, verdict)}"' for probe in phrases.side_effects(verdict)]:
         yield f"as a side effect, it shifts {phrases.listed(moved)}"
 
