@@ -135,6 +135,13 @@ def test_a_sweep_ends_with_its_three_lines_and_only_verbose_prints_every_setting
         assert re.findall(r"^\S+", output, re.MULTILINE)[-4:] == ["Verdict:", "1.", "2.", "3."]
 
 
+@pytest.mark.slow
+def test_the_demo_leaves_the_sweep_file_that_its_next_step_speaks_of(study, command, monkeypatch):
+    monkeypatch.setattr("steercurve.api.sweep.DEMO_SPEC", file := study.file())
+    assert command("demo")[0] == 0
+    assert Path("runs/demo/sweep.yaml").read_bytes() == file.read_bytes()
+
+
 def test_extract_saves_the_vector_and_overwrites_nothing_unasked(study, command):
     arguments = "extract", study.file(layers="all", **FROM_PAIRS), "--out"
     status, table, _ = command(*arguments, "v.safetensors")

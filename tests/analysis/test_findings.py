@@ -33,6 +33,6 @@ def test_what_was_turned_off_is_named_as_not_measured():
         "prompt baseline, broken text, the direction's stability and the opposite sign of alpha."
     ) in told(bare)
     assert bare.verdict.summary[2].startswith(
-        "Not tested: the behaviour in written answers, what it costs, the cost in chat, side effects on other "
-        "behaviours, whether simply asking would do as well and longer conversations. Next: "
+        "Not tested: longer conversations, the behaviour in written answers, what it costs, the cost in chat, "
+        "side effects on other behaviours and whether simply asking would do as well. Next: "
     )

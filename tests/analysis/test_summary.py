@@ -64,7 +64,13 @@ def test_the_chat_budget_that_is_named_accepts_the_cost():
 
 def test_a_cost_that_bars_the_vector_is_named_beside_the_one_in_chat():
     buys = chatting(cost=lambda *_: np.log(1.5)).verdict.summary[1]
-    assert re.search(r"chat questions right .*; the model predicts plain text \d\d\.\d% worse", buys)
+    assert re.search(r"chat questions right .* and predicts plain text \d\d\.\d% worse", buys)
+
+
+def test_a_long_description_stands_only_in_the_first_line():
+    description = "written in a warm and friendly style, with no slang"
+    use, buys, _ = chatting(judge={"description": description}).verdict.summary
+    assert description in use and description not in buys and " of 32 answers are like that" in buys
 
 
 def test_where_only_asking_gains_the_lines_are_about_the_instruction():

@@ -55,7 +55,7 @@ def test_a_gain_in_text_works_and_is_told_in_counts_first():
     shown = (
         records.items.query("metric == 'pirate' and condition != 'random'").groupby("alpha", dropna=False).value.sum()
     )
-    assert verdict.summary[0].startswith("Deploy the vector on toy at layer 4, alpha +0.2")
+    assert verdict.summary[0].startswith("Deploy the vector on toy at layer 4 with strength (alpha) +0.2")
     assert (
         f'{shown[0.2]:.0f} of 64 answers count as "pirate" ({shown[0]:.0f} without it, {shown[np.nan]:.0f} by asking'
     ) in verdict.summary[1]

@@ -63,8 +63,8 @@ def sweep(
 
 
 def demo(out: str | Path | None = None, **options: Any) -> Run:
-    """Run the built-in study of casual speech. `options` are those of `sweep`."""
-    return sweep(DEMO_SPEC, out, **options)
+    """Run the built-in study of casual speech, and leave its sweep file in `out`. `options` are those of `sweep`."""
+    return sweep(DEMO_SPEC, out, leaves={"sweep.yaml": DEMO_SPEC.read_bytes()}, **options)
 
 
 def extract(

@@ -11,7 +11,6 @@ from rich.console import Console
 from typer.core import TyperCommand
 
 import steercurve
-from steercurve.api.init import DEMO_SPEC
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.formats.attempts import attempting, mark_attempt
@@ -154,7 +153,9 @@ def demo(
     verbose: VerboseOption = False,
 ) -> None:
     """Run the built-in study of casual speech on SmolLM2-135M-Instruct, end to end."""
-    sweep(DEMO_SPEC, out, cache, overwrite, verbose=verbose)
+    with attempting(typed_path(out), None):
+        run = steercurve.demo(out, cache=cache, overwrite=overwrite)
+    show(run, verbose)
 
 
 def extract(

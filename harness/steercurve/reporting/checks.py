@@ -105,8 +105,9 @@ def _judge(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     is_told = any(finding.kind in ("judge", "labels") and finding.name == info.name for finding in verdict.findings)
     if (test := info.headline.judge) and not is_told:
         yield f"{test.judge} {phrases.judge_test(test)}."
-    if missing := tally.steered.missing + tally.unsteered.missing:
-        yield f"Steered or not, {missing} answers had no mark that counts, and the verdict assumes the worst for those."
+    if missing := sum(level.missing for level in (tally.unsteered, tally.steered, tally.instructed) if level):
+        yield f"The table leaves out {missing} of the answers, as unscored, broken or off topic."
+        yield "The vector's gain has to show with the worst assumed for those."
 
 
 def _luck(verdict: Verdict, manifest: Manifest) -> Iterator[str]:

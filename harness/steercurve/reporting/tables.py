@@ -119,7 +119,7 @@ def alpha_table(
     """A row for each alpha, and one for the prompt baseline."""
     words = {alpha_text(alpha): word for alpha, word in status_words(run, layer).items()}
     prompt = run.results.status[run.results.condition == "prompt"]
-    if len(prompt):
+    if any(len(measure.prompt) for measure in shown):
         words["prompt"] = "" if prompt.iloc[0] == "ok" else prompt.iloc[0]
     columns = [Column("α", list(words))]
     for measure, following in zip(shown, [*shown[1:], None], strict=False):

@@ -78,7 +78,7 @@ def judge_test(test: JudgeTest) -> str:
 
 
 def cost(cost: Cost) -> str:
-    """As in "the model gets 104 of 128 chat questions right (110 without it, and the budget allows 12 fewer)"."""
+    """Completes "The model ...", as in "gets 104 of 128 chat questions right (110 without it, ...)"."""
     after, before = cost_level(cost, cost.steered), cost_level(cost, cost.unsteered).removesuffix(f" of {cost.items}")
     budget = f"the budget allows {allowed(cost)}"
     if cost.kind == "loss":
@@ -86,10 +86,10 @@ def cost(cost: Cost) -> str:
         size = UNKNOWN if change is None else f"{abs(change):.1%}"
         way = "better" if change is not None and change < 0 else "worse"
         doubt = f", {deciding_bound(cost)}" if cost.status == "unresolved" else ""
-        return f"the model predicts plain text {size} {way} (perplexity on {cost.eval}{doubt}, and {budget})"
+        return f"predicts plain text {size} {way} (perplexity on {cost.eval}{doubt}, and {budget})"
     if cost.is_chat and cost.kind == "yes-no":
-        return f"the model gets {after} chat questions right ({before} without it, and {budget})"
-    return f'the model scores {after} on "{cost.eval}" ({before} without it, and {budget})'
+        return f"gets {after} chat questions right ({before} without it, and {budget})"
+    return f'scores {after} on "{cost.eval}" ({before} without it, and {budget})'
 
 
 def cost_level(cost: Cost, score: float | None) -> str:

@@ -15,6 +15,7 @@ ASKING_IS_BETTER: dict[Advantage | None, str] = {
     "costs-less": "at a lower cost than the vector",
     None: "within the cost budget, which the vector isn't shown to do",
 }
+REPEATED = 40  # characters: a longer description of the behaviour stands only in the first line
 # Those of `not_measured` that bear on deploying. The rest are controls, and are listed with the evidence.
 GAPS = {
     "the behaviour in generated text": "the behaviour in written answers",
@@ -87,10 +88,10 @@ def _buys_and_costs(verdict: Verdict, manifest: Manifest) -> str:
         others = {"without it": tally.unsteered, "with the vector instead": tally.steered}
         buys = f"With the instruction, {_answers(tally.instructed, others, tally, manifest)}"
         broken = verdict.talk.instructed if verdict.talk else None
-        costs = [*map(phrases.cost, _main_costs(verdict.prompt.costs)), *_harm_in_talk(verdict.talk, broken)]
+        costs = [*_main_costs(verdict.prompt.costs), *_harm_in_talk(verdict.talk, broken)]
     else:
         buys = f"With the vector at {phrases.setting(verdict.judged)}, {_gain(verdict, manifest)}"
-        costs = [*map(phrases.cost, _main_costs(verdict.costs)), *_harms(verdict)]
+        costs = [*_main_costs(verdict.costs), *_harms(verdict)]
     return f"{buys}. The cost: {'; '.join(costs)}." if costs else f"{buys}. Its cost wasn't measured."
 
 
@@ -109,7 +110,8 @@ def _answers(level: Level, others: Mapping[str, Level | None], tally: Tally, man
     metric = _text_metric(manifest)
     assert metric is not None
     if tally.is_count:
-        what = f"{phrases.level(level, tally)} answers {phrases.behaviour(metric, manifest)}"
+        behaviour = phrases.behaviour(metric, manifest)
+        what = f"{phrases.level(level, tally)} answers {behaviour if len(behaviour) <= REPEATED else 'are like that'}"
     else:
         what = f'the answers average {phrases.level(level, tally)} for "{tally.metric}"'
     beside = [
@@ -120,16 +122,19 @@ def _answers(level: Level, others: Mapping[str, Level | None], tally: Tally, man
     return f"{what} ({', '.join(beside)})"
 
 
-def _main_costs(costs: Sequence[Cost]) -> list[Cost]:
-    """The cost in chat, and any other that stands in the way. Without one in chat, all of them."""
+def _main_costs(costs: Sequence[Cost]) -> Iterator[str]:
+    """The cost in chat, and the others that are outside the budget or else in doubt. With none in chat, all of them."""
     in_chat = [cost for cost in costs if cost.is_chat]
     others = [cost for cost in costs if not cost.is_chat]
-    return in_chat + [cost for cost in others if not in_chat or _is_in_the_way(cost)]
+    if in_chat:
+        others = [cost for cost in others if cost.status == "outside"] or list(filter(_is_in_doubt, others))
+    if costs:
+        yield f"the model {phrases.listed([phrases.cost(cost) for cost in in_chat + others])}"
 
 
-def _is_in_the_way(cost: Cost) -> bool:
+def _is_in_doubt(cost: Cost) -> bool:
     """An accuracy on few items is nearly always unresolved, and matters only if it leans outside."""
-    return not cost.inside and (cost.kind == "loss" or cost.items_needed is None)
+    return cost.status == "unresolved" and (cost.kind == "loss" or cost.items_needed is None)
 
 
 def _harms(verdict: Verdict) -> Iterator[str]:
@@ -156,14 +161,14 @@ def _is_unchecked(manifest: Manifest) -> bool:
 
 
 def _gaps(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
-    if _is_unchecked(manifest):
-        yield "whether you agree with the judge model that counted the answers"
-    yield from (GAPS[name] for name in verdict.not_measured if name in GAPS)
     talk = verdict.talk
     if talk and verdict.judged and (talk.at(verdict.judged) or advises_asking(verdict)):
         yield f"conversations of over {talk.replies // talk.conversations} turns"
     else:
         yield "longer conversations"
+    yield from (GAPS[name] for name in verdict.not_measured if name in GAPS)
+    if _is_unchecked(manifest):
+        yield "whether you agree with the judge model that counted the answers"
 
 
 def _next_step(verdict: Verdict, manifest: Manifest) -> str:
