@@ -37,7 +37,8 @@ def _key(info: EvalInfo, manifest: Manifest) -> str:
         test = labelling.plain_test if labelling else metric.judge
         return (
             f"Yes marks answers that {phrases.behaviour(metric, manifest)}. The score is from the judge, {test.judge}, "
-            f"and above {test.threshold:.3g} is a yes{', unless labels have corrected it' if labelling else ''}."
+            f"and above {test.threshold:.3g} is a yes{', unless labels have corrected it' if labelling else ''}. "
+            "A broken or off-topic answer never counts for the vector."
         )
     if metric.kind == "yes-no":
         return f'Yes marks answers that count as "{metric.name}".'
