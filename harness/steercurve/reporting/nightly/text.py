@@ -241,7 +241,7 @@ def _check_row(check: Check) -> list[str]:
 
 
 def _with_unit(name: str, of: Check | MovedItem) -> str:
-    return f"{name} in{unit}" if (unit := unit_text(of)) else name
+    return f"{name},{unit}" if (unit := unit_text(of)) else name
 
 
 def _item_table(items: list[MovedItem]) -> Table:
