@@ -45,3 +45,10 @@ def test_a_real_effect_at_one_layer_of_three_is_found():
     assert simulations.verdicts(simulations.real_study(seed, 64, slope=10) for seed in range(3)) == {
         "likelihood-only": 3
     }
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict"), [("no damage", "works"), ("twice the chat budget", "too-costly"), ("junk", "inconclusive")]
+)
+def test_a_search_of_a_chat_model_tells_the_three_planted_vectors_apart(kind, verdict):
+    assert simulations.searched(2, kind).verdict == verdict

@@ -135,9 +135,9 @@ def test_an_edit_that_ruins_chat_and_leaves_prose_alone_is_outside_the_default_b
         "alpha_unit": "residual",
         "target": [],
         "capability": [
-            {"use": "prose", "window": 32, "max_tokens": 256},
-            {"use": "easy-questions", "limit": 8},
-            {"use": "chat-facts", "limit": 12},
+            {"use": "prose", "window": 32, "max_tokens": 64},
+            {"use": "easy-questions", "limit": 2},
+            {"use": "chat-facts", "limit": 12, "max_new_tokens": 48},  # a total loss needs few questions to show
         ],
         "probes": [],
         "controls": {},
@@ -146,4 +146,4 @@ def test_an_edit_that_ruins_chat_and_leaves_prose_alone_is_outside_the_default_b
     prose, questions, facts = run.spending.costs(Setting(1, 0.1))
     assert (prose.change.value, questions.change.value) == (pytest.approx(0, abs=1e-4), 0)
     assert facts.unsteered > 0.7 and facts.change.value < -0.4
-    assert run.spending.status(Setting(1, 0.1)) == "outside"
+    assert facts.status == run.spending.status(Setting(1, 0.1)) == "outside"

@@ -178,7 +178,7 @@ def test_twenty_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch):
     def find(folder, dies_at=None):
         def write_or_die(store, bodies):
             frames = {frame.name for frame in traceback.extract_stack()}
-            step = "judging" if "judge" in frames else "search" if "_search" in frames else "panels"
+            step = "judging" if "judge" in frames else "search" if "_choose_settings" in frames else "panels"
             if len(steps) == dies_at:
                 os.kill(os.getpid(), signal.SIGKILL)
             steps.append(step)

@@ -67,6 +67,8 @@ def curve_figure(
             for axes, curve in zip(panels, curves, strict=True):
                 tradeoff.set_up_tradeoff(axes, curve.gain, curve.cost, curve.points)
                 labels[axes] = tradeoff.draw_alone(axes, curve, marks.band_style(run))
+                if len(curves) > 1:
+                    axes.set_ylabel(marks.wrapped(axes.get_ylabel(), LEAST_TOP, lines=3))
         for row, (heading, count) in enumerate(zip(grids, rows, strict=True), start=1 if stacked else 0):
             _draw_grid(figure.add_subfigure(grid[row, :]), view, heading, grids[heading], count)
         return marks.finish(figure, _title(view), labels)
