@@ -73,6 +73,11 @@ def test_a_long_description_stands_only_in_the_first_line():
     assert description in use and description not in buys and " of 32 answers are like that" in buys
 
 
+def test_a_judge_that_misses_most_is_named_in_the_third_line(working):
+    assert "(it missed 29 of 32 known examples)" in chatting(judge={"recognised": 3}).verdict.summary[2]
+    assert "missed" not in working.verdict.summary[2]
+
+
 def test_where_only_asking_gains_the_lines_are_about_the_instruction():
     run = chatting(shows=synthetic.nothing, prompt=(3, 0.01), accuracy_drop=lambda *_: 8 / 128)
     use, buys, _ = run.verdict.summary

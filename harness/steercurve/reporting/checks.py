@@ -158,7 +158,7 @@ def _asking(verdict: Verdict) -> Iterator[str]:
     if prompt.advantage.is_positive or prompt.advantage.is_negative:
         yield f"In {source} the vector is clearly {'ahead of' if prompt.advantage.is_positive else 'behind'} asking."
     else:
-        yield f"In {source} the vector and asking can't be told apart."
+        yield f"In {source} the vector and asking can't be told apart on the held-back half of the items."
     if prompt.because:
         other = NAMES["prompt" if prompt.better == "vector" else "vector"]
         dearer = ", though it also costs more" if prompt.cheaper not in (None, prompt.better) else ""
@@ -182,7 +182,7 @@ def _side_effects(verdict: Verdict) -> Iterator[str]:
 
 def _other_settings(verdict: Verdict) -> Iterator[str]:
     if (there := verdict.answers_elsewhere) and verdict.verdict in ("too-costly", "likelihood-only"):
-        where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "The best of any setting"
+        where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "Before answers break, the best"
         yield f"{where} is {phrases.level(there.steered, there)}, at {phrases.setting(there)}."
     ranges = [
         f"{usable.start:+g}" if usable.start == usable.end else f"{usable.start:+g} to {usable.end:+g}"

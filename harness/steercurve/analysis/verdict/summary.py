@@ -7,7 +7,7 @@ from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.reasons import LABEL, OTHER_LAYERS, WORDINGS
 from steercurve.analysis.verdict.result import Advantage, Cost, JudgedSetting, Level, Talk, Tally, Verdict
 from steercurve.core.manifest import Manifest
-from steercurve.core.metric import Metric
+from steercurve.core.metric import JudgeTest, Metric
 
 ASKING_IS_BETTER: dict[Advantage | None, str] = {
     "other-outside-budget": "within the cost budget, which the vector exceeds",
@@ -154,10 +154,10 @@ def _harm_in_talk(talk: Talk | None, broken: int | None) -> Iterator[str]:
         yield f"in longer conversations {replies} ({talk.unsteered} without it)"
 
 
-def _is_unchecked(manifest: Manifest) -> bool:
-    """Whether a judge's marks stand with no label to hold them against."""
+def _unchecked_judge(manifest: Manifest) -> JudgeTest | None:
+    """The test of a judge whose marks stand with no label to hold them against."""
     metric = _text_metric(manifest)
-    return bool(metric and metric.judge and not manifest.labelling)
+    return metric.judge if metric and not manifest.labelling else None
 
 
 def _gaps(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
@@ -167,8 +167,9 @@ def _gaps(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     else:
         yield "longer conversations"
     yield from (GAPS[name] for name in verdict.not_measured if name in GAPS)
-    if _is_unchecked(manifest):
-        yield "whether you agree with the judge model that counted the answers"
+    if test := _unchecked_judge(manifest):
+        missed = f" (it missed {test.positives - test.recognised} of {test.positives} known examples)"
+        yield "whether you agree with the judge model that counted the answers" + (missed if test.misses_most else "")
 
 
 def _next_step(verdict: Verdict, manifest: Manifest) -> str:
@@ -177,7 +178,7 @@ def _next_step(verdict: Verdict, manifest: Manifest) -> str:
     if manifest.labelling and manifest.labelling.sweep_command:
         return "run `{command}`"
     rests_on_marks = advises_asking(verdict) or verdict.verdict in ("works", "likelihood-only", "no-effect")
-    if _is_unchecked(manifest) and rests_on_marks:
+    if _unchecked_judge(manifest) and rests_on_marks:
         return LABEL
     if advises_asking(verdict):
         return "try the instruction on your own prompts"
