@@ -1,7 +1,6 @@
-"""The default judge's test, and its processor time a text: python measure.py [cad-imdb's dev_paired.tsv]."""
+"""The default judge's test on texts whose side is known: python measure.py [cad-imdb's dev_paired.tsv]."""
 
 import sys
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +11,6 @@ from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.files import ModelFiles
 from steercurve.panels.judges.from_spec import DEFAULT_JUDGE, DEFAULT_REVISION
-from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.known_examples import KnownExamples
 from steercurve.panels.review import Review
 from steercurve.panels.scorers.judged import JudgedScorer
@@ -20,17 +18,15 @@ from steercurve.spec.library import built_in, find_entry
 from steercurve.spec.sections import ScorerSpec
 
 judge = EntailmentJudge(ModelFiles(DEFAULT_JUDGE, Path(), DEFAULT_REVISION), lambda: torch.device("cpu"))
-list(judge.score([Question("", "This loads the weights.", "short")]))
 
 
 def measure(name, description, known):
     scorer = JudgedScorer(ScorerSpec(judge=description), Review(lambda: judge), want=None)
     questions = [scorer.question(example) for example in known.positives + known.negatives]
-    started = time.process_time()
     scorer.review.scores.update(judge.score(questions))
-    seconds, test = (time.process_time() - started) / len(questions), scorer.test(known)
+    test = scorer.test(known)
     counts = f"{test.recognised} of {test.positives} | {test.false_marks} of {test.negatives}"
-    print(f"| {name} | {description} | {counts} | {test.auc:.2f} | {seconds:.2f} |", flush=True)
+    print(f"| {name} | {description} | {counts} | {test.auc:.2f} |", flush=True)
 
 
 if len(sys.argv) > 1:
