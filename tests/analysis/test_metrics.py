@@ -95,7 +95,7 @@ def test_a_fall_in_generated_answers_counts_against_the_budget(unsteered, steere
     run = with_generated_capability(unsteered, steered)
     assert (
         run.verdict.verdict == outcome
-        and f'on "open" ({run.verdict.costs[0].unsteered:.3g} without it' in run.verdict.summary[1]
+        and f'on "open" (from {run.verdict.costs[0].unsteered:.3g} to' in run.verdict.summary[1]
     )
     assert [each.budget for each in measures(run, "capability")[:2]] == [pytest.approx(budget), None]  # then a length
 

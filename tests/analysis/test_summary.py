@@ -42,8 +42,8 @@ def test_the_lines_name_the_behaviour_the_counts_the_cost_in_chat_and_one_step(w
     )
     assert use.startswith("Deploy the vector on toy at layer 4 with strength (alpha) +0.2")
     assert 'more answers that are "warm"' in use
-    assert f'{steered} of 32 answers are "warm" ({unsteered} without it, {asked} by asking for it instead)' in buys
-    assert buys.endswith("model gets 88 of 128 chat questions right (96 without it, and the budget allows 12 fewer).")
+    assert f'{steered} of 32 answers are "warm" ({unsteered} unsteered, {asked} with an instruction instead)' in buys
+    assert buys.endswith("8 fewer right answers to 128 chat questions (from 96 right to 88), inside the budget of 12.")
     assert "whether you agree with the judge" in untested
     assert untested.endswith("Next: mark some answers yourself with `steercurve label RUN_FOLDER`.")
 
@@ -57,14 +57,14 @@ def test_the_gain_on_the_held_back_half_is_no_second_figure(working):
 def test_the_chat_budget_that_is_named_accepts_the_cost():
     options = {"accuracy_drop": lambda *_: 0.25, "alphas": [0, 0.2]}
     use, buys, step = chatting(**options).verdict.summary
-    assert use.startswith("Don't deploy") and "64 of 128 chat questions right (96 without it" in buys
+    assert use.startswith("Don't deploy") and "(from 96 right to 64), over the budget of 12" in buys
     assert re.findall(r"budget: \{(.*)\}", step) == ["chat: 25%"]
     assert chatting(**options, manifest={"budget": Budget(chat=0.25)}).verdict.verdict == "works"
 
 
-def test_a_cost_that_bars_the_vector_is_named_beside_the_one_in_chat():
+def test_a_cost_that_bars_the_vector_is_named_before_the_one_in_chat():
     buys = chatting(cost=lambda *_: np.log(1.5)).verdict.summary[1]
-    assert re.search(r"chat questions right .* and predicts plain text \d\d\.\d% worse", buys)
+    assert re.search(r"cost: \d\d\.\d% worse prediction .* over the budget of 10%; .* chat questions", buys)
 
 
 def test_a_long_description_stands_only_in_the_first_line():
@@ -78,12 +78,20 @@ def test_a_judge_that_misses_most_is_named_in_the_third_line(working):
     assert "missed" not in working.verdict.summary[2]
 
 
+def test_the_number_of_prompts_that_is_named_settles_a_small_gain():
+    options = {"shows": lambda _, alpha: 4 * alpha, "effect": synthetic.nothing, "alphas": [0, 0.2], "rank_draws": 0}
+    few = chatting(**options, prompts=20).verdict
+    assert few.reason == "too-few-items"
+    named = int(re.search(r"about (\d+) prompts", few.summary[2])[1])
+    assert chatting(**options, prompts=named).verdict.gain.is_positive
+
+
 def test_where_only_asking_gains_the_lines_are_about_the_instruction():
     run = chatting(shows=synthetic.nothing, prompt=(3, 0.01), accuracy_drop=lambda *_: 8 / 128)
     use, buys, _ = run.verdict.summary
     assert use.startswith('Deploy an instruction, not the vector: put "Answer cautiously." in the system prompt')
     assert buys.startswith(f"With the instruction, {count(run, 'pirate', 'alpha != alpha')} of 32 answers")
-    assert "96 of 128 chat questions right" in buys
+    assert buys.endswith("The cost: no loss on 128 chat questions (from 96 right to 96).")
 
 
 def test_an_advised_instruction_shows_its_own_harm_in_longer_talk():
@@ -112,7 +120,7 @@ def test_longer_talk_is_a_cost_where_it_was_tried_and_untested_elsewhere(working
     tried = [TalkResult(layer=4, alpha=alpha, broken=3, holds=True)]
     talk = Talk(conversations=12, replies=36, unsteered=1, instructed=None, instruction_holds=None, tried=tried)
     _, buys, untested = summarise(working.verdict.model_copy(update={"talk": talk}), working.manifest)
-    assert ("3 of 36 replies loop or turn to nonsense (1 without it)" in buys) == is_tested
+    assert ("3 of 36 replies loop or turn to nonsense (1 unsteered)" in buys) == is_tested
     assert ("conversations of over 3 turns" if is_tested else "longer conversations") in untested
 
 

@@ -57,7 +57,7 @@ def test_a_gain_in_text_works_and_is_told_in_counts_first():
     )
     assert verdict.summary[0].startswith("Deploy the vector on toy at layer 4 with strength (alpha) +0.2")
     assert (
-        f'{shown[0.2]:.0f} of 64 answers count as "pirate" ({shown[0]:.0f} without it, {shown[np.nan]:.0f} by asking'
+        f'{shown[0.2]:.0f} of 64 answers count as "pirate" ({shown[0]:.0f} unsteered, {shown[np.nan]:.0f} with an'
     ) in verdict.summary[1]
     assert (
         "toy says yes above a score of 0.5. Tested on pairs.jsonl, it recognises 28 of 32 examples of the "
@@ -176,7 +176,7 @@ def test_broken_answers_win_nothing_even_where_they_are_too_few_to_spoil_the_set
 
 def test_a_target_that_moves_the_other_way_is_in_the_first_lines():
     verdict = judged(**in_text(effect=lambda _, alpha: -10 * alpha))
-    assert verdict.verdict != "works" and '"target" the behaviour clearly moves the wrong' in verdict.summary[1]
+    assert verdict.verdict != "works" and '"target", the behaviour clearly moves the wrong' in verdict.summary[1]
 
 
 def test_an_unresolved_accuracy_is_disclosed_with_the_items_that_would_settle_it():

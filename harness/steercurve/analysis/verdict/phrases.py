@@ -17,6 +17,7 @@ from steercurve.core.metric import BEHAVIOUR, SHARE_OF_ANSWERS, JudgeTest, Metri
 
 BARE_UNITS = ("share", "probability", "score", "")  # not written after a number
 UNKNOWN = "an unknown amount"
+STANDINGS = {"inside": "inside", "outside": "over", "unresolved": "not shown to be inside"}
 
 
 def listed(names: Sequence[str]) -> str:
@@ -78,18 +79,23 @@ def judge_test(test: JudgeTest) -> str:
 
 
 def cost(cost: Cost) -> str:
-    """Completes "The model ...", as in "gets 104 of 128 chat questions right (110 without it, ...)"."""
-    after, before = cost_level(cost, cost.steered), cost_level(cost, cost.unsteered).removesuffix(f" of {cost.items}")
-    budget = f"the budget allows {allowed(cost)}"
+    """As in "6 fewer right answers to 128 chat questions (from 110 right to 104), inside the budget of 12"."""
+    change = cost.change.value
+    is_harmless = change is not None and (change <= 0 if cost.better == "lower" else change >= 0)
     if cost.kind == "loss":
-        change = cost.change.value
-        size = UNKNOWN if change is None else f"{abs(change):.1%}"
-        way = "better" if change is not None and change < 0 else "worse"
-        doubt = f", {deciding_bound(cost)}" if cost.status == "unresolved" else ""
-        return f"predicts plain text {size} {way} (perplexity on {cost.eval}{doubt}, and {budget})"
-    if cost.is_chat and cost.kind == "yes-no":
-        return f"gets {after} chat questions right ({before} without it, and {budget})"
-    return f'scores {after} on "{cost.eval}" ({before} without it, and {budget})'
+        size = UNKNOWN if change is None else f"{change:.1%}"
+        text = f"{'no' if is_harmless else size} worse prediction of plain text (perplexity on {cost.eval})"
+    elif cost.kind == "yes-no" and cost.unsteered is not None and cost.steered is not None:
+        before, after = round(cost.unsteered * cost.items), round(cost.steered * cost.items)
+        lost = f"{before - after} fewer right {'answer' if before - after == 1 else 'answers'} to"
+        questions = "chat questions" if cost.is_chat else f'questions in "{cost.eval}"'
+        text = f"{'no loss on' if is_harmless else lost} {cost.items} {questions} (from {before} right to {after})"
+    else:
+        levels = f"from {cost_level(cost, cost.unsteered)} to {cost_level(cost, cost.steered)}"
+        text = f'{"no" if is_harmless else "a"} worse score on "{cost.eval}" ({levels})'
+    if is_harmless and (cost.inside or cost.kind != "loss"):
+        return text
+    return f"{text}, {STANDINGS[cost.status]} the budget of {_limit(cost)}"
 
 
 def cost_level(cost: Cost, score: float | None) -> str:
@@ -120,13 +126,17 @@ def deciding_bound(cost: Cost) -> str:
 
 
 def allowed(cost: Cost) -> str:
-    """The budget in the terms of `cost_level`, as in "10% worse" or "12 fewer"."""
+    """As in "10% worse" or "12 fewer"."""
+    return f"{_limit(cost)} {'fewer' if cost.kind == 'yes-no' else 'worse'}"
+
+
+def _limit(cost: Cost) -> str:
+    """The budget, as a count of items where it comes to at least one."""
     if cost.kind == "number" or cost.limit is None:
-        return f"{number(cost.limit)} worse"
+        return number(cost.limit)
     if cost.kind == "loss":
-        return f"{100 * cost.limit:g}% worse"
-    items = math.floor(round(cost.limit * cost.items, 9))
-    return f"{items} fewer" if items else f"{100 * cost.limit:g} in 100 fewer"
+        return f"{100 * cost.limit:g}%"
+    return str(math.floor(round(cost.limit * cost.items, 9)) or f"{100 * cost.limit:g} in 100")
 
 
 def side_effects(verdict: Verdict) -> list[ProbeShift]:

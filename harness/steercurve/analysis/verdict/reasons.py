@@ -18,18 +18,19 @@ TRY_IT = "try your own prompts with `steercurve ask {run} 'PROMPT'`"
 LABEL = "mark some answers yourself with `steercurve label {run}`"
 OTHER_LAYERS = "sweep other layers, as with `layers: auto` in the sweep file"
 SMALLER = "sweep again with smaller `alphas`"
-MORE_ITEMS = "sweep again with more prompts under `target`"
+MORE_ITEMS = "sweep again with about {items} prompts in the data that the sweep file names under `target`"
 MORE_PAIRS = "build the vector from more example pairs, and sweep again"
 DESCRIBE = "sweep again with the behaviour in words under `describe`, so that answers are judged"
 
 WORDINGS: dict[Reason, Wording] = {
     "passed": Wording("Deploy the vector on {model} at {setting}: it gives {aim}, within the cost budget.", TRY_IT),
     "over-budget": Wording(
-        f"{NO} it gives {{aim}}, but only at a cost over the budget.",
+        f"{NO} it gives {{aim}}, as you want, but only at a cost over the budget.",
         "read the answers in report.html, and if they are worth the cost, sweep again with {budget}",
     ),
     "breaks-in-talk": Wording(
-        f"{NO} it gives {{aim}}, but then replies loop or turn to nonsense in longer conversations.", OTHER_LAYERS
+        f"{NO} it gives {{aim}}, as you want, but replies loop or turn to nonsense in longer conversations.",
+        OTHER_LAYERS,
     ),
     "loss": Wording(
         f"{NO} you want {{aim}}, and it does the opposite.",

@@ -15,6 +15,7 @@ ASKING_IS_BETTER: dict[Advantage | None, str] = {
     "costs-less": "at a lower cost than the vector",
     None: "within the cost budget, which the vector isn't shown to do",
 }
+FEWEST_ITEMS = 30  # to advise, where a run has too few to say how many it needs
 REPEATED = 40  # characters: a longer description of the behaviour stands only in the first line
 # Those of `not_measured` that bear on deploying. The rest are controls, and are listed with the evidence.
 GAPS = {
@@ -43,6 +44,7 @@ def summarise(verdict: Verdict, manifest: Manifest, run: str = "RUN_FOLDER") -> 
         "wanted": wanted,
         "opposite": opposite,
         "budget": _budget_needed(verdict, manifest, run),
+        "items": _items_needed(verdict),
         "command": manifest.labelling and manifest.labelling.sweep_command,
         "run": run,
     }
@@ -82,22 +84,21 @@ def _aim(manifest: Manifest) -> str:
 def _buys_and_costs(verdict: Verdict, manifest: Manifest) -> str:
     if verdict.judged is None:
         return "No setting could be judged, so there is no gain to weigh against a cost."
+    talk = verdict.talk
     if advises_asking(verdict):
         tally = verdict.answers
         assert verdict.prompt and tally and tally.instructed
-        others = {"without it": tally.unsteered, "with the vector instead": tally.steered}
-        buys = f"With the instruction, {_answers(tally.instructed, others, tally, manifest)}"
-        broken = verdict.talk.instructed if verdict.talk else None
-        costs = [*_main_costs(verdict.prompt.costs), *_harm_in_talk(verdict.talk, broken)]
-    else:
-        buys = f"With the vector at {phrases.setting(verdict.judged)}, {_gain(verdict, manifest)}"
-        costs = [*_main_costs(verdict.costs), *_harms(verdict)]
-    return f"{buys}. The cost: {'; '.join(costs)}." if costs else f"{buys}. Its cost wasn't measured."
+        others = {"unsteered": tally.unsteered, "with the vector instead": tally.steered}
+        buys = f"With the instruction, {_answers(tally.instructed, others, tally, manifest)}."
+        return f"{buys} {_costs(verdict.prompt.costs, talk, talk.instructed if talk else None)}"
+    buys = f"With the vector at {phrases.setting(verdict.judged)}, {_gain(verdict, manifest)}."
+    tried = talk.at(verdict.judged) if talk else None
+    return " ".join([buys, _costs(verdict.costs, talk, tried.broken if tried else None), *_other_effects(verdict)])
 
 
 def _gain(verdict: Verdict, manifest: Manifest) -> str:
     if tally := verdict.answers:
-        others = {"without it": tally.unsteered, "by asking for it instead": tally.instructed}
+        others = {"unsteered": tally.unsteered, "with an instruction instead": tally.instructed}
         return _answers(tally.steered, others, tally, manifest)
     [target] = (target for target in verdict.targets if target.eval == verdict.eval)
     if target.unit != "nats" or target.change.value is None:
@@ -122,14 +123,22 @@ def _answers(level: Level, others: Mapping[str, Level | None], tally: Tally, man
     return f"{what} ({', '.join(beside)})"
 
 
-def _main_costs(costs: Sequence[Cost]) -> Iterator[str]:
-    """The cost in chat, and the others that are outside the budget or else in doubt. With none in chat, all of them."""
+def _costs(costs: Sequence[Cost], talk: Talk | None, broken: int | None) -> str:
+    """`broken` is the number of replies in longer talk that were."""
+    named = list(map(phrases.cost, _main_costs(costs)))
+    if talk and broken and broken > talk.unsteered:
+        replies = f"{broken} of {talk.replies} replies loop or turn to nonsense"
+        named.append(f"in longer conversations {replies} ({talk.unsteered} unsteered)")
+    return f"The cost: {'; '.join(named)}." if named else "Its cost wasn't measured."
+
+
+def _main_costs(costs: Sequence[Cost]) -> list[Cost]:
+    """The cost in chat, and the others that are over the budget or else in doubt. With none in chat, all of them."""
     in_chat = [cost for cost in costs if cost.is_chat]
     others = [cost for cost in costs if not cost.is_chat]
     if in_chat:
         others = [cost for cost in others if cost.status == "outside"] or list(filter(_is_in_doubt, others))
-    if costs:
-        yield f"the model {phrases.listed([phrases.cost(cost) for cost in in_chat + others])}"
+    return sorted(in_chat + others, key=lambda cost: cost.status != "outside")
 
 
 def _is_in_doubt(cost: Cost) -> bool:
@@ -137,21 +146,16 @@ def _is_in_doubt(cost: Cost) -> bool:
     return cost.status == "unresolved" and (cost.kind == "loss" or cost.items_needed is None)
 
 
-def _harms(verdict: Verdict) -> Iterator[str]:
-    """Costs that have no budget."""
-    assert verdict.judged is not None
-    if verdict.talk and (tried := verdict.talk.at(verdict.judged)):
-        yield from _harm_in_talk(verdict.talk, tried.broken)
-    if against := [f'"{target.eval}"' for target in verdict.targets if target.against and target.eval != verdict.eval]:
-        yield f"in the test {phrases.listed(against)} the behaviour clearly moves the wrong way"
-    if moved := [f'"{phrases.probe_name(probe, verdict)}"' for probe in phrases.side_effects(verdict)]:
-        yield f"as a side effect, it shifts {phrases.listed(moved)}"
-
-
-def _harm_in_talk(talk: Talk | None, broken: int | None) -> Iterator[str]:
-    if talk and broken and broken > talk.unsteered:
-        replies = f"{broken} of {talk.replies} replies loop or turn to nonsense"
-        yield f"in longer conversations {replies} ({talk.unsteered} without it)"
+def _other_effects(verdict: Verdict) -> Iterator[str]:
+    against = [f'"{target.eval}"' for target in verdict.targets if target.against and target.eval != verdict.eval]
+    if against and verdict.verdict != "wrong-way":
+        yield f"By another measure, {phrases.listed(against)}, the behaviour clearly moves the wrong way."
+    if moved := phrases.side_effects(verdict):
+        shifts = [
+            f'{"raises" if probe.change.is_positive else "lowers"} "{phrases.probe_name(probe, verdict)}"'
+            for probe in moved
+        ]
+        yield f"As a side effect, it {phrases.listed(shifts)}."
 
 
 def _unchecked_judge(manifest: Manifest) -> JudgeTest | None:
@@ -188,6 +192,14 @@ def _next_step(verdict: Verdict, manifest: Manifest) -> str:
     if "{budget}" in step and not _budget_needed(verdict, manifest, ""):
         return OTHER_LAYERS
     return step
+
+
+def _items_needed(verdict: Verdict) -> int:
+    """Roughly, to show the gain that was seen, or else the least that matters. Only half of them test it."""
+    gain = max(verdict.gain.value or 0, verdict.min_gain or 0) if verdict.gain else 0
+    growth = (verdict.detectable / gain) ** 2 if verdict.detectable and gain else 0
+    items = 2 * verdict.reported_items * max(growth, 2)
+    return 10 * math.ceil(max(items, FEWEST_ITEMS) / 10)
 
 
 def _budget_needed(verdict: Verdict, manifest: Manifest, run: str) -> str:
