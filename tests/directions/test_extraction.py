@@ -118,6 +118,19 @@ def test_shuffling_flips_exactly_half_of_the_labels(pairs):
     assert len(set(map(tuple, signs))) > 1
 
 
+def test_a_pair_written_twice_counts_once(study):
+    study.write("twice.jsonl", PAIRS[:2] * 2)
+    built = steercurve.extract(study.spec(vector={"pairs": "twice.jsonl", "direction": "probe"}))
+    assert built.info.pairs == 2
+
+
+def test_a_group_of_one_text_is_refused_a_shuffled_control(study):
+    study.write("one.jsonl", [{"text": PAIRS[0]["positive"]}])
+    study.write("many.jsonl", [{"text": pair["negative"]} for pair in PAIRS])
+    with pytest.raises(steercurve.InputError, match="needs at least 2"):
+        study.sweep(vector={"positives": "one.jsonl", "negatives": "many.jsonl"}, controls={"shuffled": 2})
+
+
 def test_extract_builds_the_sweeps_vector_and_its_file_remembers_the_texts(study):
     study.write(
         "pairs.jsonl", [{"prompt": f"On the {thing}:", **pair} for thing, pair in zip(THINGS, PAIRS, strict=True)]

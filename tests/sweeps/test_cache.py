@@ -192,6 +192,16 @@ def test_the_cache_keeps_to_its_limit_by_dropping_what_went_unused_longest(study
         study.sweep()
 
 
+def test_a_cache_that_is_too_busy_to_trim_fails_no_finished_sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr("steercurve.sweeps.store.BUSY_SECONDS", 0)
+    store = Store(tmp_path / "cache.sqlite", most_bytes=1)
+    store.put_value("key", 1.0)
+    with closing(sqlite3.connect(store.path)) as other_sweep:
+        other_sweep.execute("BEGIN EXCLUSIVE")
+        store.trim()
+    assert store.get_values(["key"]) == {"key": 1.0}
+
+
 def test_unchanged_files_are_hashed_once_and_a_change_that_hides_its_time_is_seen(study, monkeypatch):
     hashed, digest, weights = [], model.weights_digest, study.folder / "model/model.safetensors"
     monkeypatch.setattr(model, "weights_digest", lambda module: hashed.append(1) or digest(module))

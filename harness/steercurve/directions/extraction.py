@@ -46,22 +46,21 @@ def extract_vector(
 ) -> Fitted:
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
     encoder, rule = checkpoint.encoder, rule or default_rule(pairs.items[0])
-    as_read = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
-    groups = pairs if isinstance(pairs, Groups) else None
-    kept = distinct_pairs(pairs.items)
-    distinct = as_read[kept]  # a repeated text would agree with itself across the gate's halves
-    if groups:
-        positives = sum(index < groups.positives for index in kept)
-        as_read, distinct = dealt(as_read[:, 0], groups.positives), dealt(distinct[:, 0], positives)
+    activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+    as_read, distinct = _all_and_distinct(activations, pairs)
+
     nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
     unwanted = [name for name in nuisances if NUISANCE_OF[name] in project_out]
     removed = [nuisances[name] for name in unwanted]
     activations, distinct = without(as_read, removed), without(distinct, removed)
+
     raw = estimate(activations)
     vector = with_provenance(dict(zip(layers, raw, strict=True)), pairs, checkpoint, rule)
 
-    original = unit_rows(estimate(as_read) if unwanted else raw)
-    cosines = {name: (original * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
+    # The rest checks the vector: for nuisances that it had, for stability, and for lopsided texts.
+    unprojected = unit_rows(estimate(as_read) if unwanted else raw)
+    cosines = {name: (unprojected * direction).sum(axis=-1).tolist() for name, direction in nuisances.items()}
+    groups = pairs if isinstance(pairs, Groups) else None
     gates = {}
     if estimate is mean_difference:
         gates = {layer: _gate(distinct[:, 0, at] - distinct[:, 1, at], spec.seed) for at, layer in enumerate(layers)}
@@ -72,13 +71,22 @@ def extract_vector(
     info = VectorInfo(
         source=pairs.source,
         fingerprint=vector.fingerprint,
-        pairs=len(activations),
+        pairs=len(distinct),
         groups=groups.sizes if groups else None,
         gates=gates,
         audit=audit,
         nuisance_cosines={name: dict(zip(layers, values, strict=True)) for name, values in cosines.items()},
     )
     return Fitted(vector, info, _nuisance_findings(info, unwanted), activations=activations)
+
+
+def _all_and_distinct(activations: Float32Array, pairs: ItemSet[Pair]) -> tuple[Float32Array, Float32Array]:
+    """As pairs, with and without repeats. A repeat is no new evidence: it would agree with itself in the gate."""
+    kept = distinct_pairs(pairs.items)
+    if not isinstance(pairs, Groups):
+        return activations, activations[kept]
+    kept_positives = sum(index < pairs.positives for index in kept)
+    return dealt(activations[:, 0], pairs.positives), dealt(activations[kept, 0], kept_positives)
 
 
 def with_provenance(

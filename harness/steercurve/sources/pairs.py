@@ -76,8 +76,10 @@ class PairsKeys(OwnTextKeys):
         if isinstance(texts, Groups):
             if needs_target:
                 raise no_target(f"{texts.source} has no pair ids (columns: {{pair: NAME}}), and so")
-        # `extract` splits wherever a sweep would, so that both build the same vector from one file.
-        elif spec.target is None and (needs_target or texts.items[0].prompt):
+            return PairsSource(spec, self, texts.source, texts)
+        # With no target, some pairs are held out to be one. `extract` does so too, and so builds a sweep's vector.
+        holds_out = spec.target is None and (needs_target or texts.items[0].prompt)
+        if holds_out:
             kept, held_out = split_pairs(texts)
             return PairsSource(spec, self, texts.source, kept, split_off=held_out)
         return PairsSource(spec, self, texts.source, texts)
@@ -172,7 +174,8 @@ class PairsSource(VectorSource):
 
     @property
     def can_be_shuffled(self) -> bool:
-        return len(self.texts.items) >= 2
+        pairs = min(self.texts.sizes) if isinstance(self.texts, Groups) else len(self.texts.items)
+        return pairs >= 2
 
     @property
     def written_examples(self) -> ItemSet[Pair] | None:

@@ -73,7 +73,8 @@ class Store:
             database.commit()
             database.execute("VACUUM")
 
-        self._transact(drop_oldest)
+        with suppress(RunError):  # the sweep has succeeded, and the next one trims again
+            self._transact(drop_oldest)
 
     def _read(self, keys: Iterable[str]) -> dict[str, bytes]:
         among, wanted = "key IN (SELECT value FROM json_each(?))", json.dumps(list(keys))
