@@ -165,6 +165,7 @@ def test_a_group_is_one_eval_with_lm_evals_aggregate(study, group):
 
 def test_a_task_serves_as_target_and_cost_with_controls_and_passes_a_night(study):
     changes = {
+        "model": {"name": "./model", "chat_template": False},  # or the instruction wouldn't be scored on bare text
         "controls": {"random": 1, "prompt": "Be good."},
         "capability": [{"lm_eval": "read", "include_path": "tasks"}],
     }

@@ -55,12 +55,18 @@ def _place(context):
     return PLACES.get(asked)
 
 
+def _is_instructed(request):
+    return isinstance(request, Generate) and "[system]" in _tokenizer().decode(request.context)
+
+
 @dataclass
 class ChatWorld(World):
     """An answer shows the behaviour once alpha times the direction's slope takes it past 1.5 standard deviations."""
 
     damage: object = lambda layer, alpha: 0.0  # the true net share of chat-facts that the vector loses
     talk_loops: object = lambda layer, alpha: 0.1  # the chance that a reply loops, asked at alpha 0 too
+    obeys: bool = False  # whether every answer under an instruction shows the behaviour
+    chat_costs: tuple = ("chat-facts",)
 
     def sweep(self):
         # The stand-in model's context is short, and it never reads these prompts.
@@ -74,13 +80,18 @@ class ChatWorld(World):
         spec = super()._spec()
         scorer = {"name": "shown", "words": ["good"], "measure": "any"}
         text = {"name": "open", "kind": "generate", "data": {"rows": PROMPTS}, "scorers": [scorer], "max_new_tokens": 8}
-        return spec | {"target": [*spec["target"], text], "capability": [*spec["capability"], "chat-facts"]}
+        return spec | {"target": [*spec["target"], text], "capability": [*spec["capability"], *self.chat_costs]}
 
     def _place(self, request):
+        if self.obeys and _is_instructed(request):
+            return "obeyed", 0
         return (isinstance(request, Generate) and _place(request.context)) or super()._place(request)
 
     def _planters(self):
-        return super()._planters() | {"facts": self._facts, "talk": self._talk}
+        return super()._planters() | {"facts": self._facts, "talk": self._talk, "obeyed": self._obeyed}
+
+    def _obeyed(self, *_):
+        return [_written("It was good")]
 
     def _texts(self, layer, direction, alpha):
         leanings = self._rng("prompts").normal(0, 1, ITEMS)

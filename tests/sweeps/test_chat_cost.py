@@ -96,6 +96,14 @@ def test_the_estimate_decides_and_the_instruction_is_compared_on_chat_alone():
 
 
 @pytest.mark.slow
+def test_without_a_chat_cost_the_instruction_is_not_held_to_bare_prose():
+    spec = LISTED | {"controls": {"prompt": "Be good."}}
+    run = ChatWorld(layers=(3,), spread=1, obeys=True, chat_costs=(), spec=spec).sweep()
+    assert set(run.items.query("condition == 'prompt'").panel) == {"target"}
+    assert (run.verdict.prompt.costs, run.verdict.prompt.better) == ([], "prompt")
+
+
+@pytest.mark.slow
 def test_the_search_lowers_the_alpha_to_where_chat_allows():
     run = ChatWorld(**WORKING | {"layers": (3,)}, damage=lambda _, alpha: 15 * alpha**2).sweep()
     assert run.verdict.verdict == "works" and 0.05 < run.verdict.chat.budget_needed <= 0.1

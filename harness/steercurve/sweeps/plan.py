@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from steercurve.analysis.targets import chat_costs, likelihood_target, losses
+from steercurve.analysis.targets import likelihood_target, losses
 from steercurve.analysis.verdict.deciding import Draws
 from steercurve.core.layers import LayerLabel, Layers, layer_labels
 from steercurve.core.manifest import EvalInfo, Manifest
@@ -72,7 +72,8 @@ class Plan:
             arms = list(everywhere)
             headline = evaluation.info.headline
             # An instruction put before unrelated bare text says nothing of what it costs in chat.
-            if not (chat_costs(manifest) and evaluation.panel == "capability" and not evaluation.templated):
+            is_bare_cost = evaluation.panel == "capability" and not evaluation.templated
+            if not (is_bare_cost and study.recipe.checkpoint.encoder.templated):
                 arms += self._asked
             # No control has a say in the budget, and a chat cost is slow to measure.
             if headline.source != "text" or (controls.random_generation and not headline.in_chat):

@@ -132,7 +132,9 @@ def compare_prompt(selection: Selection, setting: Setting, vector_gains: bool) -
     contenders: list[tuple[Contender, Setting | None]] = []  # each with the other's setting
     if vector_gains:
         contenders.append(("vector", None))
-    if deciding.matters(gain) and selection.prompt_is_sound and comparison.status == "inside":
+    # A chat model's instruction isn't scored on bare text, so a budget that covers nothing else can't rule it out.
+    is_exempt = bool(spending.costs(setting)) and not comparison.costs and comparison.status != "outside"
+    if deciding.matters(gain) and selection.prompt_is_sound and (comparison.status == "inside" or is_exempt):
         contenders.append(("prompt", setting))
     for contender, other in contenders:
         advantages: dict[Advantage, bool] = {
