@@ -35,7 +35,7 @@ def test_only_a_probe_that_moves_beyond_the_random_band_is_a_finding():
     assert [(probe.moved, probe.band_alpha) for probe in verdict.probes] == [(True, 0.4), (True, 0.4), (False, 0.4)]
     assert [(finding.kind, finding.name) for finding in verdict.findings] == [("off-target", "own")]
     assert "generic too, but no further than a random direction" in told(run)
-    assert verdict.summary[1].endswith('As a side effect, it raises "own".')
+    assert verdict.summary[1].endswith('As a side effect, it lowers "own".')
 
 
 def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
