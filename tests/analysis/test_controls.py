@@ -49,7 +49,7 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
     [
         ({"prompt": (5, 0.01)}, "prompt", "clearly behind asking. The instruction is the better choice: it gains more"),
         ({"prompt": (0.5, 0.09)}, "vector", "In likelihood the vector is clearly ahead of asking."),
-        ({"prompt": (0.5, 0.01)}, "vector", "it gains more, inside the budget, though it also costs more."),
+        ({"prompt": (0.5, 0.01)}, "vector", "it gains more, though it also costs more."),
         ({"prompt": (5, 0.5)}, "vector", "The vector is the better choice: the instruction is outside the budget."),
         ({"prompt": (2, 0.01)}, "prompt", "The instruction is the better choice: it costs clearly less."),
         ({"prompt": (5, 0.097)}, "tie", "clearly behind asking. But asking isn't shown to be inside the budget."),

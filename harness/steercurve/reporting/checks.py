@@ -19,7 +19,7 @@ NAMES = {"vector": "vector", "prompt": "instruction"}
 ADVANTAGES: dict[Advantage, str] = {
     "other-outside-budget": "the {other} is outside the budget",
     "other-broken": "too many of the {other}'s answers are broken",
-    "gains-more": "it gains more, inside the budget",
+    "gains-more": "it gains more",
     "costs-less": "it costs clearly less",
 }
 

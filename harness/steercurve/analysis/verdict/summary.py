@@ -9,11 +9,12 @@ from steercurve.analysis.verdict.result import Advantage, Cost, JudgedSetting, L
 from steercurve.core.manifest import Manifest
 from steercurve.core.metric import JudgeTest, Metric
 
+# None of these puts the instruction inside the budget: without a chat cost, a chat model's has no cost to hold to it.
 ASKING_IS_BETTER: dict[Advantage | None, str] = {
-    "other-outside-budget": "within the cost budget, which the vector exceeds",
+    "other-outside-budget": "while the vector is over the cost budget",
     "gains-more": "and does so better than the vector",
     "costs-less": "at a lower cost than the vector",
-    None: "within the cost budget, which the vector isn't shown to do",
+    None: "which the vector isn't shown to do within the cost budget",
 }
 FEWEST_ITEMS = 30  # to advise, where a run has too few to say how many it needs
 REPEATED = 40  # characters: a longer description of the behaviour stands only in the first line
