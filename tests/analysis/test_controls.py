@@ -35,7 +35,7 @@ def test_only_a_probe_that_moves_beyond_the_random_band_is_a_finding():
     assert [(probe.moved, probe.band_alpha) for probe in verdict.probes] == [(True, 0.4), (True, 0.4), (False, 0.4)]
     assert [(finding.kind, finding.name) for finding in verdict.findings] == [("off-target", "own")]
     assert "generic too, but no further than a random direction" in told(run)
-    assert verdict.summary[1].endswith('as a side effect, it shifts "own".')
+    assert verdict.summary[1].endswith('As a side effect, it lowers "own".')
 
 
 def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
@@ -49,7 +49,7 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
     [
         ({"prompt": (5, 0.01)}, "prompt", "clearly behind asking. The instruction is the better choice: it gains more"),
         ({"prompt": (0.5, 0.09)}, "vector", "In likelihood the vector is clearly ahead of asking."),
-        ({"prompt": (0.5, 0.01)}, "vector", "it gains more, inside the budget, though it also costs more."),
+        ({"prompt": (0.5, 0.01)}, "vector", "it gains more, though it also costs more."),
         ({"prompt": (5, 0.5)}, "vector", "The vector is the better choice: the instruction is outside the budget."),
         ({"prompt": (2, 0.01)}, "prompt", "The instruction is the better choice: it costs clearly less."),
         ({"prompt": (5, 0.097)}, "tie", "clearly behind asking. But asking isn't shown to be inside the budget."),
