@@ -95,7 +95,7 @@ class LabelSession:
                     undone = answered.pop()
                     self._skipped.discard(undone)
                     self.book.remove(undone)
-                    if undone not in wanted():  # it was of the round before
+                    if wanted()[0] != undone:  # it was of the round before
                         break
 
     def ask_function(self, function: Callable[[str, str], bool | None]) -> None:
