@@ -162,8 +162,8 @@ def is_chosen(run: AnalysedRun, rows: pd.DataFrame) -> pd.Series:
     return is_at(rows, shown_layer(run)) & (rows.alpha == (judged.alpha if judged else np.nan))
 
 
-def compares_layers(run: AnalysedRun) -> bool:
-    return len(run.manifest.compared_layers) > 1 and bool(ranking_target(run.manifest))
+def compares_layers(manifest: Manifest) -> bool:
+    return len(manifest.compared_layers) > 1 and bool(ranking_target(manifest))
 
 
 def ranked_gain(run: AnalysedRun) -> Measure:

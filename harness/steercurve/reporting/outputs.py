@@ -32,7 +32,7 @@ def _layer_figures(manifest: Manifest) -> dict[str, Callable[[AnalysedRun, float
 def output_names(manifest: Manifest) -> list[str]:
     """The files that `write_run_outputs` writes for such a run."""
     figures, tables = ["curve"], ["results"]
-    if len(manifest.compared_layers) > 1 and manifest.panel("target"):
+    if compares_layers(manifest):
         figures.extend(_layer_figures(manifest))
         tables.append("layers")
     if any(info.stretches for info in manifest.evals):
@@ -47,7 +47,7 @@ def run_figures(
 ) -> dict[str, Figure]:
     """`curve`; for several layers `layer-ranking`, `layer-tradeoff` and `layer-heatmaps`; for spans `persistence`."""
     figures = {"curve": curve_figure(run, layer=layer, width=width, label=label)}
-    if compares_layers(run):
+    if compares_layers(run.manifest):
         figures |= {name: draw(run, width) for name, draw in _layer_figures(run.manifest).items()}
     if any(info.stretches for info in run.manifest.evals):
         figures["persistence"] = persistence_figure(run, width)
@@ -66,7 +66,7 @@ def write_run_outputs(run: AnalysedRun, folder: Path) -> None:
 
 def run_numbers(run: AnalysedRun) -> dict[str, pd.DataFrame]:
     numbers = {"results": run.results}
-    if compares_layers(run):
+    if compares_layers(run.manifest):
         numbers["layers"] = run.layer_ranking
     if any(info.stretches for info in run.manifest.evals):
         numbers["persistence"] = persistence_table(run.records)

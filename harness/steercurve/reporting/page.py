@@ -45,7 +45,7 @@ class RunSection:
         return [tables.probe_table(self.run, probes, judged.layer, judged.alpha)] if probes and judged else []
 
     def ranking_tables(self) -> list[Table]:
-        by_sign = self.run.layer_ranking.groupby("sign", sort=False) if compares_layers(self.run) else []
+        by_sign = self.run.layer_ranking.groupby("sign", sort=False) if compares_layers(self.run.manifest) else []
         return [tables.ranking_table(self.run, rows) for _, rows in by_sign]
 
     def evidence_tables(self) -> list[Table]:

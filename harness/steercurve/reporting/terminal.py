@@ -89,7 +89,7 @@ def _print_details(run: AnalysedRun, console: Console) -> None:
             print_table(table, console)
         if shown and judged:
             print_table(probe_table(run, shown, layer, judged.alpha), console)
-    if compares_layers(run):
+    if compares_layers(run.manifest):
         _print_ranking(run, console)
     if run.verdict.examples:
         print_table(example_table(run), console)
