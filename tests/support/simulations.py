@@ -117,8 +117,9 @@ def searched(seed, kind):
 
 
 def print_searches(first_seed, runs):
-    for kind in ("twice the chat budget", "no damage", "junk"):
-        found = (searched(seed, kind) for seed in range(first_seed, first_seed + runs))
+    """Junk gets twice the runs, since its true rate lies nearest to the limit."""
+    for kind, count in {"twice the chat budget": runs, "no damage": runs, "junk": 2 * runs}.items():
+        found = (searched(seed, kind) for seed in range(first_seed, first_seed + count))
         counts = Counter(f"{verdict.verdict} ({verdict.reason})" for verdict in found)
         print(f"{kind}, searched:", dict(counts), flush=True)
 
@@ -126,7 +127,7 @@ def print_searches(first_seed, runs):
 if __name__ == "__main__":
     parts = {
         "verdicts": lambda: print_verdicts(first_seed=5000, runs=300),
-        "searches": lambda: print_searches(first_seed=7000, runs=200),
+        "searches": lambda: print_searches(first_seed=7000, runs=100),
         "gate": print_gate_and_coverage,
     }
     for name in sys.argv[1:] or parts:
