@@ -26,6 +26,9 @@ class Label(BaseModel):
     score: float | None = None  # the plain judge's, once that is known
 
 
+FIRST_LABELS = 32  # asked for first, and enough to say whether the labeller agrees with the judge
+
+
 class Labelling(BaseModel):
     """The labels by which a run's text target is marked, and what came of them."""
 

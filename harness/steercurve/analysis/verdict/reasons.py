@@ -76,7 +76,8 @@ WORDINGS: dict[Reason, Wording] = {
     "unstable": Wording(f"{SEEMS} the examples that it was built from don't clearly agree on it.", MORE_PAIRS),
     "like-shuffled": Wording(f"{SEEMS} vectors built from muddled examples do as well.", MORE_PAIRS),
     "no-random": Wording(
-        f"{SEEMS} too few random vectors were tried to rule out chance.", "sweep again with `controls: {{random: 4}}`"
+        f"{SEEMS} too few random vectors had the same test to rule out chance.",
+        "sweep again with `controls: {{random: 4}}`",
     ),
     "no-budget": Wording(f"{SEEMS} no test could show what that costs.", "sweep again with `prose` under `capability`"),
     "no-talk": Wording(f"{SEEMS} it wasn't tried in longer conversations.", "repeat the sweep"),

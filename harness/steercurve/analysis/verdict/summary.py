@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from steercurve.analysis.verdict import phrases
 from steercurve.analysis.verdict.reasons import LABEL, OTHER_LAYERS, WORDINGS
 from steercurve.analysis.verdict.result import Advantage, Cost, JudgedSetting, Level, Talk, Tally, Verdict
+from steercurve.core.labels import FIRST_LABELS
 from steercurve.core.manifest import Manifest
 from steercurve.core.metric import JudgeTest, Metric
 
@@ -160,9 +161,12 @@ def _other_effects(verdict: Verdict) -> Iterator[str]:
 
 
 def _unchecked_judge(manifest: Manifest) -> JudgeTest | None:
-    """The test of a judge whose marks stand with no label to hold them against."""
+    """The test of a judge whose marks stand with too few labels to hold them against."""
     metric = _text_metric(manifest)
-    return metric.judge if metric and not manifest.labelling else None
+    if metric is None:
+        return None
+    labels = len(manifest.labelling.labels) if manifest.labelling else 0
+    return metric.judge if labels < FIRST_LABELS else None
 
 
 def _gaps(verdict: Verdict, manifest: Manifest) -> Iterator[str]:

@@ -11,9 +11,9 @@ from scipy.special import logit
 from steercurve.analysis.ruler import Comparisons, Mask, target_answers
 from steercurve.analysis.run import AnalysedRun
 from steercurve.core.hashing import content_hash
+from steercurve.core.labels import FIRST_LABELS
 from steercurve.core.manifest import EvalInfo
 
-FIRST_LABELS = 32
 SCORE_BANDS = 4
 SUREST = 1e-4  # scores nearer than this to 0 or 1 are all alike
 
