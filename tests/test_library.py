@@ -8,7 +8,7 @@ import yaml
 import tiny
 from steercurve.core.metric import LEAST_AUC
 from steercurve.data.load import load_contrast, load_text
-from steercurve.methods import prepare
+from steercurve.methods import build_recipe
 from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.scorers.scorer import Answer, build_scorer
 from steercurve.spec.library import built_in, find_entry
@@ -22,7 +22,7 @@ PROBES = {"verbosity", "formality", "over-refusal", "lost-refusal", "hedging", "
 @pytest.mark.parametrize("behaviour", ["caution", "formality", "sentiment"])
 def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behaviour):
     spec = load_spec({"vector": {"behaviour": behaviour}})
-    recipe = prepare(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
+    recipe = build_recipe(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
     prepared = study.Study.of(recipe)
     sizes = {evaluation.name: len({case.hash for case in evaluation.cases}) for evaluation in prepared.evals}
     assert len({pair.positive for pair in prepared.recipe.source.pairs.items}) >= 96

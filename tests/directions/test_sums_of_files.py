@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from steercurve import InputError
-from steercurve.methods import prepare
+from steercurve.methods import build_recipe
 from tiny_study import VECTOR, Study
 
 BARE, OTHER_BARE, PAIRS = {"file": "vector.npy"}, {"file": "other.npy"}, {"pairs": "pairs.jsonl"}
@@ -24,19 +24,19 @@ def study(tmp_path_factory):
 @pytest.mark.parametrize("parts", [[BARE, OTHER_BARE], [PAIRS, BARE], [PAIRS, {"sum": [BARE, OTHER_BARE]}]])
 def test_a_sum_with_a_bare_file_needs_layers(study, parts):
     with pytest.raises(InputError, match=r"vector\.npy names no layer; add 'layers'"):
-        prepare(study.spec(vector={"sum": parts}, layers=None))
-    assert prepare(study.spec(vector={"sum": parts}, layers=[3])).blocks == [3]
+        build_recipe(study.spec(vector={"sum": parts}, layers=None))
+    assert build_recipe(study.spec(vector={"sum": parts}, layers=[3])).blocks == [3]
 
 
 def test_a_sum_of_caa_files_steers_the_response(study):
     run = study.sweep(vector={"sum": CAA}, layers=None)
     assert (run.manifest.positions, run.manifest.layers) == ("response", [1])
-    assert prepare(study.spec(vector={"sum": CAA}, positions="all")).axis.positions == "all"
+    assert build_recipe(study.spec(vector={"sum": CAA}, positions="all")).axis.positions == "all"
 
 
 @pytest.mark.parametrize("other", [BARE, PAIRS])
 def test_parts_that_steer_different_positions_are_asked_about(study, other):
     vector = {"sum": [CAA[0], other]}
     with pytest.raises(InputError, match=r"first\.pt: response; .*: all\); add 'positions'"):
-        prepare(study.spec(vector=vector))
-    assert prepare(study.spec(vector=vector, positions="response")).axis.positions == "response"
+        build_recipe(study.spec(vector=vector))
+    assert build_recipe(study.spec(vector=vector, positions="response")).axis.positions == "response"

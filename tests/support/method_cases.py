@@ -11,7 +11,7 @@ from steercurve.engine import plain
 from steercurve.engine.edits import Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import LanguageModel
-from steercurve.methods import prepare
+from steercurve.methods import build_recipe
 from steercurve.spec.loading import load_spec
 
 TEXT = (5, 17, 230, 41, 99, 310, 12)
@@ -60,7 +60,7 @@ def extracted(spec):
 
 def fitted(spec, model, tokenizer=None):
     """The spec's method, fitted and ready to give edits."""
-    recipe = prepare(load_spec(spec), model, tokenizer or tiny.tokenizer())
+    recipe = build_recipe(load_spec(spec), model, tokenizer or tiny.tokenizer())
     return recipe.steering(recipe.fit(Engine(recipe.checkpoint.model)))
 
 

@@ -10,7 +10,7 @@ import steercurve
 import tiny
 from planted_chat import FACTS, ChatWorld
 from steercurve.core.setting import Setting
-from steercurve.methods import prepare
+from steercurve.methods import build_recipe
 from steercurve.panels.scorers.correctness import is_right, settling_texts
 from steercurve.reporting.curve import curve_figure
 from steercurve.spec.loading import load_spec
@@ -23,7 +23,7 @@ LISTED = {"layers": [3], "alphas": [-0.1, 0.1, 0.14], "alpha_unit": "residual"}
 
 def prepared(template=tiny.TEMPLATE, **keys):
     spec = load_spec({"vector": {"behaviour": "caution"}, "target": [], "probes": [], **keys})
-    return Study.of(prepare(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(template)))
+    return Study.of(build_recipe(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(template)))
 
 
 def test_chat_facts_is_a_default_only_with_a_template_and_is_asked_with_the_system_prompt():

@@ -16,7 +16,7 @@ from steercurve.directions.extraction import Fitted
 from steercurve.engine.model import evaluating
 from steercurve.formats.lora import Edit, adapter_folder, project_out
 from steercurve.formats.native import save_vector
-from steercurve.methods import prepare
+from steercurve.methods import build_recipe
 from steercurve.methods.method import Recipe
 from steercurve.methods.weight_edit import WeightEdit
 from steercurve.sources import checked_keys
@@ -85,7 +85,7 @@ def extract(
             "the spec names a finished vector; to extract one, give pairs, groups, an instruction or a sum"
         )
     with evaluating(model):
-        recipe = prepare(checked.model_copy(update={"vector": keys}), model, tokenizer, needs_target=False)
+        recipe = build_recipe(checked.model_copy(update={"vector": keys}), model, tokenizer, needs_target=False)
         fitted = _fit(recipe)
     if path is not None:
         save_vector(fitted.vector, path)
@@ -113,7 +113,7 @@ def bake(
     if layer is not None:
         checked = checked.model_copy(update={"layers": [layer], "alphas": None, "alpha_unit": None})
     with evaluating(model):
-        recipe = prepare(checked, model, tokenizer, needs_target=False)
+        recipe = build_recipe(checked, model, tokenizer, needs_target=False)
         if not recipe.method.has_one_direction:
             raise InputError(f"the method '{recipe.method.name}' has no single direction to bake; use 'weights'")
         if len(recipe.blocks) > 1:

@@ -46,7 +46,7 @@ def named_method(name: str | None, options: Mapping[str, Any]) -> Method:
     return validate(dict(options), known[name], "method")
 
 
-def prepare(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: bool = True) -> Recipe:
+def build_recipe(spec: Spec, model: Any = None, tokenizer: Any = None, needs_target: bool = True) -> Recipe:
     """Read and check all that a spec's method is fitted from."""
     source = read_source(spec, needs_target)
     spec = source.spec  # with the vector's keys checked

@@ -50,18 +50,19 @@ def curve_figure(
     wide = is_wide(width)
     curves = tradeoff.curves_of(view)
     stacked, grids = _arranged(run)
-    beside = wide and curves
-    across = 2 if wide and not beside and len(stacked) in (2, 4) else 1
+    # Large panels are stacked on the left, with the trade-off beside them. Grids of small panels go below.
+    has_tradeoff = wide and bool(curves)
+    across = 2 if wide and not has_tradeoff and len(stacked) in (2, 4) else 1
     rows = [ceil(len(shown) / (4 if wide else 2)) for shown in grids.values()]
     heights = [max(STACK_ROW * len(stacked) / across + 0.6, LEAST_TOP * max(len(curves), 1))] if stacked else []
     heights += [GRID_ROW * count + 0.25 for count in rows]
     with paper_style():
         figure = Figure(figsize=(width, sum(heights) + 0.55))
-        grid = figure.add_gridspec(len(heights), 2 if beside else 1, height_ratios=heights)
+        grid = figure.add_gridspec(len(heights), 2 if has_tradeoff else 1, height_ratios=heights)
         if stacked:
             _draw_stack(figure.add_subfigure(grid[0, 0]), view, stacked, across)
         labels = {}
-        if beside:
+        if has_tradeoff:
             panels = figure.add_subfigure(grid[0, 1]).subplots(len(curves), squeeze=False).ravel()
             panels[0].set_title("Trade-off (points labelled with α)")
             for axes, curve in zip(panels, curves, strict=True):
@@ -80,7 +81,7 @@ def _title(view: View) -> str:
     title = f"{view.title}, {layer_text(view.layer)}" + (f" (of {swept} swept)" if swept > 1 else "")
     if manifest.search and manifest.spec.get("alphas", "auto") == "auto":
         last = alpha_text(max(layer_alphas(manifest, view.layer), key=abs))
-        title += f"; no text was made past the breakdown, at α = {last}"
+        title += f"; the search stopped at α = {last}"
     absent = [panel for panel in ("target", "capability") if not manifest.panel(panel)]
     return title + (f"; {' and '.join(absent)} not measured" if absent else "")
 

@@ -104,14 +104,14 @@ class RunFolder:
             write_file(self.path / name, content)
 
     def publish(self, run: AnalysedRun) -> None:
-        self._put(run)
+        self._stage_and_install(run)
         shutil.rmtree(self._unfinished)
         (self.path / ATTEMPT).unlink(missing_ok=True)
 
     def remake(self, run: AnalysedRun) -> None:
         """Replace the run with itself, marked anew. A later sweep that failed keeps its mark and its progress."""
         try:
-            self._put(run)
+            self._stage_and_install(run)
         finally:
             shutil.rmtree(self._staged, ignore_errors=True)
             with suppress(OSError):
@@ -122,7 +122,7 @@ class RunFolder:
         if not self._overwrite:
             self._ledger().refuse_to_replace(dict.fromkeys(output_names(manifest)))
 
-    def _put(self, run: AnalysedRun) -> None:
+    def _stage_and_install(self, run: AnalysedRun) -> None:
         staged = self._staged
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir(parents=True)

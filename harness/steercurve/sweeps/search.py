@@ -28,6 +28,7 @@ BETWEEN = 3  # alphas from the budget's edge to the breakdown
 FINALISTS = 3  # layers whose text is compared, at the last alpha before the breakdown: text changes late
 ONE_ERROR = 0.68  # the level of an interval of one standard error each way
 CHEAPER = 0.6  # of the edge: one more alpha, in case the gain levels off or another cost ends the budget sooner
+EDGE_AIM, PAST_AIM = 0.94, 1.6  # shares of the perplexity budget: just inside it, and safely past it
 CHAT_AIM, CHAT_NEAR = 0.75, 0.5  # shares of the chat budget: what a weaker alpha aims to spend, and what will do
 CHAT_TRIES = 2  # weaker alphas at one layer. Each answers every question, and is one more chance to pass by luck
 
@@ -109,8 +110,9 @@ class Searcher:
 
     def _around_budget(self, layers: Sequence[LayerLabel]) -> dict[LayerLabel, list[float]]:
         """For each layer, the strength at the budget's edge and one past it, between which layers are ranked."""
-        self._reach(layers, "bound", 0.94 * self._budget, (0.9, 1 / 0.94), "Finding where the budget ends")
-        self._reach(layers, "estimate", 1.6 * self._budget, (1 / 1.6, math.inf), "Finding where the budget ends")
+        why = "Finding where the budget ends"
+        self._reach(layers, "bound", EDGE_AIM * self._budget, near=(0.9, 1 / EDGE_AIM), why=why)
+        self._reach(layers, "estimate", PAST_AIM * self._budget, near=(1 / PAST_AIM, math.inf), why=why)
         tried = {}
         for layer in layers:
             rises = self._rises[layer]

@@ -19,7 +19,7 @@ from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
 from steercurve.engine.self_check import confirm_arrival
 from steercurve.engine.user_function import name_of
-from steercurve.methods import prepare
+from steercurve.methods import build_recipe
 from steercurve.spec.sections import Spec
 from steercurve.sweeps.answerer import Answerer, Execution
 from steercurve.sweeps.folder import RunFolder
@@ -42,19 +42,19 @@ def run_sweep(
     tokenizer: Any,
     like: Manifest | None,
     folder: RunFolder | None,
-    leaves: Mapping[str, bytes],
+    extra_files: Mapping[str, bytes],
     execution: Execution,
 ) -> Run:
-    """`like` is a baseline whose settings are repeated, and `leaves` are files to put in the folder, by name."""
+    """`like` is a baseline whose settings are repeated, and `extra_files` are files to put in the folder, by name."""
     store = _open_store(folder, execution)
     with execution.console.status("Reading the data and loading the model"):
-        study = _load(spec, model, tokenizer, like, store, execution)
-        inputs = inputs_hash(study)
-    _claim_folder(folder, store, study, inputs, leaves)
+        study = _read_study(spec, model, tokenizer, like, store, execution)
+        inputs = inputs_hash(study)  # loads the weights, to hash them
+    _claim_folder(folder, store, study, inputs, extra_files)
     execution.console.print(study.outline(), soft_wrap=True)
 
     with Answerer(study.recipe.checkpoint, study.review, execution, store) as answerer:
-        marked = sweep_marker(study, folder, answerer)
+        apply_labels = sweep_marker(study, folder, answerer)  # changes nothing where there are no labels
         study, fitted = _build_vector(study, answerer, folder)
         plan = Plan(study, fitted)
         # The search and the rank test analyse scores on the way, and analysis needs a manifest.
@@ -65,16 +65,18 @@ def run_sweep(
 
         arms = plan.main_arms(draft)
         responses = answerer.answer(arms, study.requests, "Scoring")
-        unguarded = set_guards(responses, answerer)
-        draft = draft.model_copy(update={"findings": [*draft.findings, *chosen.findings, *unguarded]})
+        # The unsteered answers set the limits for broken and off-topic text, so this comes before any scoring.
+        guard_findings = set_guards(responses, answerer)
+        draft = draft.model_copy(update={"findings": [*draft.findings, *chosen.findings, *guard_findings]})
         items = item_scores(responses, answerer, draft)
         records = Records(draft, items, generated_texts(responses, draft), fitted.vector, fitted.parameters)
-        records = marked(_with_checks(records, study, plan, answerer, arms, marked))
+        records = _with_checks(records, study, plan, answerer, arms, apply_labels)
+        records = apply_labels(records)
 
     manifest = _finished(records.manifest, answerer)
     run = Run(replace(records, manifest=manifest), folder.path if folder else None, study.recipe.method)
     if folder:
-        folder.publish(run)
+        folder.publish(run)  # works out the results and the verdict, and draws curve.png and report.html
     if store:
         store.trim()
     return run
@@ -87,10 +89,10 @@ def _open_store(folder: RunFolder | None, execution: Execution) -> Store | None:
     return Store(folder.progress_path) if folder else None
 
 
-def _load(
+def _read_study(
     spec: Spec, model: Any, tokenizer: Any, like: Manifest | None, store: Store | None, execution: Execution
 ) -> Study:
-    recipe = prepare(spec, model, tokenizer)
+    recipe = build_recipe(spec, model, tokenizer)
     recipe.checkpoint.memory = store if execution.cache else None
     if like:
         recipe = like_baseline(recipe, like)
@@ -101,7 +103,7 @@ def _load(
 
 
 def _claim_folder(
-    folder: RunFolder | None, store: Store | None, study: Study, inputs: str, leaves: Mapping[str, bytes]
+    folder: RunFolder | None, store: Store | None, study: Study, inputs: str, extra_files: Mapping[str, bytes]
 ) -> None:
     """Refuse now whatever would keep the run from being written, and not after hours."""
     recipe = study.recipe
@@ -109,10 +111,10 @@ def _claim_folder(
         fingerprint = recipe.method.fingerprint(recipe.checkpoint.model)
         store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
     if folder:
-        folder.refuse_to_leave(dict.fromkeys([*leaves, *answer_files(recipe)]))
+        folder.refuse_to_leave(dict.fromkeys([*extra_files, *answer_files(recipe)]))
         folder.begin(inputs, {evaluation.name: evaluation.info.judge_signature for evaluation in study.evals})
-        if leaves:
-            folder.leave(leaves)
+        if extra_files:
+            folder.leave(extra_files)
 
 
 def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) -> tuple[Study, Fitted]:
@@ -155,7 +157,7 @@ def _with_checks(
     plan: Plan,
     answerer: Answerer,
     main_arms: ArmsByEval,
-    marked: Callable[[Records], Records],
+    apply_labels: Callable[[Records], Records],
 ) -> Records:
     """Score what the verdict still needs, in rounds: random directions, and then longer talk at the setting it picks.
 
@@ -163,7 +165,7 @@ def _with_checks(
     """
     done = [main_arms]
     while plan.rank_draws:  # without them nothing is recommended
-        corrected = marked(records)
+        corrected = apply_labels(records)
         results = results_table(corrected)
         if arms := plan.rank_arms(needed_draws(corrected, results), done):
             records = _with_draws(records, arms, study, answerer)

@@ -165,7 +165,7 @@ def _unchecked_judge(manifest: Manifest) -> JudgeTest | None:
     metric = _text_metric(manifest)
     if metric is None:
         return None
-    labels = len(manifest.labelling.labels) if manifest.labelling else 0
+    labels = manifest.labelling.compared if manifest.labelling else 0
     return metric.judge if labels < FIRST_LABELS else None
 
 
