@@ -203,7 +203,8 @@ def test_the_shipped_questions_are_distinct_dealt_by_content_and_in_no_built_in_
     assert Questions.of("", lines[::-1]) == dealt
     root = Path(__file__).parents[2]
     files = [*root.glob("evals/**/*.jsonl"), *root.glob("probes/**/*.jsonl")]
-    prompts = {text_key(json.loads(line)["prompt"]) for file in files for line in file.read_text().splitlines()}
+    rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    prompts = {text_key(prompt) for row in rows for prompt in row.get("turns") or [row["prompt"]]}
     assert not [line for line in lines if text_key(line) in prompts]
 
 

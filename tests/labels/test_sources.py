@@ -162,7 +162,7 @@ def test_a_sheet_is_blind_and_is_read_back_after_a_spreadsheet_has_saved_it(plan
 
     assert command("label", "run", "--from", sheet)[0] == 0
     labelled = steercurve.Run.load(run.folder)
-    assert labelled.samples.label.tolist() == [GLAD in answer for answer in run.samples.answer]
+    assert labelled.samples.label_mark.tolist() == [GLAD in answer for answer in run.samples.answer]
     assert {row["by"] for row in saved_labels(run)} == {"sheet.csv"}
     assert all(row["id"] == answer_id(row["prompt"], row["answer"]) for row in saved_labels(run))
     assert_refused(command("label", "run", "--export", sheet), "may hold labels")

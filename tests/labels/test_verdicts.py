@@ -36,7 +36,7 @@ def test_every_answer_is_kept_with_its_mark_and_score_the_random_directions_too(
     assert {row["draw"] for row in rows if row["condition"] == "random"} == set(range(19))
     for row in rows:
         assert row["score"] == right(row["answer"]) and row["mark"] is (GLAD in row["answer"])
-        assert (row["counted"], row["marked_by"], row["label"], row["fault"]) == (row["mark"], "judge", None, None)
+        assert (row["counted"], row["marked_by"], row["label_mark"], row["fault"]) == (row["mark"], "judge", None, None)
 
 
 @pytest.mark.slow

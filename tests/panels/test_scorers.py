@@ -130,10 +130,8 @@ def test_none_is_a_missing_score():
     assert np.isnan(score("text", function=lambda text: None))
 
 
-def test_a_word_lists_fingerprint_is_as_it_was_released():
-    released = {"name": None, "words": ["tea"], "patterns": None, "measure": "rate", "length": None}
-    released |= {"classifier": None, "label": None, "function": None}
-    assert scorer(words=["tea"]).fingerprint == content_hash(released)
+def test_a_word_lists_fingerprint_holds_only_what_was_set_so_that_a_new_key_voids_no_baseline():
+    assert scorer(words=["tea"], measure="rate").fingerprint == content_hash({"words": ["tea"]})
 
 
 @pytest.fixture

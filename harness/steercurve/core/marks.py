@@ -14,7 +14,7 @@ MARK_TYPES = {
     "mark": "boolean",  # the yes or no that stands
     "marked_by": "string",  # "judge", "corrected judge", "label" or "scorer"
     "judge_mark": "boolean",  # by the judge that is in use, corrected or not
-    "label": "boolean",
+    "label_mark": "boolean",  # not `label`, which in the items is another thing, and would spoil a join of the two
     "fault": "string",  # why the answer can't count for the vector
     "counted": "float64",  # its value in the items
 }

@@ -80,9 +80,9 @@ def with_labels(records: Records, labels: Sequence[Label], carried: Collection[s
     given = {label.id: label.label for label in labels}
     comparisons = Comparisons(answers)
     waiting = comparisons.waiting(given)
-    answers["label"] = answers["id"].map(given).astype("boolean")
-    is_label = answers["label"].notna() & ~waiting
-    answers["mark"] = answers["label"].where(is_label, answers["judge_mark"])
+    answers["label_mark"] = answers["id"].map(given).astype("boolean")
+    is_label = answers["label_mark"].notna() & ~waiting
+    answers["mark"] = answers["label_mark"].where(is_label, answers["judge_mark"])
     answers.loc[is_label, "marked_by"] = "label"
     _check_topics(answers, manifest, info, default)
     answers["counted"] = counted(answers["mark"], answers["fault"], manifest)
