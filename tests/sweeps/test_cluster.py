@@ -24,6 +24,7 @@ def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path
     paths = [str(Path(__file__).parents[1] / "support"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     environment |= {"HF_DATASETS_CACHE": str(tmp_path / "datasets"), "HF_DATASETS_OFFLINE": "1"}
+    environment["RAY_worker_niceness"] = "0"  # Ray's workers give way to all else, and would starve on a busy machine
 
     command = [*ISOLATED, sys.executable, __file__, tmp_path, ray_is]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
