@@ -13,12 +13,10 @@ from steercurve.analysis.targets import deciding_target
 
 
 def answers(name, run):
-    info, judged, keys = deciding_target(run.manifest), run.verdict.judged, ["alpha", "item"]
+    info, judged = deciding_target(run.manifest), run.verdict.judged
     chosen = "condition == 'vector' and eval == @info.name and layer == @judged.layer and alpha in (0, @judged.alpha)"
-    known = {"info": info, "judged": judged}
-    marks = run.items[run.items.metric == info.headline.name].query(chosen, local_dict=known)
-    rows = run.samples.query(chosen, local_dict=known).merge(marks[[*keys, "value"]], on=keys)
-    return rows.assign(behaviour=name, judge=rows.value)[["behaviour", "prompt", "answer", "alpha", "judge"]]
+    rows = run.samples.query(chosen, local_dict={"info": info, "judged": judged})
+    return rows.assign(behaviour=name, judge=rows.counted)[["behaviour", "prompt", "answer", "alpha", "judge"]]
 
 
 if __name__ == "__main__":
