@@ -27,6 +27,7 @@ import tiny
 from doc_examples import furnish
 from steercurve import InputError, Run, load_vector
 from steercurve.core.errors import RunError, UnfinishedRunError
+from steercurve.core.manifest import FORMAT_VERSION
 from steercurve.engine import checkpoint
 from steercurve.formats.attempts import ATTEMPT, UNFINISHED
 from steercurve.spec import library
@@ -275,8 +276,8 @@ def test_files_of_format_1_open_whole():
 def test_newer_formats_are_refused(study, out):
     shutil.copytree(FIXTURES / "run-format-1", out)
     manifest = json.loads((out / "manifest.json").read_text())
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
-    with pytest.raises(InputError, match=r"has format 3.*upgrade"):
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(InputError, match=rf"has format {FORMAT_VERSION + 1}.*upgrade"):
         Run.load(out)
     path = out / "vector.safetensors"
     path.write_bytes(path.read_bytes().replace(rb"format_version\": 1", rb"format_version\": 2"))
