@@ -1,6 +1,4 @@
-import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,16 +6,26 @@ from scipy import stats
 
 import nights
 import synthetic
-from nights import edited, rebatched, study, weakened, with_items, with_manifest, with_model, with_weights
+from nights import (
+    PROBES,
+    TARGET,
+    dearer,
+    edited,
+    flipped,
+    rebatched,
+    rounded,
+    shifted,
+    study,
+    weakened,
+    with_items,
+    with_manifest,
+    with_model,
+    with_weights,
+)
 from steercurve import InputError, Run, compare
 from steercurve.core.metric import JudgeTest
 from steercurve.core.setting import Setting
-from steercurve.reporting.measures import measures
-from steercurve.reporting.nightly.text import comparison_junit, comparison_markdown, comparison_text, reasons
-from tiny_study import Study
-
-TARGET = "eval == 'target' and metric == 'logit_diff'"
-PROBES = {"formality": lambda layer, alpha: 4 * alpha}
+from steercurve.reporting.nightly.text import reasons
 
 
 @pytest.fixture(scope="module")
@@ -30,25 +38,9 @@ def demo():
     return Run.load(nights.DEMO)
 
 
-def shifted(run, where, mean, spread=0.01):
-    """Rows move by `mean` on average, exactly, if each setting has an even number of items."""
-    return edited(run, where, lambda rows: rows.value + mean + spread * (-1.0) ** rows["item"])
-
-
-def dearer(run, rise, where="alpha != 0"):
-    where = f"metric == 'perplexity' and {where}"
-    return edited(run, where, lambda rows: rows.value * (1 + rise) * np.exp(0.001 * (-1.0) ** rows["item"]))
-
-
-def rounded(run):
-    """Every likelihood moves a little, as under other batches."""
-    run = edited(run, "metric == 'logit_diff'", lambda rows: rows.value + 0.1 * np.cos(7 * rows.index))
-    return edited(run, "metric == 'perplexity'", lambda rows: rows.value * np.exp(0.002 * np.cos(7 * rows.index)))
-
-
-def with_judge(run, auc=0.9, threshold=0.5):
+def with_judge(run, failed=False, threshold=0.5):
     """`hedges` becomes a judged share: none of the unsteered answers, and three quarters of those at positive alpha."""
-    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", auc=auc, threshold=threshold, failed=auc < 0.75)}
+    fields = {"kind": "yes-no", "judge": JudgeTest(judge="j", threshold=threshold, failed=failed)}
     evals = [
         info.model_copy(
             update={"metrics": [m.model_copy(update=fields if m.name == "hedges" else {}) for m in info.metrics]}
@@ -175,7 +167,7 @@ def test_scores_missing_from_both_runs_are_left_out_and_the_rest_can_still_regre
 
 
 def test_a_judge_that_failed_its_test_decides_nothing():
-    sound, unsound = (with_judge(study(generate="target"), auc) for auc in (0.9, 0.6))
+    sound, unsound = (with_judge(study(generate="target"), failed) for failed in (False, True))
     gone = [compare(run, edited(run, "metric == 'hedges'", lambda _: 0.0)) for run in (sound, unsound)]
     assert [night.outcome for night in gone] == ["regressed", "pass"]
     assert "open.hedges decides nothing" in reasons(gone[1])[1]
@@ -345,12 +337,6 @@ def test_a_loss_that_four_items_cannot_confirm_is_no_pass_but_yields_to_a_real_r
     assert compare(few, dearer(run, 0.2)).outcome == "regressed"
 
 
-def flipped(run, count, near_ties=True):
-    right = run.items.query("metric == 'accuracy' and alpha == 0.1 and value == 1")["item"].tolist()[:count]
-    metrics = ["accuracy"] if near_ties else ["accuracy", "p_correct"]
-    return edited(run, f"metric in {metrics} and alpha == 0.1 and item in {right}", lambda rows: 0.0)
-
-
 def test_one_flipped_answer_spoils_no_night_if_it_is_a_near_tie():
     few = study(questions=30, accuracy_drop=synthetic.nothing)
     runs = flipped(few, 1), with_weights(flipped(few, 1), "new"), flipped(few, 1, near_ties=False), flipped(few, 2)
@@ -422,87 +408,6 @@ def test_a_clear_gain_in_text_may_lose_a_fifth_however_widely_its_scores_spread(
     many = shifted(study(generate="target", prompts=400), "metric == 'hedges'", 0, spread=10)
     outcomes = [compare(many, weakened(many, loss, "metric == 'hedges'")).outcome for loss in (0.15, 0.25)]
     assert outcomes == ["pass", "regressed"]
-
-
-def outputs(comparison):
-    """JUnit has words only for checks that fail."""
-    writers = [comparison_text, comparison_markdown]
-    if comparison.failures:
-        writers.append(comparison_junit)
-    return [" ".join(write(comparison).replace("\\", "").split()) for write in writers]
-
-
-def test_a_check_inside_its_margin_shows_its_bound_and_not_the_wider_interval(base):
-    comparison = compare(base, rounded(shifted(base, f"{TARGET} and alpha == 0.1", 0.03, spread=0.8)))
-    check = next(check for check in comparison.effects if (check.eval, check.alpha) == ("target", 0.1))
-    assert check.status == "ok" and check.low < -check.tolerance < check.bound
-    for text in outputs(comparison):
-        assert f"at worst −{-check.bound:.2f}" in text and f"−{-check.low:.2f}" not in text
-
-
-@pytest.mark.parametrize(
-    ("change", "shown"),
-    [
-        (lambda run: flipped(run, 1), "the items agree"),
-        (lambda run: rounded(flipped(run, 3)), "put down to rounding"),
-        (lambda run: weakened(run, -0.6), "limit +"),
-        (lambda run: weakened(run, -0.51), "limit +"),
-        (lambda run: dearer(run, 0.03, "alpha == 0.2"), "budget 10.0%"),
-    ],
-)
-def test_a_check_that_its_margin_does_not_decide_shows_what_does(change, shown):
-    few = study(questions=30, accuracy_drop=synthetic.nothing)
-    assert all(shown in text for text in outputs(compare(few, change(few))))
-
-
-@pytest.fixture(scope="module")
-def warm():
-    return study(generate="first", shows=lambda _, alpha: 20 * alpha, prompts=40, questions=30)
-
-
-@pytest.fixture(scope="module")
-def colder(warm):
-    """With other weights: 30 answers lose their mark, and two of the 30 questions turn wrong."""
-    run = edited(warm, "metric == 'pirate' and alpha == 0.2 and item >= 10", lambda _: 0.0)
-    run = with_weights(flipped(run, 2), "other")
-    samples = run.records.samples.assign(text="[red]\x1b[2J" + "a long answer " * 40)
-    return Run(replace(run.records, samples=samples), Path("nights") / ("a long name " * 10))
-
-
-def test_a_share_is_shown_in_points_as_in_the_sweep(warm, colder):
-    [row] = measures(warm, "target")[0].at("vector", 4).query("alpha == 0.2").itertuples()
-    assert f"It was {row.change:+.1f} and is " in reasons(compare(warm, colder))[0]
-    with pytest.raises(InputError, match=r"for 5 points give 0\.05"):
-        compare(warm, colder, {"open.pirate": "5"})
-
-
-def test_failures_stand_apart_from_too_few_items_within_a_hundred_columns(warm, colder):
-    text = comparison_text(compare(warm, colder))
-    _, failures, unsettled, *_ = text.split("\n\n")
-    assert failures.startswith("Failed") and "open.pirate" in failures and "questions" not in failures
-    assert unsettled.startswith("Too few items") and "questions.accuracy" in unsettled and "pirate" not in unsettled
-    assert max(map(len, text.splitlines())) <= 100
-
-
-def test_the_prompts_that_lost_their_mark_are_shown_with_both_answers_as_text(warm, colder):
-    comparison = compare(warm, colder)
-    assert [(item.eval, item.baseline_scores[1], item.run_scores[1]) for item in comparison.moved_items] == [
-        ("open", 1, 0)
-    ] * 5
-    text = comparison_text(comparison)
-    assert all(f"Question {item.item}?" in text and item.item >= 10 for item in comparison.moved_items)
-    assert text.count("An answer at 0.2.") == text.count("[red]\ufffd[2J") == 5 and "\x1b" not in text
-
-
-def test_the_prompts_of_a_likelihood_that_moved_are_shown_too(tmp_path):
-    tiny = Study(tmp_path)
-    baseline = tiny.sweep()
-    target = baseline.manifest.panel("target")[0]
-    run = edited(baseline, f"eval == {target.name!r} and alpha != 0 and item == 2", lambda rows: rows.value - 9)
-    comparison = compare(baseline, run)
-    row = json.loads((tmp_path / target.source).read_text().splitlines()[2])
-    assert [(item.item, item.prompt) for item in comparison.moved_items] == [(2, row["prompt"])]
-    assert row["prompt"] in comparison_text(comparison)
 
 
 def test_noise_never_excuses_the_loss_of_most_of_the_effect():

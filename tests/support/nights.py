@@ -20,6 +20,8 @@ DEMO = Path(__file__).parents[1] / "fixtures/demo-scores"  # a study of a cautio
 # How two bfloat16 runs of a real model differ at two batch sizes.
 MEASURED = pd.read_csv(Path(__file__).parents[2] / "reports/regression/rounding.csv", index_col="score")
 FLOAT32 = 1e-4  # its noise, as a multiple of that
+TARGET = "eval == 'target' and metric == 'logit_diff'"
+PROBES = {"formality": lambda layer, alpha: 4 * alpha}
 NIGHTS = 100
 PUBLISHED_SEED = 2027  # the tests use 0
 
@@ -51,6 +53,28 @@ def edited(run, where, change):
     rows = items.query(where.replace("eval", "`eval`"))
     items.loc[rows.index, "value"] = change(rows)
     return with_items(run, items)
+
+
+def shifted(run, where, mean, spread=0.01):
+    """Rows move by `mean` on average, exactly, if each setting has an even number of items."""
+    return edited(run, where, lambda rows: rows.value + mean + spread * (-1.0) ** rows["item"])
+
+
+def dearer(run, rise, where="alpha != 0"):
+    where = f"metric == 'perplexity' and {where}"
+    return edited(run, where, lambda rows: rows.value * (1 + rise) * np.exp(0.001 * (-1.0) ** rows["item"]))
+
+
+def rounded(run):
+    """Every likelihood moves a little, as under other batches."""
+    run = edited(run, "metric == 'logit_diff'", lambda rows: rows.value + 0.1 * np.cos(7 * rows.index))
+    return edited(run, "metric == 'perplexity'", lambda rows: rows.value * np.exp(0.002 * np.cos(7 * rows.index)))
+
+
+def flipped(run, count, near_ties=True):
+    right = run.items.query("metric == 'accuracy' and alpha == 0.1 and value == 1")["item"].tolist()[:count]
+    metrics = ["accuracy"] if near_ties else ["accuracy", "p_correct"]
+    return edited(run, f"metric in {metrics} and alpha == 0.1 and item in {right}", lambda rows: 0.0)
 
 
 def weakened(run, loss, where="panel == 'target'"):
