@@ -51,7 +51,12 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
         ({"prompt": (0.5, 0.09)}, "vector", "In likelihood the vector is clearly ahead of asking."),
         ({"prompt": (0.5, 0.01)}, "vector", "it gains more, though it also costs more."),
         ({"prompt": (5, 0.5)}, "vector", "The vector is the better choice: the instruction is outside the budget."),
-        ({"prompt": (2, 0.01)}, "prompt", "The instruction is the better choice: it costs clearly less."),
+        (
+            {"prompt": (2, 0.01)},
+            "prompt",
+            "told apart on the held-back half of the items. "
+            "The instruction is the better choice: it costs clearly less.",
+        ),
         ({"prompt": (5, 0.097)}, "tie", "clearly behind asking. But asking isn't shown to be inside the budget."),
         ({"prompt": (2, 0.097), "gate": FAILED_GATE}, "neither", "can't be told apart"),
         ({"prompt": (2, 0.08), "gate": FAILED_GATE}, "tie", "can't be told apart"),
