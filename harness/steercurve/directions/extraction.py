@@ -46,8 +46,8 @@ def extract_vector(
 ) -> Fitted:
     """`estimate` makes raw vectors [layers, H] of the activations. The gate speaks only for the mean difference."""
     encoder, rule = checkpoint.encoder, rule or default_rule(pairs.items[0])
-    activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
-    as_read, distinct = _all_and_distinct(activations, pairs)
+    by_item = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
+    as_read, distinct = _all_and_distinct(by_item, pairs)
 
     nuisances = nuisance_directions(engine, encoder, pairs.items[0], rule, layers)
     unwanted = [name for name in nuisances if NUISANCE_OF[name] in project_out]

@@ -42,15 +42,15 @@ def run_sweep(
     tokenizer: Any,
     like: Manifest | None,
     folder: RunFolder | None,
-    extra_files: Mapping[str, bytes],
+    leaves: Mapping[str, bytes],
     execution: Execution,
 ) -> Run:
-    """`like` is a baseline whose settings are repeated, and `extra_files` are files to put in the folder, by name."""
+    """`like` is a baseline whose settings are repeated, and `leaves` are files to put in the folder, by name."""
     store = _open_store(folder, execution)
     with execution.console.status("Reading the data and loading the model"):
         study = _read_study(spec, model, tokenizer, like, store, execution)
         inputs = inputs_hash(study)  # loads the weights, to hash them
-    _claim_folder(folder, store, study, inputs, extra_files)
+    _claim_folder(folder, store, study, inputs, leaves)
     execution.console.print(study.outline(), soft_wrap=True)
 
     with Answerer(study.recipe.checkpoint, study.review, execution, store) as answerer:
@@ -71,7 +71,6 @@ def run_sweep(
         items = item_scores(responses, answerer, draft)
         records = Records(draft, items, generated_texts(responses, draft), fitted.vector, fitted.parameters)
         records = _with_checks(records, study, plan, answerer, arms, apply_labels)
-        records = apply_labels(records)
 
     manifest = _finished(records.manifest, answerer)
     run = Run(replace(records, manifest=manifest), folder.path if folder else None, study.recipe.method)
@@ -103,7 +102,7 @@ def _read_study(
 
 
 def _claim_folder(
-    folder: RunFolder | None, store: Store | None, study: Study, inputs: str, extra_files: Mapping[str, bytes]
+    folder: RunFolder | None, store: Store | None, study: Study, inputs: str, leaves: Mapping[str, bytes]
 ) -> None:
     """Refuse now whatever would keep the run from being written, and not after hours."""
     recipe = study.recipe
@@ -111,10 +110,10 @@ def _claim_folder(
         fingerprint = recipe.method.fingerprint(recipe.checkpoint.model)
         store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
     if folder:
-        folder.refuse_to_leave(dict.fromkeys([*extra_files, *answer_files(recipe)]))
+        folder.refuse_to_leave(dict.fromkeys([*leaves, *answer_files(recipe)]))
         folder.begin(inputs, {evaluation.name: evaluation.info.judge_signature for evaluation in study.evals})
-        if extra_files:
-            folder.leave(extra_files)
+        if leaves:
+            folder.leave(leaves)
 
 
 def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) -> tuple[Study, Fitted]:
@@ -161,11 +160,11 @@ def _with_checks(
 ) -> Records:
     """Score what the verdict still needs, in rounds: random directions, and then longer talk at the setting it picks.
 
-    If that setting breaks down there, the verdict picks another, which needs the same.
+    If that setting breaks down there, the verdict picks another, which needs the same. Labels mark what is returned.
     """
     done = [main_arms]
+    corrected = apply_labels(records)
     while plan.rank_draws:  # without them nothing is recommended
-        corrected = apply_labels(records)
         results = results_table(corrected)
         if arms := plan.rank_arms(needed_draws(corrected, results), done):
             records = _with_draws(records, arms, study, answerer)
@@ -174,7 +173,8 @@ def _with_checks(
             records = _with_talk(records, plan.talk_arms(setting), study, answerer)
         else:
             break
-    return records
+        corrected = apply_labels(records)
+    return corrected
 
 
 def _with_draws(records: Records, arms: ArmsByEval, study: Study, answerer: Answerer) -> Records:

@@ -126,7 +126,7 @@ def _answers(level: Level, others: Mapping[str, Level | None], tally: Tally, man
 
 
 def _costs(costs: Sequence[Cost], talk: Talk | None, broken: int | None) -> str:
-    """`broken` is the number of replies in longer talk that were."""
+    """`broken` counts the replies in longer talk that loop or are nonsense."""
     named = list(map(phrases.cost, _main_costs(costs)))
     if talk and broken and broken > talk.unsteered:
         replies = f"{broken} of {talk.replies} replies loop or turn to nonsense"
