@@ -45,6 +45,11 @@ class Anatomy:
         remedy = f"choose layers from {others}" if others else ADD_INSTEAD
         raise InputError(f"block {block} has no attention with an output projection; {remedy}")
 
+    def mlp_output(self, block: int) -> Site | None:
+        """None in a block with no MLP, or with a mixture of experts."""
+        mixer = self._mixer_output(block)
+        return mixer and self._mlp_output(mixer)
+
     def projections(self) -> list[Site]:
         """Every block's two output weights: of its attention, or what a hybrid has in its place, and of its MLP."""
         sites = []

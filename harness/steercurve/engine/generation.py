@@ -1,7 +1,7 @@
 """Generating under many interventions at once: each row of a batch is one prompt under one intervention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from itertools import product
@@ -41,6 +41,18 @@ def generate(
     return responses
 
 
+def generate_side_by_side(
+    model: LanguageModel,
+    requests: Sequence[Generate],
+    interventions: Sequence[Intervention],
+    tuning: Tuning,
+    watch: Callable[[list[Generated]], None],
+) -> None:
+    """Answer each request under its own intervention alone. `watch` gets the responses so far after every token."""
+    diagonal = np.arange(len(requests)) * (len(requests) + 1)
+    _decode(model, requests, interventions, tuning, None, None, diagonal, watch)
+
+
 def _answer(
     model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
 ) -> list[Generated]:
@@ -58,11 +70,14 @@ def _decode(
     tuning: Tuning,
     prefill: Prefill | None,
     rescorer: "Rescorer | None",
+    wanted: NDArray[np.intp] | None = None,
+    watch: Callable[[list[Generated]], None] | None = None,
 ) -> list[Generated]:
-    """A step reads from the device once, and writes to it only when rows leave."""
+    """Write the `wanted` rows, or all. A step reads from the device once, and writes to it only when rows leave."""
     width = max(len(request.context) for request in requests)
     span = span_of(requests)
-    live = np.arange(len(requests) * len(interventions))  # the rows that are still being written
+    wanted = np.arange(len(requests) * len(interventions)) if wanted is None else wanted
+    live = wanted  # the rows that are still being written
     asked = model.tensor(live % len(requests))  # the index of each row's request
     tokens = model.tensor([left_padded(request.context, width) for request in requests])[asked]
     lengths = model.tensor([[len(request.context)] for request in requests])[asked]
@@ -109,6 +124,8 @@ def _decode(
             del output, logprobs  # or the next logits would need fresh memory
             for row, (token, logprob) in zip(live, chosen, strict=True):
                 drafts[row].add(int(token), logprob)
+            if watch:
+                watch([drafts[row].response() for row in wanted])
 
             is_going = np.array([not drafts[row].is_over for row in live])
             if not is_going.any():
@@ -120,7 +137,7 @@ def _decode(
                 tokens, asked, lengths = tokens[kept], asked[kept], lengths[kept]
                 positions, mask = positions[kept], mask[kept]
                 rows.assign(live // len(requests))
-    return [draft.response() for draft in drafts]
+    return [drafts[row].response() for row in wanted]
 
 
 def _mask(model: LanguageModel, positions: Tensor, is_final: bool) -> Tensor:
