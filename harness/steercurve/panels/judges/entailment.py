@@ -124,7 +124,7 @@ class EntailmentJudge:
             return [self._forward([row], shortcuts, **options)[0] for row in rows]
         inputs = self._tokenizer.pad(list(rows), padding_side="right", return_tensors="pt").to(self._model.device)
         with ExitStack() as stack:
-            if "products" in shortcuts:
+            if "onednn" in shortcuts:
                 stack.enter_context(overriding(self._linears))
             if "distances" in shortcuts:
                 stack.enter_context(with_distances_under(self._model, inputs.input_ids.shape[1]))
