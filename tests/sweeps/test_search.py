@@ -58,7 +58,7 @@ def test_random_directions_are_scored_at_every_layer_that_the_target_chose_among
     run = World(slopes={13: 80}).sweep()
     drawn = run.items[run.items.condition == "random"].groupby(["layer", "alpha"]).draw.nunique()
     wanted = {one for one in run.manifest.settings if one.alpha > 0} | set(run.manifest.search.contenders)
-    assert set(drawn.index) == wanted and set(drawn) == {19} and len({layer for layer, _ in wanted}) == 8
+    assert set(drawn.index) == wanted and set(drawn) == {29} and len({layer for layer, _ in wanted}) == 8
 
 
 def test_changing_the_reporting_half_changes_no_choice_and_changing_the_other_does():

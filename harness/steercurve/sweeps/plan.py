@@ -41,7 +41,7 @@ class Plan:
         self._study = study
         labels = layer_labels(list(recipe.grid))
         self.settings = [Setting(labels[layers], alpha) for layers, alphas in recipe.grid.items() for alpha in alphas]
-        self.rank_draws = max(controls.rank_draws, controls.random) if controls.random and study.target else 0
+        self.rank_draws = study.rank_draws
         seeds = [(recipe.spec.seed, RANDOM_STREAM, draw) for draw in range(max(controls.random, self.rank_draws))]
         self._vector = recipe.steering(fitted)
         self._random = [self._vector.randomised(seed) for seed in seeds]

@@ -22,6 +22,9 @@ from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Controls, Spec
 
 DEFAULT_RANDOM_DRAWS = 4
+# A search tries more alphas at the layer where the vector leads, which the random directions don't get at theirs.
+# Beating 29 has a chance of 3.3%, and that leaves room under 5% for this small advantage.
+SEARCH_RANK_DRAWS = 29
 MOST_SETTINGS = 1_000_000
 
 
@@ -94,6 +97,15 @@ class Study:
         """Layers that are listed are all scored in full."""
         spec = self.recipe.spec
         return spec.is_search and not isinstance(spec.layers, list) and len(self.recipe.grid) > 1
+
+    @property
+    def rank_draws(self) -> int:
+        """How many random directions the vector must beat."""
+        controls = self.controls
+        if not (controls.random and self.target):
+            return 0
+        needs_margin = self.chooses_layer and "rank_draws" not in controls.model_fields_set
+        return max(SEARCH_RANK_DRAWS if needs_margin else controls.rank_draws, controls.random)
 
     def _check_search(self) -> None:
         recipe = self.recipe
