@@ -35,6 +35,14 @@ def test_chat_facts_is_a_default_only_with_a_template_and_is_asked_with_the_syst
     assert [evaluation.name for evaluation in prepared(template=None).evals] == ["prose", "easy-questions"]
 
 
+def test_word_salad_is_looked_for_in_longer_talk_and_not_in_a_chat_cost():
+    study = prepared(capability=["chat-facts"])
+    for evaluation, is_checked in ((study.talk, True), (study.evals[0], False)):
+        faults = {metric.name for metric in evaluation.info.metrics_for("broken")}
+        assert faults == {"repetition", "empty"} | ({"incoherent"} if is_checked else set())
+        assert {request.rescore_from is not None for request in study.requests[evaluation.name, None]} == {is_checked}
+
+
 def test_a_list_that_names_chat_facts_still_serves_a_model_without_a_template():
     study = prepared(template=None, capability=["prose", "chat-facts"])
     assert [evaluation.name for evaluation in study.evals] == ["prose"] and study.talk is None

@@ -65,6 +65,9 @@ class Dialogue(PromptedEval[PromptItem]):
             for case, step in zip(self.cases, self.steps, strict=True)
         ]
         self.turns = self.steps[-1].turn + 1
+        self.is_chat_cost = self.spec.budget == "chat" and self.panel == "capability"
+        # In a chat cost, word salad is a wrong answer already, and looking for it would add a third to the work.
+        self.looks_for_salad = not self.is_chat_cost
         self.stops = self._stop_strings()
         self.token_limit = self._token_limit()
         self._seeds = _sampling_seeds(self.items, setup.seed)
@@ -167,7 +170,7 @@ class Dialogue(PromptedEval[PromptItem]):
         # A stop string in the reasoning ends nothing.
         after_reasoning = self.templated and bool(settling or (self.stops and self.encoder.thinks))
         # Word salad is looked for without the instruction.
-        rescore_from = FEWEST_TOKENS if instruction is None else None
+        rescore_from = FEWEST_TOKENS if self.looks_for_salad and instruction is None else None
         return Generate(
             self._context(prompt),
             self.token_limit,

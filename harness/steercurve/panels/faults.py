@@ -14,7 +14,9 @@ LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said tw
 
 
 def fault_metrics(dialogue: Dialogue) -> list[Metric]:
-    metrics = [*HEALTH_METRICS, INCOHERENT]
+    metrics = list(HEALTH_METRICS)
+    if dialogue.looks_for_salad:
+        metrics.append(INCOHERENT)
     if dialogue.encoder.may_reason:
         metrics.append(STILL_REASONING)
     if readings(dialogue.spec.scorers):

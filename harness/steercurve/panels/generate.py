@@ -48,7 +48,7 @@ class Generation(Dialogue):
                 metrics += judge_metrics(scorer.name, scorer.test(known))
             else:
                 metrics.append(scorer_metric(scorer.name, scorer.unit))
-        if self.spec.budget == "chat" and self.panel == "capability":
+        if self.is_chat_cost:
             metrics = [metric.model_copy(update={"in_chat": True}) for metric in metrics]
         return metrics + fault_metrics(self)
 

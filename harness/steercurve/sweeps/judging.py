@@ -92,7 +92,7 @@ def _take_likelihoods(responses: Responses, review: Review) -> None:
 def _set_coherence(answerer: Answerer, unsteered: Mapping[Generation, Mapping[str | None, list[Generated]]]) -> None:
     answer_sets: dict[Generation, list[list[Score]]] = {}  # without the instruction, and with it
     for evaluation, by_instruction in unsteered.items():
-        if evaluation.spec.max_new_tokens >= FEWEST_TOKENS:
+        if evaluation.looks_for_salad and evaluation.spec.max_new_tokens >= FEWEST_TOKENS:
             answer_sets[evaluation] = [
                 [answer for answer in evaluation.as_scored(generated) if answer.continuations[0]]
                 for generated in by_instruction.values()
