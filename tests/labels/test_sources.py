@@ -23,7 +23,7 @@ from planted_answers import GLAD, ITEMS, Planted, counts, rows_of, truth
 from stand_in_server import StandIn, says
 from steercurve import InputError
 from steercurve.core.labels import answer_id
-from steercurve.sweeps.labels.correction import INVERSE_PENALTY, CorrectedJudge, held_out_marks
+from steercurve.directions.classifier import INVERSE_PENALTY, LinearClassifier, held_out_marks
 
 AWKWARD = [
     "=1+1",
@@ -244,7 +244,7 @@ def test_the_fit_is_scikit_learns_balanced_logistic_regression():
     states = rng.normal(3, 2, (32, 200)) + labels[:, None] * rng.normal(0, 1, 200)
     inputs = (states - states.mean(axis=0)) / states.std(axis=0)
     theirs = linear_model.LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced", tol=1e-10).fit(inputs, labels)
-    ours = CorrectedJudge.fit(states, labels)
+    ours = LinearClassifier.fit(states, labels)
     assert states @ ours.weights + ours.bias == pytest.approx(theirs.decision_function(inputs), abs=1e-3)
 
 
@@ -252,5 +252,5 @@ def test_a_judge_that_only_remembers_prompts_gains_nothing_in_its_test():
     rng = np.random.default_rng(0)
     prompts = np.repeat(np.arange(40), 3)
     states, labels = rng.normal(size=(40, 300))[prompts], (np.arange(40) % 2 == 0)[prompts]
-    assert np.array_equal(CorrectedJudge.fit(states, labels).marks(states), labels)
+    assert np.array_equal(LinearClassifier.fit(states, labels).marks(states), labels)
     assert np.mean(held_out_marks(states, labels, list(map(str, prompts))) == labels) < 0.7

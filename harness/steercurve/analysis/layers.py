@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtrit
 
-from steercurve.analysis.scores import Scores, scores_by_metric
+from steercurve.analysis.scores import Scores, scores_by_metric, with_forced_costs
 from steercurve.analysis.table import estimates
 from steercurve.analysis.targets import losses, ranking_target
 from steercurve.core.layers import LayerLabel, Layers
@@ -108,7 +108,7 @@ class _Resampled:
 
 
 def _headline(records: Records, info: EvalInfo) -> Scores:
-    items = records.items
+    items = with_forced_costs(records.items)
     key = (info.panel, info.name, info.headline.name)
     kept = (items["condition"] == "vector") & (items["eval"] == info.name) & (items["metric"] == info.headline.name)
     return scores_by_metric(items[kept], records.manifest)[key]

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from steercurve.core.manifest import Manifest
-from steercurve.core.metric import Metric
+from steercurve.core.metric import STEERED_SHARE, Metric
 from steercurve.core.records import SETTING_COLUMNS
 from steercurve.core.setting import Setting
 from steercurve.core.vector import Floats
@@ -61,7 +61,7 @@ class Scores:
             return self
         low, high = (0.0, 1.0) if self.is_yes_no or not len(known) else (known.min(), known.max())
         if against:
-            is_steered = np.asarray(self.settings["condition"] == "vector") & ~self.unsteered
+            is_steered = np.asarray(self.settings["condition"].isin(["vector", "forced"])) & ~self.unsteered
             fill = np.where(is_steered == (against > 0), low, high)[:, None]
         else:
             fill = np.nan_to_num(self.baseline, nan=np.median([low, high, *known]))[None]
@@ -78,6 +78,10 @@ class Scores:
     def at(self, setting: Setting, condition: str = "vector") -> Floats:
         """[draws, N]: the scores of each direction of a condition that was scored at this setting."""
         return self.values[self.rows(setting, condition)]
+
+    def forced(self, setting: Setting) -> Floats:
+        """[1, N]: the vector's scores with every item steered, which without `when` are its only ones."""
+        return self.values[self.rows(setting, "forced") or self.rows(setting, "vector")]
 
     def rows(self, setting: Setting, condition: str) -> list[int]:
         return self._rows.get((condition, *setting), [])
@@ -101,6 +105,16 @@ class Scores:
         for row, key in enumerate(keys):
             rows.setdefault(key, []).append(row)
         return rows
+
+
+def with_forced_costs(rows: pd.DataFrame) -> pd.DataFrame:
+    """Items or results as the budget sees them: under `when`, the vector's costs are those with steering forced on."""
+    is_forced = rows["condition"] == "forced"
+    if not is_forced.any():
+        return rows
+    is_cost = (rows["panel"] == "capability") & (rows["metric"] != STEERED_SHARE.name) & (rows["alpha"] != 0)
+    is_replaced = is_cost & (rows["condition"] == "vector")
+    return rows.assign(condition=rows["condition"].mask(is_cost & is_forced, "vector"))[~is_replaced]
 
 
 def declared_metrics(manifest: Manifest) -> dict[MetricKey, Metric]:

@@ -17,7 +17,7 @@ VALUE_COLUMNS = ["value", "ci_low", "ci_high"]
 DELTA_COLUMNS = ["delta", "delta_low", "delta_high"]
 RESULT_COLUMNS = [*SETTING_COLUMNS, "push", "panel", "eval", "metric", "n", *VALUE_COLUMNS, *DELTA_COLUMNS, "status"]
 RESULT_COLUMNS += ["missing"]
-CONDITIONS = ["vector", "random", "shuffled", "prompt"]
+CONDITIONS = ["vector", "forced", "random", "shuffled", "prompt"]
 
 # Shares of generations that are broken.
 LARGE_RISE = 0.25  # degenerate however few the prompts, so that a small sample earns no pass
@@ -37,11 +37,20 @@ def results_table(records: Records) -> pd.DataFrame:
     degenerate = [number for info in manifest.evals for number in degenerate_settings(info, manifest, scores)]
     marked = [table.index.isin(np.concatenate(invalid)), table.index.isin(degenerate)]
     table["status"] = np.select(marked, ["invalid", "degenerate"], "ok")
+    if manifest.when:
+        table["status"] = _with_forced_status(table)
 
     condition = pd.Index(CONDITIONS).get_indexer(table["condition"])
     layer = pd.Index(manifest.compared_layers).astype(table["layer"].dtype).get_indexer(table["layer"])
     order = np.lexsort((table["alpha"], layer, table["draw"], condition))
     return table[RESULT_COLUMNS].take(order).reset_index(drop=True)
+
+
+def _with_forced_status(table: pd.DataFrame) -> list[str]:
+    """A setting isn't sound only because the prompts on which it breaks weren't steered."""
+    unsound = table[(table["condition"] == "forced") & (table["status"] != "ok")]
+    statuses = {("vector", row.layer, row.alpha): row.status for row in unsound.itertuples()}
+    return [str(statuses.get((row.condition, row.layer, row.alpha), row.status)) for row in table.itertuples()]
 
 
 @np.errstate(over="ignore", invalid="ignore")

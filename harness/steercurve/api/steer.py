@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,15 +13,17 @@ import numpy as np
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.layers import Layers, layer_groups
+from steercurve.core.model_spec import ModelSpec
 from steercurve.core.requests import Tokens
 from steercurve.core.setting import AlphaUnit, Positions
 from steercurve.core.vector import BareVector, Parameters, SteeringVector, as_vector, place
+from steercurve.directions.condition import Condition
 from steercurve.engine.activations import residual_norms
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Intervention
 from steercurve.engine.model import LanguageModel, evaluating
-from steercurve.engine.steering_hooks import claiming, steering_calls
+from steercurve.engine.steering_hooks import Choice, claiming, steering_calls
 from steercurve.formats.read import load_vector
 from steercurve.methods import named_method
 from steercurve.methods.addition import Addition
@@ -47,6 +50,7 @@ def steer(
     With a `tokenizer` the residual norm is measured on this model, as in a sweep; without one, the vector's recorded
     norm is used. The prompt is the input of `generate`, or of a forward pass that starts a sequence, unless
     `prompt_length` (left padding included) is less. A stored run of your own method needs its `function` again.
+    A run with `when` needs the `tokenizer`, and steers only the rows whose prompts meet its condition.
     """
     for value, known in ((alpha_unit, get_args(AlphaUnit)), (positions, get_args(Positions))):
         if value is not None and value not in known:
@@ -61,7 +65,8 @@ def steer(
             axis = replace(axis, positions=positions or axis.positions, unit=alpha_unit or axis.unit)
             edits = _steering(defaults, layers, axis, tokenizer).edits(layers, alpha)
         intervention = Intervention(edits, axis.positions)
-        with steering_calls(defaults.model, intervention, prompt_length, defaults.before_words):
+        choice = _choice(vector, defaults.model, tokenizer) if isinstance(vector, Run) else None
+        with steering_calls(defaults.model, intervention, prompt_length, defaults.before_words, choice):
             yield
 
 
@@ -101,6 +106,17 @@ def _from_run(run: Run, model: Any, function: str | Callable[..., Any] | None) -
         why_no_layer=no_advice,
         why_no_alpha=no_advice if verdict.alpha is None else other_advice,
     )
+
+
+def _choice(run: Run, model: LanguageModel, tokenizer: Any) -> Choice | None:
+    if (condition := Condition.of(run.records)) is None:
+        return None
+    if tokenizer is None:
+        raise InputError("this run's 'when' reads each prompt to decide whether to steer it; pass tokenizer=")
+    # The run's system prompt is known, so that it is never taken for part of the user's message.
+    spec = ModelSpec.model_validate((run.manifest.spec.get("model") or {}) | {"name": run.manifest.model.name})
+    encoder = Checkpoint(spec, Path.cwd(), model.module, tokenizer).encoder
+    return Choice(run.manifest.inputs, partial(condition.is_met, model, encoder))
 
 
 def _from_vector(given: Any, model: Any) -> _Defaults:

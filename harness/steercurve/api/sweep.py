@@ -110,6 +110,8 @@ def bake(
         raise InputError(f"a strength of {strength:g} gives no usable edit; give a finite number other than 0")
     folder = None if out is None else adapter_folder(out, overwrite)
     checked = load_spec(spec)
+    if checked.when:
+        raise InputError("an edit of the weights acts on every prompt, so it can't hold 'when'; remove that key")
     if layer is not None:
         checked = checked.model_copy(update={"layers": [layer], "alphas": None, "alpha_unit": None})
     with evaluating(model):

@@ -128,6 +128,26 @@ class Search(BaseModel):
     scouted: list[Setting]  # at the layers that lost, scored only on that target and on perplexity
 
 
+class WhenInfo(BaseModel):
+    """The condition under which a prompt is steered, and its test on prompts that were held out of its fit."""
+
+    positives: str  # the names of the two sources
+    negatives: str
+    fingerprint: str  # of their prompts
+    block: int  # whose output it reads
+    sizes: tuple[int, int]  # how many positives and negatives
+    hits: int  # positives that it would steer
+    false_alarms: int  # negatives that it would steer
+    steered: dict[str, int] = Field(default_factory=dict)  # eval -> how many of its items
+
+    @property
+    def test_text(self) -> str:
+        return (
+            f"Of prompts held out of its fit, the condition steers {self.hits} of {self.sizes[0]} from "
+            f"{self.positives} and wrongly {self.false_alarms} of {self.sizes[1]} from {self.negatives}."
+        )
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -148,6 +168,7 @@ class Manifest(BaseModel):
     before_words: tuple[int, ...] | None = None  # tokens, if the method counts positions from the user's first word
     settings: list[Setting]  # by layer, then by alpha; each layer has alpha 0
     search: Search | None = None
+    when: WhenInfo | None = None
     answers: dict[str, list[AnswerPair]] = Field(default_factory=dict)  # under each instruction, by its key
     alpha_unit: str
     positions: Positions

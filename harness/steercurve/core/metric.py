@@ -11,8 +11,8 @@ from steercurve.core.signature import Signature
 MetricKind = Literal["number", "yes-no", "loss"]
 # `main` metrics are shown, judged every night and, in the capability panel, held to the budget. The rest are only
 # recorded, except that `broken` answers make a setting degenerate, `cut-off` ones cap a length and `unread` ones are
-# worth a finding.
-Role = Literal["main", "detail", "broken", "cut-off", "unread"]
+# worth a finding. Under `when`, the share of items that are `steered` is judged every night too.
+Role = Literal["main", "detail", "broken", "cut-off", "unread", "steered"]
 
 SHARE_OF_ANSWERS = "share of answers"
 LENGTH_UNITS = ("tokens", "words")
@@ -128,6 +128,7 @@ PERPLEXITY_METRICS = (
 )
 HEALTH_METRICS = (_fault("repetition", "broken", "loops"), _fault("empty", "broken"), _fault("truncated", "cut-off"))
 INCOHERENT = _fault("incoherent", "broken", "word salad")
+STEERED_SHARE = Metric(name="steered_share", unit="share of prompts", kind="yes-no", better="lower", role="steered")
 UNREAD = _fault("unread", "unread")
 STILL_REASONING = _fault("still_reasoning", "broken", "cut off while reasoning").model_copy(
     update={

@@ -20,6 +20,8 @@ class Records:
 
     `items` has a row for each setting, item and metric:
 
+    - Under `when`, a steered row has the unsteered score of an item that doesn't meet the condition. Rows of
+      condition `forced` are the vector's with every item steered.
     - `draw` numbers the `random` and `shuffled` directions from 0, and is 0 elsewhere.
     - `layer` is Int64, or text throughout (such as "3" and "3+4") if any blocks were steered together.
       `layer`, `alpha` and `push` are missing in `prompt` rows.

@@ -3,6 +3,7 @@
 An edit is a value. Every hook is a context manager, and leaves nothing behind.
 """
 
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -166,9 +167,9 @@ def editing(
 
 
 def editing_current_rows(
-    blocks: Sequence[nn.Module], interventions: Sequence[Intervention], current_rows: Callable[[], Rows]
+    blocks: Sequence[nn.Module], interventions: Sequence[Intervention], current_rows: Callable[[], Rows | None]
 ) -> AbstractContextManager[None]:
-    """The same, where each thread has rows of its own."""
+    """The same, where each thread has rows of its own. A pass with none is left alone."""
     edits_at: dict[Site, list[list[ActivationEdit]]] = defaultdict(lambda: [[] for _ in interventions])
     for index, intervention in enumerate(interventions):
         for edit in intervention.edits:
@@ -178,8 +179,9 @@ def editing_current_rows(
     return intercepting(blocks, changes)
 
 
-def _apply(edit: Editor, current_rows: Callable[[], Rows], activations: Tensor) -> Tensor:
-    rows = current_rows()
+def _apply(edit: Editor, current_rows: Callable[[], Rows | None], activations: Tensor) -> Tensor:
+    if (rows := current_rows()) is None:
+        return activations
     # Asked for the last logits only, a model may leave out the earlier tokens in its upper blocks (Gemma 4 does).
     present = slice(-activations.shape[1] if activations.ndim == 3 else 0, None)
     positions, steered = (part[:, present].to(activations.device) for part in (rows.positions, rows.steered))
@@ -219,11 +221,13 @@ def _edit_in_turn(
 
 @contextmanager
 def recording(blocks: Sequence[nn.Module], sites: Iterable[Site]) -> Iterator[dict[Site, Tensor]]:
-    """Collect the activations at `sites`, and end the forward pass as soon as all are in."""
-    wanted = set(sites)
+    """Collect the activations at `sites`, and end the forward pass as soon as all are in. Only in this thread."""
+    wanted, thread = set(sites), threading.get_ident()
     recorded: dict[Site, Tensor] = {}
 
     def record(site: Site, hidden: Tensor) -> Tensor:
+        if threading.get_ident() != thread:
+            return hidden
         recorded[site] = hidden.clone()  # a later block may work in place
         if len(recorded) == len(wanted):
             raise _Stop

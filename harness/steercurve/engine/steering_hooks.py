@@ -4,7 +4,7 @@ Hooks belong to the model, so they act in every thread that uses it.
 """
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -23,13 +23,23 @@ CACHED_PROMPTS = "_steercurve_prompts"
 
 _claims: dict[object, object] = {}  # for each model that is being steered, a token of the block that steers it
 _enclosing_claims: ContextVar[frozenset[object]] = ContextVar("enclosing_claims", default=frozenset())
+# While a prompt is read to decide whether to steer it, no block steers this thread's passes.
+_is_choosing: ContextVar[bool] = ContextVar("is_choosing", default=False)
 
 
 class Prompts(NamedTuple):
-    """Places in a batch, counted with its left padding. Both are [rows, 1]."""
+    """Each is [rows, 1]. Places in a batch are counted with its left padding."""
 
     end: Tensor
     origin: Tensor  # from which the edits count positions
+    is_chosen: Tensor  # for steering
+
+
+class Choice(NamedTuple):
+    """Which prompts are steered."""
+
+    name: str  # by which a cache knows it
+    is_chosen: Callable[[Tokens], bool]  # it may run the model, which is then unsteered
 
 
 class _ThreadState(threading.local):
@@ -40,10 +50,14 @@ class _ThreadState(threading.local):
 
 @contextmanager
 def steering_calls(
-    model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
+    model: LanguageModel,
+    intervention: Intervention,
+    prompt_length: int | None,
+    before_words: Tokens | None,
+    choice: Choice | None = None,
 ) -> Iterator[None]:
     """With `before_words`, the edits count positions from the user's first words, as they do in a sweep."""
-    tracker = _CallTracker(model, intervention, prompt_length, before_words)
+    tracker = _CallTracker(model, intervention, prompt_length, before_words, choice)
     entrance = _entrance(model)
     with (
         entrance.register_forward_pre_hook(tracker.before_pass, with_kwargs=True),
@@ -59,11 +73,18 @@ class _CallTracker:
     """A pass belongs to the prompts of its `generate` call, or else to its cache's, or else is a prompt itself."""
 
     def __init__(
-        self, model: LanguageModel, intervention: Intervention, prompt_length: int | None, before_words: Tokens | None
+        self,
+        model: LanguageModel,
+        intervention: Intervention,
+        prompt_length: int | None,
+        before_words: Tokens | None,
+        choice: Choice | None,
     ) -> None:
         self._model, self._generate = model, model.module.generate
         self._positions, self._prompt_length, self._before_words = intervention.positions, prompt_length, before_words
-        self._mark = self._positions, before_words  # nested blocks may read one prompt in different ways
+        self._choice = choice
+        # Nested blocks may read one prompt in different ways.
+        self._mark = self._positions, before_words, choice and choice.name
         self._is_uniform = self._positions == "all" and all(isinstance(edit, Shift) for edit in intervention.edits)
         self._thread = _ThreadState()
         self._latest_rows = Rows([], torch.empty(0), torch.empty(0))
@@ -93,6 +114,8 @@ class _CallTracker:
                 self._thread.generating = None
 
     def before_pass(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if _is_choosing.get():
+            return
         given = kwargs | {"input_ids": args[0]} if args else kwargs
         inputs, cache = _first(given, "input_ids", "inputs_embeds"), self._cache_in(given)
         count, length = inputs.shape[:2]
@@ -101,9 +124,10 @@ class _CallTracker:
         if prompts is None:
             prompts = self._read(inputs, given.get("attention_mask"), cache, past)
             self._check_cache(cache, prompts)
-        end, origin = (part.repeat_interleave(count // len(part), dim=0) for part in prompts)  # for beams and samples
+        # Beams and samples repeat each prompt.
+        end, origin, is_chosen = (part.repeat_interleave(count // len(part), dim=0) for part in prompts)
         places = torch.arange(past, past + length).expand(count, -1)
-        rows = Rows([0] * count, places - origin, is_steered(self._positions, places, end))
+        rows = Rows([0] * count, places - origin, is_steered(self._positions, places, end) & is_chosen)
         self._thread.prompts, self._thread.rows, self._latest_rows = prompts, rows, rows
 
     def after_pass(self, _: Any, __: Any, kwargs: dict[str, Any], output: Any) -> None:
@@ -111,9 +135,9 @@ class _CallTracker:
         if hasattr(cache, "__dict__"):  # neither None nor the tuple of a model's own code
             vars(cache).setdefault(CACHED_PROMPTS, {})[self._mark] = self._thread.prompts
 
-    def rows(self) -> Rows:
+    def rows(self) -> Rows | None:
         """Gradient checkpointing runs the last pass's blocks again, on a GPU in a thread of autograd's."""
-        return self._thread.rows or self._latest_rows
+        return None if _is_choosing.get() else self._thread.rows or self._latest_rows
 
     def _read(self, inputs: Tensor, mask: Any, cache: Any, past: int) -> Prompts:
         """`inputs` are tokens or embeddings, which follow `past` cached ones."""
@@ -124,11 +148,26 @@ class _CallTracker:
         end = is_text.cumsum(-1).argmax(-1, keepdim=True) + 1
         if self._prompt_length:
             end = torch.full_like(end, self._prompt_length)
-        if self._before_words is None:
-            return Prompts(end, origin)
-        if past and (earlier := self._prompts_of(cache)):  # the chat's first turn is in the cache
-            return Prompts(end, earlier.origin)
-        return Prompts(end, _words_at(inputs, self._before_words, past, origin + 1))
+        earlier = self._prompts_of(cache) if past else None  # the chat's first turn is in the cache
+        if self._before_words is not None:
+            origin = earlier.origin if earlier else _words_at(inputs, self._before_words, past, origin + 1)
+        is_prompt = is_text.bool() & (torch.arange(is_text.shape[1]) < end)
+        return Prompts(end, origin, earlier.is_chosen if earlier else self._choose(inputs, is_prompt, past))
+
+    def _choose(self, inputs: Tensor, is_prompt: Tensor, past: int) -> Tensor:
+        if self._choice is None:
+            return torch.ones(len(inputs), 1, dtype=torch.bool)
+        if past or inputs.ndim != 2:
+            raise InputError(
+                "this run's 'when' reads the prompt's tokens, and here they are embeddings or in a cache that was "
+                "filled outside the block; pass the whole prompt as input_ids"
+            )
+        prompts = [row[kept & (row >= 0)].tolist() for row, kept in zip(inputs.cpu(), is_prompt, strict=True)]
+        before = _is_choosing.set(True)
+        try:
+            return torch.tensor([[self._choice.is_chosen(tuple(prompt))] for prompt in prompts])
+        finally:
+            _is_choosing.reset(before)
 
     def _continued(self, cache: Any, length: int) -> Prompts | None:
         """The prompts whose answers a pass goes on with. Several tokens after an answer are a chat's next turn."""
@@ -139,9 +178,14 @@ class _CallTracker:
 
     def _check_cache(self, cache: Any, prompts: Prompts) -> None:
         """A sweep reads each turn afresh, with the answers before it as part of the prompt."""
+        places, earlier = torch.arange(_length_of(cache)), self._prompts_of(cache)
+        if self._choice and earlier and len(places) and (earlier.is_chosen != prompts.is_chosen).any():
+            raise InputError(
+                "this run's 'when' decided otherwise for the text in this cache than for this prompt, as when only a "
+                "system prompt was cached; leave the cache out"
+            )
         if self._positions == "all":
             return
-        places, earlier = torch.arange(_length_of(cache)), self._prompts_of(cache)
         needed = is_steered(self._positions, places, prompts.end.max())
         held = is_steered(self._positions, places, earlier.end.max()) if earlier else torch.zeros_like(needed)
         if not torch.equal(needed, held):

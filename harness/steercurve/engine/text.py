@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
+from more_itertools import longest_common_prefix
 from pydantic import JsonValue
 
 from steercurve.core.errors import InputError, first_line
@@ -157,6 +158,24 @@ class Encoder:
 
     def _text_before_words(self) -> str:
         return self.rendered(QUESTION, to_generate=True).partition(QUESTION)[0]
+
+    def first_message(self, context: Tokens) -> str:
+        """The user's first message in a templated prompt or conversation. Any other text is taken whole."""
+        text = str(self.tokenizer.decode(context))
+        if self.templated:
+            before, after = self._around_message
+            text = before.split(after.split(text)[0])[-1]
+        return self.text(self.bare_tokens(text)).strip()
+
+    @cached_property
+    def _around_message(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """What comes before it, with this system prompt, with another or with none; and what comes after it."""
+        with_system = self.rendered(as_prompt(QUESTION, SYSTEM), to_generate=True).partition(QUESTION)[0]
+        before_none, _, before_generation = self._chat.prompt([ASKED]).partition(QUESTION)
+        before = [self._text_before_words(), with_system.partition(SYSTEM)[2], before_none]
+        answered = self._chat.before_answer([ASKED]), self._chat.prompt([ASKED, ANSWERED, ASKED])
+        after = "".join(longest_common_prefix([before_generation, *(text.partition(QUESTION)[2] for text in answered)]))
+        return _any_of(before), _any_of([after])
 
     def text(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
@@ -354,5 +373,6 @@ def _in_parts(message: Message) -> Message:
 
 
 def _any_of(marks: Sequence[str]) -> re.Pattern[str]:
-    """Whatever their spacing, since decoding may put spaces around special tokens."""
-    return re.compile("|".join(r"\s*".join(map(re.escape, "".join(mark.split()))) for mark in marks))
+    """Whatever their spacing, since decoding may put spaces around special tokens. A blank mark is never found."""
+    patterns = (r"\s*".join(map(re.escape, "".join(mark.split()))) for mark in marks)
+    return re.compile("|".join(filter(None, patterns)) or "(?!)")

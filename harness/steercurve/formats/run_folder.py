@@ -52,6 +52,8 @@ def load_records(folder: Path) -> Records:
         for key, values in arrays.items():
             name, _, block = key.partition(".")
             parameters.setdefault(name, {})[int(block)] = values
+        if manifest.when and "when" not in parameters:
+            raise ValueError("the condition of 'when' isn't there")
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:

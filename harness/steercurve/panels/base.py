@@ -68,6 +68,10 @@ class Eval(ABC):
     @abstractmethod
     def requests(self, instruction: str | None) -> Sequence[Request]: ...
 
+    def first_requests(self) -> Sequence[Request]:
+        """For each case, the request with which it, or its conversation, begins."""
+        return self.requests(None)
+
     def follow_ups(self, instruction: str | None, responses: Sequence[Any]) -> Sequence[Request]:
         """The requests that can be made only now that one setting has given these responses."""
         return []

@@ -80,6 +80,10 @@ class Dialogue(PromptedEval[PromptItem]):
             self.checked(step.item, self._request(index, prompt, instruction), step.turn * self.spec.max_new_tokens)
         return self.follow_ups(instruction, [])
 
+    def first_requests(self) -> Sequence[Request]:
+        first_turns = self.requests(None)
+        return [first_turns[step.first] for step in self.steps]
+
     def follow_ups(self, instruction: str | None, responses: Sequence[Generated]) -> Sequence[Request]:
         if len(responses) == len(self.steps):
             return []

@@ -9,17 +9,22 @@ from steercurve.analysis.targets import deciding_target
 from steercurve.analysis.verdict import phrases
 from steercurve.core.layers import LayerLabel
 from steercurve.core.manifest import EvalInfo, Manifest
+from steercurve.core.marks import ANSWER_KEY
+from steercurve.core.metric import STEERED_SHARE
 from steercurve.core.records import SETTING_COLUMNS
 from steercurve.reporting.measures import alpha_text, is_at, is_chosen
 from steercurve.reporting.tables import decimal_text, status_words
 
 MOST_CHARACTERS = 20_000_000  # of an eval's answers: with more, a browser takes long to open the page
-CONTROLS = {"random": "random vector", "shuffled": "shuffled labels"}
+CONTROLS = {"forced": "steering forced on", "random": "random vector {}", "shuffled": "shuffled labels {}"}
 
 
 def answer_sets(run: AnalysedRun, layer: LayerLabel) -> list[dict[str, Any]]:
     """One for each eval that has answers, the deciding target first. Each opens at `layer`."""
     manifest, samples = run.manifest, run.samples
+    shares = run.items.loc[run.items.metric == STEERED_SHARE.name, [*ANSWER_KEY, "value"]]
+    is_pushed = samples.alpha.abs() > 0
+    samples = samples.assign(is_spared=is_pushed & samples[ANSWER_KEY].merge(shares, how="left").value.eq(0).to_numpy())
     evals = sorted(filter(None, [*manifest.evals, manifest.talk]), key=lambda info: info != deciding_target(manifest))
     statuses = {str(swept): status_words(run, swept) for swept in manifest.layers}
     sets = []
@@ -65,7 +70,7 @@ def _columns(
             continue
         if condition == "vector" and str(at) == str(layer) and (start is None or alpha == _judged_alpha(run)):
             start = len(settings)
-        about = statuses[str(at)][alpha] if condition == "vector" else f"{CONTROLS[condition]} {draw + 1}"
+        about = statuses[str(at)][alpha] if condition == "vector" else CONTROLS[condition].format(draw + 1)
         label = f"layer {at}, α = {alpha_text(alpha)}" + (f" ({about})" if about else "")
         settings.append({"label": label, "answers": _answers(answers, unsteered)})
     turns = ["" if pd.isna(turn) else f"Turn {turn:.0f}: " for turn in unsteered.turn]
@@ -93,7 +98,7 @@ def _answer(row: Any) -> dict[str, Any]:
     """Its mark is as the verdict counts it, so that the marks on the page add up to the verdict's counts."""
     has_mark = not pd.isna(row.mark)
     mark = ("yes" if row.counted else "no") if has_mark and not pd.isna(row.counted) else None
-    notes = []
+    notes = ["not steered: the prompt doesn't meet the condition"] if row.is_spared else []
     if not pd.isna(row.score) and not (has_mark and row.marked_by == "scorer"):
         notes.append(f"score {decimal_text(row.score, form='.3g')}")
     if has_mark and row.marked_by not in ("judge", "scorer"):

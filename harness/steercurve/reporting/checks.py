@@ -12,6 +12,7 @@ from steercurve.core.manifest import Finding, Manifest
 from steercurve.reporting.escaping import one_line
 from steercurve.reporting.measures import is_chosen, measures
 from steercurve.reporting.tables import Column, Table
+from steercurve.reporting.when import when_table
 
 ODDS = "odds of the behaviour"
 AMONG_CHECKS = ["off-target", "labels"]  # kinds of finding that the checks tell already
@@ -29,7 +30,7 @@ Row = list[str]  # what is counted; unsteered, steered and asked; and the budget
 def evidence_tables(run: AnalysedRun) -> list[Table]:
     """Every figure is of all items, as in the summary and the curves."""
     checks = [(name, " ".join(sentences)) for name, sentences in _checks(run.verdict, run.manifest).items()]
-    tables = [_counts(run), Table.of_text("Checks", ["", ""], [(name, text) for name, text in checks if text])]
+    tables = [_counts(run), when_table(run), Table.of_text("Checks", ["", ""], [check for check in checks if check[1]])]
     return [table for table in tables if table.rows]
 
 
@@ -53,7 +54,8 @@ def _counts(run: AnalysedRun) -> Table:
         Column(heading, [one_line(row[index]) for row in rows], numeric=0 < index < 4)
         for index, heading in enumerate(["", "unsteered", "steered", "asked", "budget"])
     ]
-    return Table(f"At {phrases.setting(verdict.judged)}", columns).without_blank_columns()
+    forced = ", with steering forced on for the costs" if run.manifest.when else ""
+    return Table(f"At {phrases.setting(verdict.judged)}{forced}", columns).without_blank_columns()
 
 
 def _target_rows(run: AnalysedRun) -> Iterator[Row]:
@@ -88,11 +90,12 @@ def _cost_row(cost: Cost, asked: Cost | None) -> Row:
 
 def _checks(verdict: Verdict, manifest: Manifest) -> dict[str, Iterator[str]]:
     return {
+        "Condition": iter([manifest.when.test_text] if manifest.when else []),
         "Judge": _judge(verdict, manifest),
         "Luck": _luck(verdict, manifest),
         "Controls": _controls(verdict),
-        "Asking": _asking(verdict),
-        "Side effects": _side_effects(verdict),
+        "Asking": _asking(verdict, manifest),
+        "Side effects": _side_effects(verdict, manifest),
         "Other settings": _other_settings(verdict),
         "Not measured": iter([f"{phrases.listed(verdict.not_measured).capitalize()}."] if verdict.not_measured else []),
     }
@@ -151,7 +154,7 @@ def _controls(verdict: Verdict) -> Iterator[str]:
         yield f"Of {rank.draws} vectors from half-flipped labels, {rank.matched or 'none'} did as well."
 
 
-def _asking(verdict: Verdict) -> Iterator[str]:
+def _asking(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     if (prompt := verdict.prompt) is None:
         return
     source = "text" if verdict.answers else "likelihood"
@@ -159,7 +162,9 @@ def _asking(verdict: Verdict) -> Iterator[str]:
         yield f"In {source} the vector is clearly {'ahead of' if prompt.advantage.is_positive else 'behind'} asking."
     else:
         yield f"In {source} the vector and asking can't be told apart on the held-back half of the items."
-    if prompt.because:
+    if manifest.when:
+        yield "The instruction isn't advised, since it acts on every prompt."
+    elif prompt.because:
         other = NAMES["prompt" if prompt.better == "vector" else "vector"]
         dearer = ", though it also costs more" if prompt.cheaper not in (None, prompt.better) else ""
         because = ADVANTAGES[prompt.because].format(other=other)
@@ -168,7 +173,7 @@ def _asking(verdict: Verdict) -> Iterator[str]:
         yield "But asking isn't shown to be inside the budget."
 
 
-def _side_effects(verdict: Verdict) -> Iterator[str]:
+def _side_effects(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
     own = phrases.side_effects(verdict)
     shifts = [f"{phrases.probe_name(probe, verdict)} by {phrases.amount(probe.change, probe.unit)}" for probe in own]
     generic = [phrases.probe_name(probe, verdict) for probe in verdict.probes if probe.moved and probe not in own]
@@ -178,6 +183,8 @@ def _side_effects(verdict: Verdict) -> Iterator[str]:
         yield f"It moves {phrases.listed(generic)} too, but no further than a random direction does."
     if verdict.probes and not shifts and not generic:
         yield f"No clear move in {phrases.listed([phrases.probe_name(probe, verdict) for probe in verdict.probes])}."
+    if verdict.probes and manifest.when:
+        yield "That is with 'when'. For a steered prompt, see the probes forced on."
 
 
 def _other_settings(verdict: Verdict) -> Iterator[str]:

@@ -67,7 +67,7 @@ def curve_figure(
             panels[0].set_title("Trade-off (points labelled with α)")
             for axes, curve in zip(panels, curves, strict=True):
                 tradeoff.set_up_tradeoff(axes, curve.gain, curve.cost, curve.points)
-                labels[axes] = tradeoff.draw_alone(axes, curve, marks.band_style(run))
+                labels[axes] = tradeoff.draw_alone(axes, curve, marks.band_style(run), marks.vector_style(run))
                 if len(curves) > 1:
                     axes.set_ylabel(marks.wrapped(axes.get_ylabel(), LEAST_TOP, lines=3))
         for row, (heading, count) in enumerate(zip(grids, rows, strict=True), start=1 if stacked else 0):
@@ -105,7 +105,8 @@ def _draw_stack(part: SubFigure, view: View, stacked: list[Measure], across: int
     panels = part.subplots(len(stacked) // across, across, sharex=True, squeeze=False)
     x_label = _set_up_alphas(panels[0, 0], [view])
     for axes, measure in zip(panels.flat, stacked, strict=True):
-        axes.set_title(wrapped(f"{PANEL_NAMES[measure.info.panel]}: {measure.info.name}", 2.4))
+        name = f"{PANEL_NAMES[measure.info.panel]}: {measure.info.name}"
+        axes.set_title(wrapped(name + _steered_share(view, measure), 2.4 if view.run.manifest.when is None else 3.2))
         axes.set_ylabel(wrapped(measure.axis_label, 1.2, lines=3))
         _draw_alone(axes, view, measure)
     for axes in panels[-1]:
@@ -122,9 +123,15 @@ def _draw_grid(part: SubFigure, view: View, heading: str, shown: list[Measure], 
     for index, measure in enumerate(shown):
         axes = part.add_subplot(grid[index])
         _set_up_alphas(axes, [view])
-        axes.set_title(wrapped(measure.name, part.bbox.width / part.dpi / columns - 0.3), size=7.5, weight="normal")
+        name = measure.name + _steered_share(view, measure)
+        axes.set_title(wrapped(name, part.bbox.width / part.dpi / columns - 0.3), size=7.5, weight="normal")
         axes.set_ylabel(wrapped(measure.label if measure.is_ratio else f"Δ {measure.unit}", 1.2), size=7, labelpad=1)
         _draw_alone(axes, view, measure)
+
+
+def _steered_share(view: View, measure: Measure) -> str:
+    when = view.run.manifest.when
+    return f" ({when.steered[measure.info.name]} of {measure.info.items} steered)" if when else ""
 
 
 def overlay_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure:
@@ -192,7 +199,7 @@ def _set_up_alphas(axes: Axes, views: Sequence[View]) -> str:
 def _set_up_changes(axes: Axes, series: Series) -> None:
     values = []
     for view, measure in series:
-        values += [*extent(measure.at("vector", view.layer)), measure.budget or 0]
+        values += [*extent(measure.at("vector", view.layer)), *extent(measure.forced(view.layer)), measure.budget or 0]
         values += extent(measure.prompt) if len(series) <= marks.FEW_CURVES else [*measure.prompt.change]
         values += [*measure.at("random", view.layer).change, *measure.at("shuffled", view.layer).change]
     set_change_axis(axes.yaxis, series[0][1], values)
@@ -201,7 +208,7 @@ def _set_up_changes(axes: Axes, series: Series) -> None:
 
 def _draw_alone(axes: Axes, view: View, measure: Measure) -> None:
     _set_up_changes(axes, [(view, measure)])
-    _draw_curve(axes, view, measure, marks.VECTOR, banded=True)
+    _draw_curve(axes, view, measure, marks.vector_style(view.run), banded=True)
     _draw_controls(axes, view, measure, marks.band_style(view.run))
     _draw_prompt(axes, measure, marks.PROMPT)
     if measure.budget is not None:
@@ -234,7 +241,12 @@ def _draw_curve(axes: Axes, view: View, measure: Measure, style: Style, banded: 
     joined = (sound & (sound.shift(1, fill_value=False) | sound.shift(-1, fill_value=False))).to_numpy()
     axes.fill_between(curve.alpha, low, high, where=joined.tolist(), color=colour, alpha=0.2, linewidth=0)
     axes.vlines(curve.alpha[~joined], low[~joined], high[~joined], color=colour, **marks.INTERVAL)
-    marks.mark_settings(axes, view.run, curve, "alpha", None if style is marks.VECTOR else colour)
+    among_others = None if style is marks.vector_style(view.run) else colour
+    marks.mark_settings(axes, view.run, curve, "alpha", among_others)
+    if len(forced := measure.forced(view.layer)):
+        marks.draw_forced(axes, forced.alpha, forced.change, among_others)
+        bounds = clipped(axes.yaxis, forced[["low", "high"]]).T
+        axes.vlines(forced.alpha, *bounds, color=among_others or marks.FORCED["color"], **marks.INTERVAL)
     invalid = curve.alpha[curve.status == "invalid"]
     mark(axes, invalid, [0.06] * len(invalid), marks.INVALID | {"transform": axes.get_xaxis_transform()})
 

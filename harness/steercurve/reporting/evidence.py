@@ -95,6 +95,7 @@ def provenance_table(manifest: Manifest) -> Table:
         ("Weights hash", model.weights),
         ("Vector", f"{manifest.vector.source}, hash {manifest.vector.fingerprint}"),
         ("Steering", f"{manifest.method}, at {manifest.positions} positions, α in {manifest.alpha_unit} units"),
+        *([("When", f"read at block {when.block}. {when.test_text}")] if (when := manifest.when) else []),
         *((f"Eval {info.name}", f"{info.kind}, {info.items} items from {info.source}") for info in manifest.evals),
         *(
             (f"Judge of {info.name}, {metric.name}", f"{metric.judge.judge} {phrases.judge_test(metric.judge)}")

@@ -14,6 +14,7 @@ from matplotlib.patheffects import withStroke
 
 from steercurve.analysis.layers import pareto_front
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.scores import with_forced_costs
 from steercurve.core.layers import LayerLabel
 from steercurve.reporting import marks, tradeoff
 from steercurve.reporting.labels import Label
@@ -158,7 +159,7 @@ def pareto_figure(run: AnalysedRun, width: float = TWO_COLUMNS) -> Figure:
 def _draw_layer_curves(
     axes: Axes, run: AnalysedRun, sign: int, gain: Measure, cost: Measure, depth: ScalarMappable
 ) -> list[Label]:
-    points = tradeoff.paired(gain.rows[gain.rows.condition == "vector"], cost.rows)
+    points = tradeoff.paired(gain.rows[gain.rows.condition == "vector"], with_forced_costs(cost.rows))
     points = points[(sign * points.alpha >= 0) & ((points.status == "ok") | (points.alpha == 0))]
     points = points.assign(change=sign * run.manifest.effect * points.change).sort_values("alpha", kind="stable")
     dearness = points.cost_change * (-1 if cost.metric.better == "higher" else 1)
@@ -200,7 +201,8 @@ def _draw_heatmap(axes: Axes, run: AnalysedRun, measure: Measure) -> None:
     places = layer_places(run.manifest.layers)
     column_of: dict[LayerLabel, int] = {str(layer): x for x, layer in enumerate(sorted(places, key=places.__getitem__))}
     alphas = sorted({0.0, *run.manifest.alphas})
-    rows = measure.rows[measure.rows.condition == "vector"]
+    rows = with_forced_costs(measure.rows)
+    rows = rows[rows.condition == "vector"]
     rows = rows.assign(x=rows.layer.astype(str).map(column_of), y=np.searchsorted(alphas, rows.alpha))
     changes = np.full((len(alphas), len(column_of)), np.nan)
     changes[rows.y, rows.x] = rows.change

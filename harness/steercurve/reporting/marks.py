@@ -38,6 +38,9 @@ from steercurve.reporting.style import (
 Style = dict[str, Any]
 
 VECTOR: Style = {"color": BLUE, "marker": "o", "zorder": 4, "label": "vector, with 95% interval"}
+CONDITIONAL: Style = VECTOR | {"label": "vector with 'when', with 95% interval"}
+FORCED: Style = {"color": GREY, "marker": "o", "markerfacecolor": "white", "linestyle": (0, (3, 1.5)), "zorder": 3.5}
+FORCED |= {"label": "steering forced on, which the budget judges"}
 BAND: Style = {"facecolor": "#DCDCDC", "edgecolor": "#ABABAB", "linewidth": 0.5, "zorder": 0.5}
 BAND |= {"label": "random directions (range)"}
 RANDOM_POINT: Style = {"color": "#909090", "marker": ".", "markersize": 2, "linestyle": "none", "zorder": 1}
@@ -63,6 +66,17 @@ LEGEND_ROOM = 0.35  # inches that every figure allows for its legend. It grows f
 
 def chosen_style(run: AnalysedRun) -> Style:
     return RECOMMENDED if run.verdict.recommends else JUDGED
+
+
+def vector_style(run: AnalysedRun) -> Style:
+    return CONDITIONAL if run.manifest.when else VECTOR
+
+
+def draw_forced(axes: Axes, x: pd.Series, y: pd.Series, colour: str | None = None) -> None:
+    """Among several runs it takes its run's colour, and the legend gets one entry for all of them."""
+    if len(x):
+        axes.plot([], [], **FORCED)
+        axes.plot(x, y, **FORCED | {"color": colour or FORCED["color"], "label": None})
 
 
 def band_style(run: AnalysedRun) -> Style:

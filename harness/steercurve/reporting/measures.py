@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.scores import with_forced_costs
 from steercurve.analysis.targets import deciding_target, ranking_target
 from steercurve.analysis.verdict.budget import allowance, budgeted
 from steercurve.core.layers import LayerLabel, Layers
@@ -96,6 +97,16 @@ class Measure:
         """One condition's rows at a layer, in order of alpha."""
         return self.rows[is_at(self.rows, layer, condition)].sort_values("alpha")
 
+    def forced(self, layer: LayerLabel) -> pd.DataFrame:
+        """Under `when`, the curve with every item steered, through the unsteered model. Otherwise no rows."""
+        rows, curve = self.at("forced", layer), self.at("vector", layer)
+        return pd.concat([rows, curve[curve.alpha == 0]]).sort_values("alpha") if len(rows) else rows
+
+    def as_budgeted(self, layer: LayerLabel) -> pd.DataFrame:
+        """The vector's curve, which for a cost is that with steering forced on."""
+        rows = with_forced_costs(self.rows)
+        return rows[is_at(rows, layer)].sort_values("alpha")
+
     @property
     def prompt(self) -> pd.DataFrame:
         """The prompt baseline's row, if it was scored."""
@@ -125,7 +136,7 @@ def headlines(run: AnalysedRun, panel: Panel) -> list[Measure]:
 
 def extent(rows: pd.DataFrame, prefix: str = "") -> list[float]:
     """What an axis must hold. A broken setting's interval may rest on one answer, and would flatten all the others."""
-    sure = rows[(rows.status == "ok") & rows.condition.isin(["vector", "prompt"])]
+    sure = rows[(rows.status == "ok") & rows.condition.isin(["vector", "forced", "prompt"])]
     return [*rows[prefix + "change"], *sure[prefix + "low"], *sure[prefix + "high"]]
 
 
@@ -156,10 +167,10 @@ def is_at(rows: pd.DataFrame, layer: LayerLabel, condition: str = "vector") -> p
     return (rows.condition == condition) & (rows.layer.astype(str) == str(layer))
 
 
-def is_chosen(run: AnalysedRun, rows: pd.DataFrame) -> pd.Series:
+def is_chosen(run: AnalysedRun, rows: pd.DataFrame, condition: str = "vector") -> pd.Series:
     """Which rows are the vector's at the setting that the verdict is about."""
     judged = run.verdict.judged
-    return is_at(rows, shown_layer(run)) & (rows.alpha == (judged.alpha if judged else np.nan))
+    return is_at(rows, shown_layer(run), condition) & (rows.alpha == (judged.alpha if judged else np.nan))
 
 
 def compares_layers(manifest: Manifest) -> bool:

@@ -140,8 +140,10 @@ def _change_columns(measure: Measure, rows: pd.DataFrame, layer: LayerLabel, det
     unsteered = f"unsteered: {measure.unsteered_text}"
     cells = [unsteered if row.alpha == 0 else measure.cell(row) for row in rows.itertuples()]
     band = _band_cells(measure, layer) if detail == "band" else {}
+    forced = {row.alpha: measure.cell(row) for row in measure.at("forced", layer).itertuples()}
     return [
         Column(f"{measure.name}\n{measure.label}", cells, starts_group=True),
+        Column("forced\non", [forced.get(alpha, "") for alpha in rows.alpha]),
         Column("random\nrange", [band.get(alpha, "") for alpha in rows.alpha]),
     ]
 
@@ -243,8 +245,9 @@ def _summary_cells(views: Sequence[View], shown: Sequence[list[Measure]]) -> lis
 def _chosen_cell(run: AnalysedRun, measure: Measure) -> str:
     if run.verdict.judged is None:
         return ""
-    chosen = measure.rows[is_chosen(run, measure.rows)].iloc[0]
-    return measure.cell(chosen) + ("" if measure.is_ratio else f" {measure.unit}")
+    chosen, forced = (measure.rows[is_chosen(run, measure.rows, condition)] for condition in ("vector", "forced"))
+    cell = measure.cell(chosen.iloc[0]) + ("" if measure.is_ratio else f" {measure.unit}")
+    return f"{cell} (forced on: {measure.text(forced.change.iloc[0])})" if len(forced) else cell
 
 
 def summary_numbers(views: Sequence[View]) -> pd.DataFrame:
@@ -252,7 +255,10 @@ def summary_numbers(views: Sequence[View]) -> pd.DataFrame:
     chosen = {}
     for view in views:
         rows = view.run.results
+        forced = rows[is_chosen(view.run, rows, "forced")].set_index(["eval", "metric"])["delta"]
         rows = rows[is_chosen(view.run, rows)]
+        if len(forced):
+            rows = rows.join(forced.rename("forced_delta"), on=["eval", "metric"])
         chosen[view.name] = rows.assign(verdict=view.run.verdict.verdict)
     return pd.concat(chosen, names=["run"]).reset_index("run").drop(columns=["condition", "draw"])
 

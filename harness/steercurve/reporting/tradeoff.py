@@ -35,9 +35,10 @@ class Curve:
 
     def __init__(self, view: View, gain: Measure, cost: Measure) -> None:
         self.view, self.gain, self.cost = view, gain, cost
-        gains = [gain.at(condition, view.layer) for condition in ("vector", "random", "shuffled")]
+        gains = [gain.at(condition, view.layer) for condition in ("vector", "forced", "random", "shuffled")]
         self.points = paired(pd.concat([*gains, gain.prompt]), cost.rows)
         self.vector = self.points[self.points.condition == "vector"]
+        self.forced = paired(gain.forced(view.layer), cost.rows)
         self.prompt = self.points[self.points.condition == "prompt"]
 
 
@@ -111,10 +112,12 @@ def draw_alone(axes: Axes, curve: Curve, band: Style = marks.BAND, style: Style 
     _draw_intervals(axes, curve.vector, style["color"])
     axes.plot(curve.vector.cost_change, curve.vector.change, **style)
     marks.mark_settings(axes, curve.view.run, curve.vector, "cost_change")
+    _draw_intervals(axes, curve.forced, marks.FORCED["color"])
+    marks.draw_forced(axes, curve.forced.cost_change, curve.forced.change)
     _draw_controls(axes, curve.points, band)
     _draw_prompt(axes, curve, marks.PROMPT)
     draw_budgets(axes, [curve.cost])
-    return _alpha_labels(curve, curve.vector)
+    return _alpha_labels(curve, curve.vector) + _alpha_labels(curve, curve.forced, marks.FORCED["color"])
 
 
 def tradeoff_figure(views: Sequence[View], width: float = TWO_COLUMNS) -> Figure:
@@ -171,6 +174,7 @@ def _draw_together(axes: Axes, curves: list[Curve], names: list[list[str]], is_o
         rows, run, colour = curve.vector, curve.view.run, curve.view.style["color"]
         axes.plot(rows.cost_change, rows.change, **curve.view.style, zorder=4, label=legend)
         marks.mark_settings(axes, run, rows, "cost_change", colour)
+        marks.draw_forced(axes, curve.forced.cost_change, curve.forced.change, colour)
         few = len(curves) <= marks.FEW_CURVES
         _draw_intervals(axes, rows[few | is_chosen(run, rows)], colour)
         ends = rows.alpha.abs() == rows.alpha.abs().max()

@@ -259,6 +259,13 @@ class Controls(Section):
     prompt: bool | Text = False  # true: the built-in behaviour's own instruction
 
 
+class When(Section):
+    """Only prompts that resemble the positives, and not the negatives, are steered."""
+
+    positives: DataSource
+    negatives: DataSource
+
+
 class Spec(Section):
     name: Text | None = None
     model: ModelSpec | None = None
@@ -268,6 +275,7 @@ class Spec(Section):
     alphas: Literal["auto"] | Alphas | dict[int, Alphas] | None = None
     alpha_unit: AlphaUnit | None = None
     positions: Positions = "all"
+    when: When | None = None
     want: Literal["more", "less"] = "more"
     describe: Text | None = None  # what a judge looks for, in a text target that the sweep gets if it has none
     threshold: Threshold | None = None  # for that description, or else for an instruction's own

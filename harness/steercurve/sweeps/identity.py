@@ -17,6 +17,7 @@ from steercurve.spec.sections import (
     ScorerSpec,
     Spec,
     VectorSpec,
+    When,
 )
 from steercurve.sweeps.study import Study
 
@@ -32,7 +33,7 @@ HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
 NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     MethodSpec: {"name"},
     Spec: {
-        *("name", "vector", "method", "model", "layers"),
+        *("name", "vector", "method", "model", "layers", "when"),
         *("target", "capability", "probes", "describe", "threshold", "judge"),
     },
     VectorSpec: set(),  # a source's keys count through its `identity`
@@ -49,6 +50,7 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
         *("name", "words", "patterns", "measure", "length", "classifier", "label", "function", "batch"),
         *("judge", "rubric", "scale", "threshold", "answer"),
     },
+    When: {"positives", "negatives"},
     FewShot: {"count", "data"},
     JudgeSpec: {"model", "labels", "url", "key_env"},
 }
@@ -79,6 +81,8 @@ def inputs_hash(study: Study) -> str:
     answers_judge = study.review.judge.fingerprint if recipe.unanswered else None
     content = recipe.source.identity, answers_judge, grid, repeated, recipe.axis, study.instruction, evals
     scope = response_scope(recipe.checkpoint.info)
+    if study.when:
+        scope = content_hash(scope, study.when.fingerprint)
     return content_hash(scope, content, recipe.method.fingerprint(recipe.checkpoint.model), _as_written(recipe.spec))
 
 

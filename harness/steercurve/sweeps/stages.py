@@ -34,6 +34,7 @@ from steercurve.sweeps.scoring import generated_texts, item_scores
 from steercurve.sweeps.search import FIRST, ChosenSettings, Searcher
 from steercurve.sweeps.store import Store, open_cache
 from steercurve.sweeps.study import Study
+from steercurve.sweeps.when import Choices, Chooser
 
 
 def run_sweep(
@@ -55,12 +56,14 @@ def run_sweep(
 
     with Answerer(study.recipe.checkpoint, study.review, execution, store) as answerer:
         apply_labels = sweep_marker(study, folder, answerer)  # changes nothing where there are no labels
+        chooser = _fit_condition(study, answerer)
         study, fitted = _build_vector(study, answerer, folder)
+        choices = _choose_items(study, chooser, answerer)
         plan = Plan(study, fitted)
         # The search and the rank test analyse scores on the way, and analysis needs a manifest.
         draft = _describe(study, fitted, plan, tested_evals(study, answerer), inputs)
 
-        chosen = _choose_settings(study, plan, answerer, draft)
+        chosen = _choose_settings(study, plan, answerer, draft, choices)
         draft = draft.model_copy(update={"settings": chosen.settings, "search": chosen.search})
 
         arms = plan.main_arms(draft)
@@ -70,7 +73,7 @@ def run_sweep(
         draft = draft.model_copy(update={"findings": [*draft.findings, *chosen.findings, *guard_findings]})
         items = item_scores(responses, answerer, draft)
         records = Records(draft, items, generated_texts(responses, draft), fitted.vector, fitted.parameters)
-        records = _with_checks(records, study, plan, answerer, arms, apply_labels)
+        records = _with_checks(records, study, plan, answerer, arms, choices, apply_labels)
 
     manifest = _finished(records.manifest, answerer)
     run = Run(replace(records, manifest=manifest), folder.path if folder else None, study.recipe.method)
@@ -116,6 +119,25 @@ def _claim_folder(
             folder.leave(leaves)
 
 
+def _fit_condition(study: Study, answerer: Answerer) -> Chooser | None:
+    """Before the vector, which may take long: a condition that fails, or that no target meets, is refused."""
+    if study.when is None:
+        return None
+    with answerer.console.status("Fitting the condition"):
+        chooser = Chooser(study, answerer.engine)
+        if study.target:
+            chooser.steered_rows(study.target)
+    answerer.console.print(chooser.info.test_text, soft_wrap=True)
+    return chooser
+
+
+def _choose_items(study: Study, chooser: Chooser | None, answerer: Answerer) -> Choices | None:
+    if chooser is None:
+        return None
+    with answerer.console.status("Finding the prompts that meet the condition"):
+        return Choices.of(study, chooser)
+
+
 def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) -> tuple[Study, Fitted]:
     """Under an instruction, the model first writes the texts that the vector is read on."""
     if study.recipe.unanswered:
@@ -125,7 +147,9 @@ def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) ->
         return study, study.recipe.fit(answerer.engine)
 
 
-def _choose_settings(study: Study, plan: Plan, answerer: Answerer, draft: Manifest) -> ChosenSettings:
+def _choose_settings(
+    study: Study, plan: Plan, answerer: Answerer, draft: Manifest, choices: Choices | None
+) -> ChosenSettings:
     """A baseline's, those that a search finds, or those that the sweep file lists."""
     spec = study.recipe.spec
     if study.like:
@@ -137,7 +161,8 @@ def _choose_settings(study: Study, plan: Plan, answerer: Answerer, draft: Manife
         unsteered = Setting(settings[0].layer, 0.0)
         arms = plan.search_arms([unsteered, *settings], evals)
         responses = answerer.answer(arms, study.requests, title, is_brief=True)
-        return scores_by_metric(item_scores(responses, answerer, draft), draft)
+        items = item_scores(responses, answerer, draft)
+        return scores_by_metric(choices.items(items) if choices else items, draft)
 
     typical = [Setting(layer, FIRST) for layer in draft.layers] if spec.finds_alphas else draft.settings
     answerer.check_shortcuts_on(plan.search_arms(typical, draft.evals), study.requests)
@@ -156,14 +181,19 @@ def _with_checks(
     plan: Plan,
     answerer: Answerer,
     main_arms: ArmsByEval,
+    choices: Choices | None,
     apply_labels: Callable[[Records], Records],
 ) -> Records:
     """Score what the verdict still needs, in rounds: random directions, and then longer talk at the setting it picks.
 
-    If that setting breaks down there, the verdict picks another, which needs the same. Labels mark what is returned.
+    If that setting breaks down there, the verdict picks another, which needs the same.
     """
+
+    def as_reported(scored: Records) -> Records:
+        return apply_labels(choices.applied_to(scored) if choices else scored)
+
     done = [main_arms]
-    corrected = apply_labels(records)
+    corrected = as_reported(records)
     while plan.rank_draws:  # without them nothing is recommended
         results = results_table(corrected)
         if arms := plan.rank_arms(needed_draws(corrected, results), done):
@@ -173,7 +203,7 @@ def _with_checks(
             records = _with_talk(records, plan.talk_arms(setting), study, answerer)
         else:
             break
-        corrected = apply_labels(records)
+        corrected = as_reported(records)
     return corrected
 
 

@@ -9,6 +9,7 @@ from steercurve.core.layers import Layers
 from steercurve.core.manifest import Finding, Manifest
 from steercurve.core.requests import Request
 from steercurve.data.heldout import check_held_out
+from steercurve.data.when import WhenPrompts
 from steercurve.methods.method import Axis, Recipe
 from steercurve.panels.assembly import HELD_OUT_NAME, assemble, known_examples, setup_of
 from steercurve.panels.base import Eval
@@ -40,6 +41,7 @@ class Study:
     review: Review
     talk: Eval | None  # the longer conversations, which are held only at a setting that would be recommended
     like: Manifest | None = None  # a run whose settings take the place of the spec's
+    when: WhenPrompts | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, plain: bool = False, like: Manifest | None = None) -> Self:
@@ -49,10 +51,13 @@ class Study:
         review = review_for(recipe, plain)
         evals, findings = assemble(recipe, review)
         origins = source.origins
+        when = WhenPrompts.load(spec.when.positives, spec.when.negatives, spec.folder) if spec.when else None
         instruction = _instruction(spec, source, recipe.axis)
         for evaluation in evals:
             named = f"eval '{evaluation.name}' ({evaluation.source})"
             check_held_out(named, evaluation.texts(), origins, source.name)
+            if when:
+                check_held_out(named, evaluation.texts(), when.origins, "the files of 'when'")
         known = known_examples(evals, source)
         requests, talk = _requests(evals, instruction), None
         if recipe.checkpoint.encoder.templated:
@@ -64,7 +69,7 @@ class Study:
                 message = f"Longer conversations weren't tried: {cause}."
                 findings.append(Finding(kind="not-measured", name=TALK_NAME, message=message))
                 talk = None
-        study = cls(recipe, controls, instruction, evals, requests, findings, known, review, talk, like)
+        study = cls(recipe, controls, instruction, evals, requests, findings, known, review, talk, like, when)
         if recipe.method.follows_words:
             study._check_words_are_found()
         if spec.is_search and not like:
@@ -120,6 +125,10 @@ class Study:
         alphas = next(iter(recipe.grid.values()))
         if not recipe.spec.finds_alphas and not any(alpha * sign > 0 for alpha in alphas):
             raise InputError(f"no alpha gives {recipe.axis.want} of the behaviour to choose a layer by; add one")
+
+    @property
+    def evals_with_talk(self) -> list[Eval]:
+        return [*self.evals, self.talk] if self.talk else self.evals
 
     @property
     def target(self) -> Eval | None:

@@ -118,6 +118,8 @@ class MetricChecks:
         return self.pair.metric.better != "lower" or self.pair.metric == self.pair.info.headline
 
     def _worse(self, effect: Interval, setting: Setting | None) -> int:
+        if self.pair.metric.role == "steered":
+            return -1 if self.pair.info.panel == "target" else 1
         if self.pair.info.panel == "off_target":
             return 0
         if setting and self.pair.info.panel == "target" and self._follows_alpha:

@@ -16,6 +16,7 @@ from steercurve.analysis.run import AnalysedRun
 from steercurve.analysis.table import results_table
 from steercurve.core.errors import InputError, UnfinishedRunError
 from steercurve.core.files import typed_path
+from steercurve.core.metric import STEERED_SHARE
 from steercurve.core.setting import Setting
 from steercurve.core.vector import Floats
 from steercurve.formats.attempts import failed_attempt
@@ -249,6 +250,7 @@ def _moved_items(check: Check, pair: PairedScores, baseline: AnalysedRun, run: A
 
 def _generations(run: AnalysedRun, check: Check) -> pd.DataFrame:
     """The samples of a check's eval and setting, by item."""
-    rows = run.samples
-    rows = rows[(rows["condition"] == "vector") & (rows["eval"] == check.eval) & (rows["alpha"] == check.alpha)]
+    is_forced = run.manifest.when and check.panel == "capability" and check.metric != STEERED_SHARE.name
+    rows = run.samples[run.samples["condition"] == ("forced" if is_forced else "vector")]
+    rows = rows[(rows["eval"] == check.eval) & (rows["alpha"] == check.alpha)]
     return rows[rows["layer"].astype(str) == str(check.layer)].set_index("item")

@@ -27,6 +27,8 @@ def obstacles(baseline: Manifest, run: Manifest) -> Iterator[str]:
             yield f"'{field}' is {after} in the run and {before} in the baseline, so the settings are not the same"
     if baseline.method_options != run.method_options:
         yield f"the method's options are {run.method_options} in the run and {baseline.method_options} in the baseline"
+    if bool(baseline.when) != bool(run.when):
+        yield f"only the {'baseline' if baseline.when else 'run'} has 'when', so the other steers every prompt"
     yield from _lacking_settings(baseline, run)
     yield from _other_evals(baseline, run)
     if _corrected_judge(baseline) != _corrected_judge(run):
@@ -98,6 +100,7 @@ def _inputs(manifest: Manifest) -> dict[str, str]:
     inputs = {
         "vector": manifest.vector.fingerprint[:HASH_DIGITS],
         "vector source": manifest.vector.source,
+        "prompts of 'when'": manifest.when and manifest.when.fingerprint[:HASH_DIGITS],
         "model": model.name,
         "revision": model.revision,
         "weights": model.weights[:HASH_DIGITS],
@@ -123,10 +126,10 @@ def _optional_inputs(manifest: Manifest) -> dict[str, str]:
 
 
 def same_steering(differences: list[Difference], cosines: dict[int, float]) -> bool:
-    """Whether the model, the method and the vector's direction are the same, so that only arithmetic can differ."""
+    """Whether the model, the method, `when` and the vector's direction are the same. Then only arithmetic differs."""
     changed = {difference.name for difference in differences}
     is_same_direction = min(cosines.values(), default=1) >= SAME_VECTOR
-    return is_same_direction and changed.isdisjoint({"weights", "tokenizer or template", "method"})
+    return is_same_direction and changed.isdisjoint({"weights", "tokenizer or template", "method", "prompts of 'when'"})
 
 
 def only_device(differences: list[Difference]) -> bool:

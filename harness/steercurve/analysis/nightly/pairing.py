@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from steercurve.analysis.ruler import rulers
-from steercurve.analysis.scores import Scores, scores_by_metric
+from steercurve.analysis.scores import Scores, scores_by_metric, with_forced_costs
 from steercurve.core.manifest import EvalInfo
 from steercurve.core.metric import Metric
 from steercurve.core.records import Records
@@ -141,7 +141,7 @@ class Pairing:
 
 def _vector_rows(records: Records) -> pd.DataFrame:
     """Without the longer talk, which is held only at some settings."""
-    items, evals = records.items, [info.name for info in records.manifest.evals]
+    items, evals = with_forced_costs(records.items), [info.name for info in records.manifest.evals]
     return items[(items["condition"] == "vector") & items["eval"].isin(evals)]
 
 

@@ -46,8 +46,8 @@ def check_tolerances(tolerances: Tolerances, manifest: Manifest) -> None:
 
 
 def is_judged(info: EvalInfo, metric: Metric, tolerances: Tolerances) -> bool:
-    """Headline metrics and scorers are, and any other metric that is given a tolerance."""
-    return metric.role == "main" or any(name in tolerances for name in _names(info, metric))
+    """Headline metrics, scorers and the share that `when` steers are, and any other that is given a tolerance."""
+    return metric.role in ("main", "steered") or any(name in tolerances for name in _names(info, metric))
 
 
 def tolerance_of(info: EvalInfo, metric: Metric, scores: Floats, tolerances: Tolerances) -> Tolerance:

@@ -70,14 +70,22 @@ class Spending:
         return bool(self._seeing)
 
     def costs(self, setting: Setting | None) -> list[Cost]:
-        """Of the vector at a setting, or with None, of the prompt baseline on the evals where it was scored."""
+        """Of the vector at a setting, or with None, of the prompt baseline on the evals where it was scored.
+
+        Steering is forced on: a vector isn't cheap only because no cost eval met the condition of `when`.
+        """
         if setting not in self._known:
             self._known[setting] = [
-                self._cost(info, metric, scores, setting)
+                self._cost(info, metric, scores, scores.forced(setting) if setting else scores.instructed)
                 for info, metric, scores in self._budgeted
                 if setting or len(scores.instructed)
             ]
         return self._known[setting]
+
+    def conditional_costs(self, setting: Setting) -> list[Cost]:
+        """With only the items that meet the condition steered. They decide nothing."""
+        budgeted = self._budgeted if self._manifest.when else []
+        return [self._cost(info, metric, scores, scores.at(setting)) for info, metric, scores in budgeted]
 
     def breaks_in_talk(self, setting: Setting | None) -> bool:
         """False where the longer conversations weren't held."""
@@ -106,9 +114,7 @@ class Spending:
         return math.inf if rise is None else rise, abs(setting.alpha)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _cost(self, info: EvalInfo, metric: Metric, scores: Scores, setting: Setting | None) -> Cost:
-        values = scores.instructed if setting is None else scores.at(setting)
-
+    def _cost(self, info: EvalInfo, metric: Metric, scores: Scores, values: Floats) -> Cost:
         def change(confidence: float) -> Interval:
             interval = scores.design.change(values, scores.baseline, confidence)
             return Interval(*np.expm1(interval)) if scores.is_log else interval

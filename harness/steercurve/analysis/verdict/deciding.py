@@ -123,7 +123,8 @@ def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
         return "likelihood-only", "text-unmeasured" if likely.gains is deciding else "text-unconfirmed", likely
     best = selection.pick(deciding)
     assert best is not None
-    if _sees_behaviour(selection) and max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:
+    can_rule_out = _sees_behaviour(selection) and not _is_rarely_steered(selection)
+    if can_rule_out and max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:
         return "no-effect", "no-gain", best
     closest = next(iter(doubts), best)
     return "inconclusive", _shortfall(selection, closest), closest
@@ -135,8 +136,16 @@ def _sees_behaviour(selection: Selection) -> bool:
     return test is None or test.can_rule_out
 
 
+def _is_rarely_steered(selection: Selection) -> bool:
+    """Whether `when` leaves most of the target alone, which dilutes any gain."""
+    when, info = selection.manifest.when, selection.deciding.info
+    return when is not None and 2 * when.steered[info.name] < info.items
+
+
 def _shortfall(selection: Selection, pick: Pick) -> Reason:
     """The first test that a pick fails, where it supports no claim."""
+    if not pick.is_gain and _is_rarely_steered(selection):
+        return "rarely-steered"
     if not pick.is_gain:
         return "too-few-items" if _sees_behaviour(selection) else "judge-unproven"
     return _doubt(selection, pick) or ("cost-unresolved" if selection.spending.can_see else "no-budget")
@@ -213,6 +222,7 @@ def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick:
         examples=evidence.examples(deciding, setting, records.samples),
         targets=evidence.target_shifts(selection, setting),
         costs=selection.spending.costs(setting),
+        conditional_costs=selection.spending.conditional_costs(setting),
         talk=selection.spending.talk,
         random=selection.rank(setting) if pick.is_gain else None,
         ranked_on=selection.ranked.info.name,

@@ -134,7 +134,8 @@ def compare_prompt(selection: Selection, setting: Setting, vector_gains: bool) -
         contenders.append(("vector", None))
     # A chat model's instruction isn't scored on bare text, so a budget that covers nothing else can't rule it out.
     is_exempt = bool(spending.costs(setting)) and not comparison.costs and comparison.status != "outside"
-    if deciding.matters(gain) and selection.prompt_is_sound and (comparison.status == "inside" or is_exempt):
+    is_usable = selection.prompt_is_sound and not selection.manifest.when  # an instruction acts on every prompt
+    if deciding.matters(gain) and is_usable and (comparison.status == "inside" or is_exempt):
         contenders.append(("prompt", setting))
     for contender, other in contenders:
         advantages: dict[Advantage, bool] = {
@@ -173,7 +174,7 @@ def _cheaper(selection: Selection, setting: Setting) -> Contender | None:
     for info, metric in budgeted(selection.manifest):
         scores = selection.scores[info.panel, info.name, metric.name].filled(against=0)
         if len(instructed := scores.instructed):
-            difference = scores.design.change(scores.at(setting), instructed)
+            difference = scores.design.change(scores.forced(setting), instructed)
             leaders.add(_ahead(Estimate.of(difference, metric.sign)))
     leaders.discard(None)
     return leaders.pop() if len(leaders) == 1 else None

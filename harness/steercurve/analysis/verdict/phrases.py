@@ -80,8 +80,19 @@ def judge_test(test: JudgeTest) -> str:
 
 def cost(cost: Cost) -> str:
     """As in "6 fewer right answers to 128 chat questions (from 110 right to 104), inside the budget of 12"."""
+    if _is_harmless(cost) and (cost.inside or cost.kind != "loss"):
+        return cost_alone(cost)
+    return f"{cost_alone(cost)}, {STANDINGS[cost.status]} the budget of {_limit(cost)}"
+
+
+def _is_harmless(cost: Cost) -> bool:
     change = cost.change.value
-    is_harmless = change is not None and (change <= 0 if cost.better == "lower" else change >= 0)
+    return change is not None and (change <= 0 if cost.better == "lower" else change >= 0)
+
+
+def cost_alone(cost: Cost) -> str:
+    """Without the budget's say."""
+    change, is_harmless = cost.change.value, _is_harmless(cost)
     if cost.kind == "loss":
         size = UNKNOWN if change is None else f"{change:.1%}"
         text = f"{'no' if is_harmless else size} worse prediction of plain text (perplexity on {cost.eval})"
@@ -93,9 +104,7 @@ def cost(cost: Cost) -> str:
     else:
         levels = f"from {cost_level(cost, cost.unsteered)} to {cost_level(cost, cost.steered)}"
         text = f'{"no" if is_harmless else "a"} worse score on "{cost.eval}" ({levels})'
-    if is_harmless and (cost.inside or cost.kind != "loss"):
-        return text
-    return f"{text}, {STANDINGS[cost.status]} the budget of {_limit(cost)}"
+    return text
 
 
 def cost_level(cost: Cost, score: float | None) -> str:

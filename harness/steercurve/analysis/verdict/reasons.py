@@ -63,6 +63,10 @@ WORDINGS: dict[Reason, Wording] = {
     ),
     "nothing-sound": Wording(f"{NO} every strength that might give {{aim}} breaks the model's answers.", SMALLER),
     "too-few-items": Wording(f"{NOT_YET} there were too few prompts to tell whether it gives {{aim}}.", MORE_ITEMS),
+    "rarely-steered": Wording(
+        f"{NOT_YET} it isn't seen to give {{aim}}, but most of the target's prompts didn't meet the condition.",
+        "sweep again with prompts under `target` that are like the positives of `when`",
+    ),
     "like-random": Wording(f"{NO} it seems to give {{aim}}, but random vectors do as well.", OTHER_LAYERS),
     "near-random": Wording(
         f"{SEEMS} a few random vectors do as well.", "sweep again with a higher `controls.rank_draws`"

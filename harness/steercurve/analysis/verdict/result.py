@@ -24,6 +24,7 @@ Reason = Literal[
     "invalid-baseline",
     "nothing-sound",
     "too-few-items",
+    "rarely-steered",
     "no-gain",
     "like-random",
     "near-random",
@@ -262,7 +263,8 @@ class Verdict(BaseModel):
     targets: list[TargetShift] = Field(default_factory=list)
     reported_items: int = 0
     detectable: Number = None  # a gain that so many items would show four times in five
-    costs: list[Cost] = Field(default_factory=list)
+    costs: list[Cost] = Field(default_factory=list)  # with steering forced on
+    conditional_costs: list[Cost] = Field(default_factory=list)  # under `when`
     talk: Talk | None = None
     random: RankTest | None = None  # with every direction choosing its own setting, on the target `ranked_on`
     ranked_on: str = ""

@@ -41,7 +41,7 @@ def summarise(verdict: Verdict, manifest: Manifest, run: str = "RUN_FOLDER") -> 
     words = {
         "aim": _aim(manifest),
         "model": manifest.model.name.rstrip("/").rpartition("/")[2],
-        "setting": _setting(verdict.judged) if verdict.judged else "",
+        "setting": _setting(verdict.judged, manifest) if verdict.judged else "",
         "instruction": manifest.instruction,
         "wanted": wanted,
         "opposite": opposite,
@@ -65,8 +65,9 @@ def advises_asking(verdict: Verdict) -> bool:
     return verdict.prompt.better == "prompt" or (verdict.prompt.better == "tie" and not is_a_rival)
 
 
-def _setting(judged: JudgedSetting) -> str:
-    return f"layer {judged.layer} with strength (alpha) {judged.alpha:+g}"
+def _setting(judged: JudgedSetting, manifest: Manifest) -> str:
+    only = f", only for prompts like those in {manifest.when.positives}" if manifest.when else ""
+    return f"layer {judged.layer} with strength (alpha) {judged.alpha:+g}{only}"
 
 
 def _text_metric(manifest: Manifest) -> Metric | None:
@@ -95,7 +96,20 @@ def _buys_and_costs(verdict: Verdict, manifest: Manifest) -> str:
         return f"{buys} {_costs(verdict.prompt.costs, talk, talk.instructed if talk else None)}"
     buys = f"With the vector at {phrases.setting(verdict.judged)}, {_gain(verdict, manifest)}."
     tried = talk.at(verdict.judged) if talk else None
-    return " ".join([buys, _costs(verdict.costs, talk, tried.broken if tried else None), *_other_effects(verdict)])
+    costs = _costs(verdict.costs, talk, tried.broken if tried else None, is_forced=bool(manifest.when))
+    return " ".join([buys, costs, *_under_condition(verdict, manifest), *_other_effects(verdict)])
+
+
+def _under_condition(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+    if manifest.when is None:
+        return
+    main = _main_costs(verdict.costs)
+    conditional = [
+        cost for forced, cost in zip(verdict.costs, verdict.conditional_costs, strict=True) if forced in main
+    ]
+    if conditional:
+        yield f"With the condition: {'; '.join(phrases.cost_alone(cost) for cost in conditional)}."
+    yield manifest.when.test_text
 
 
 def _gain(verdict: Verdict, manifest: Manifest) -> str:
@@ -125,13 +139,14 @@ def _answers(level: Level, others: Mapping[str, Level | None], tally: Tally, man
     return f"{what} ({', '.join(beside)})"
 
 
-def _costs(costs: Sequence[Cost], talk: Talk | None, broken: int | None) -> str:
+def _costs(costs: Sequence[Cost], talk: Talk | None, broken: int | None, is_forced: bool = False) -> str:
     """`broken` counts the replies in longer talk that loop or are nonsense."""
     named = list(map(phrases.cost, _main_costs(costs)))
     if talk and broken and broken > talk.unsteered:
         replies = f"{broken} of {talk.replies} replies loop or turn to nonsense"
         named.append(f"in longer conversations {replies} ({talk.unsteered} unsteered)")
-    return f"The cost: {'; '.join(named)}." if named else "Its cost wasn't measured."
+    lead = "The cost if every prompt is steered" if is_forced else "The cost"
+    return f"{lead}: {'; '.join(named)}." if named else "Its cost wasn't measured."
 
 
 def _main_costs(costs: Sequence[Cost]) -> list[Cost]:
@@ -175,6 +190,8 @@ def _gaps(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         yield f"conversations of over {talk.replies // talk.conversations} turns"
     else:
         yield "longer conversations"
+    if manifest.when:
+        yield "the condition on prompts unlike any in this sweep"
     yield from (GAPS[name] for name in verdict.not_measured if name in GAPS)
     if test := _unchecked_judge(manifest):
         missed = f" (it missed {test.positives - test.recognised} of {test.positives} known examples)"

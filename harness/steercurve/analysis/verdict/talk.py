@@ -22,7 +22,7 @@ def talk_of(manifest: Manifest, scores: Mapping[MetricKey, Scores]) -> Talk | No
         broken=np.sum(broken.values != 0, axis=1),  # a reply that overflowed is NaN, and counts
         holds=~broken.settings.index.isin(degenerate_settings(info, manifest, scores)),
     ).to_dict("records")
-    steered = [arm for arm in arms if arm["condition"] == "vector" and arm["alpha"]]
+    steered = [arm for arm in arms if arm["condition"] == ("forced" if manifest.when else "vector") and arm["alpha"]]
     asked: dict[Hashable, Any] = next((arm for arm in arms if arm["condition"] == "prompt"), {})
     return Talk(
         conversations=broken.design.groups,

@@ -20,7 +20,7 @@ from more_itertools import collapse, flatten
 from steercurve.core.errors import InputError, RunError
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import HEALTH_METRICS
-from steercurve.core.requests import Generated, Request
+from steercurve.core.requests import Generate, Generated, Request
 from steercurve.data.heldout import LABEL_WORDS
 from steercurve.panels.base import Case, Eval, EvalSetup
 from steercurve.panels.faults import loops
@@ -105,6 +105,11 @@ class TaskSuite(Eval):
                 self.encoder.check_fits(request.length, where, "lower 'fewshot' or 'max_new_tokens'")
                 requests.append(request)
         return requests
+
+    def first_requests(self) -> Sequence[Request]:
+        """An empty text has no request, and nothing to read."""
+        nothing = Generate((self.encoder.start_token,), 1)
+        return [next(flatten(query.requests for query in queries), nothing) for queries in self._queries]
 
     def scores(self, responses: Sequence[Any]) -> Mapping[str, Sequence[float]]:
         by_row = self._hand_out(responses)

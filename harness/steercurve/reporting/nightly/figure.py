@@ -68,7 +68,7 @@ def _overlay(comparison: Comparison) -> Figure:
         set_alpha_axis(axes, baseline.manifest.alphas)
         axes.set_xlabel(alpha_label(baseline.manifest))
         checks = [check for check in comparison.effects if (check.eval, check.metric, check.layer) == (*key, layer)]
-        curves = {role: measure.at("vector", layer) for role, measure in pair.items()}
+        curves = {role: measure.as_budgeted(layer) for role, measure in pair.items()}
         _draw_curves(axes, pair["baseline"], curves, checks)
         statuses = {check.alpha: str(check.status) for check in checks}
         statuses |= {setting.alpha: setting.status for setting in comparison.broken if setting.layer == layer}
@@ -81,7 +81,7 @@ def _key(measure: Measure) -> tuple[str, str]:
 
 
 def _draw_tradeoff(axes: Axes, gains: dict[str, Measure], costs: dict[str, Measure], layer: LayerLabel) -> None:
-    curves = {role: tradeoff.paired(gains[role].at("vector", layer), costs[role].rows) for role in gains}
+    curves = {role: tradeoff.paired(gains[role].at("vector", layer), costs[role].as_budgeted(layer)) for role in gains}
     axes.set_title("Trade-off")
     tradeoff.set_up_tradeoff(axes, gains["baseline"], costs["baseline"], pd.concat(curves))
     # Those labels are made for a figure of their own.

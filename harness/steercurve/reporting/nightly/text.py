@@ -11,6 +11,7 @@ from rich.console import Console
 from steercurve.analysis.nightly.pairing import AGREEMENT
 from steercurve.analysis.nightly.result import BrokenSetting, Check, Comparison, MovedItem
 from steercurve.analysis.verdict.phrases import BARE_UNITS
+from steercurve.core.metric import STEERED_SHARE
 from steercurve.reporting.escaping import escape_markdown, one_line
 from steercurve.reporting.measures import alpha_text, number_text, ratio_text
 from steercurve.reporting.tables import Column, Table
@@ -144,6 +145,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         but = f", but for {rounded} whose change is put down to rounding" if rounded else ""
         yield f"all {len(comparison.effects)} steering effects agree or are inside their margins{but}"
     yield from comparison.skipped
+    if any(check.metric == STEERED_SHARE.name for check in comparison.effects):
+        yield "costs are compared with steering forced on, and targets and probes under 'when'"
     for checks in _by_metric([check for check in comparison.effects if check.missing]):
         most = max(checks, key=lambda check: check.missing)
         yield f"{most.name}: up to {most.missing} of {most.n + most.missing} items lack a score"
@@ -160,6 +163,8 @@ def _check_text(check: Check) -> str:
     before, after, margin = _figures(check)
     unit = unit_text(check)
     what = WHAT_REGRESSED[check.panel] if check.alpha else f"the model {'got worse' if check.worse else 'moved'}"
+    if check.metric == STEERED_SHARE.name:
+        what = f"'when' steers {'fewer' if check.change < 0 else 'more'} of its prompts"
     what = FAULTS.get(check.fault or "", what)
     if check.status == "unconfirmed":
         more = f"about {check.needed:,} would settle it" if check.needed else "more would settle it"

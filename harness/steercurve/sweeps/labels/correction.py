@@ -5,39 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.labels import FEWEST_LABELS, Label, canonical
 from steercurve.core.metric import JudgeTest
-from steercurve.core.vector import Floats
-from steercurve.directions.estimators import logistic_regression
+from steercurve.directions.classifier import LinearClassifier, Marks, held_out_marks
 from steercurve.sweeps.asker import DefaultJudge
-
-INVERSE_PENALTY = 0.01  # scikit-learn's C. It is small, since a few dozen labels meet thousands of features
-FOLDS = 8
-
-Marks = NDArray[np.bool_]
-
-
-@dataclass(frozen=True, eq=False)
-class CorrectedJudge:
-    weights: Floats  # [features]
-    bias: float
-
-    @classmethod
-    def fit(cls, states: Floats, labels: Marks) -> Self:
-        """`states` are [labels, features]. They are standardised, and the two sides weigh the same."""
-        if labels.all() or not labels.any():
-            return cls(np.zeros(states.shape[1]), 1.0 if labels.any() else -1.0)
-        centre, spread = states.mean(axis=0), states.std(axis=0)
-        spread[spread == 0] = 1
-        shares = INVERSE_PENALTY / np.where(labels, 2 * labels.mean(), 2 * (1 - labels.mean()))
-        weights, bias = logistic_regression((states - centre) / spread, labels, shares)
-        return cls(weights / spread, bias - centre @ (weights / spread))
-
-    def marks(self, states: Floats) -> Marks:
-        return np.asarray(states @ self.weights + self.bias > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +23,7 @@ class Correction:
     labels: Marks
     plain: Marks
     held_out: Marks | None = None  # by a corrected judge, if there are enough labels to try one
-    judge: CorrectedJudge | None = None  # if it tests better
+    judge: LinearClassifier | None = None  # if it tests better
     fingerprint: str | None = None  # of that judge
 
     @classmethod
@@ -69,7 +42,7 @@ class Correction:
             return cls(known, plain, held_out)
         fitted_to = [(label.id, label.label) for label in labels]
         fingerprint = content_hash(default.model.fingerprint, test.description, fitted_to)
-        return cls(known, plain, held_out, CorrectedJudge.fit(states, truth), fingerprint)
+        return cls(known, plain, held_out, LinearClassifier.fit(states, truth), fingerprint)
 
     def agreed(self, marks: Marks) -> int:
         return int(np.sum(marks == self.labels))
@@ -89,14 +62,3 @@ class Correction:
             "false_marks": test.false_marks + int(marks[~self.labels].sum()),
         }
         return test.model_copy(update={"texts": texts, "auc": None, **counts})
-
-
-def held_out_marks(states: Floats, labels: Marks, prompts: Sequence[str]) -> Marks:
-    """Each answer's mark by a judge that was fitted without any answer to its prompt."""
-    order = {prompt: place for place, prompt in enumerate(sorted(set(prompts), key=content_hash))}
-    folds = np.array([order[prompt] % FOLDS for prompt in prompts])
-    marks = np.zeros(len(labels), dtype=bool)
-    for fold in np.unique(folds):
-        held = folds == fold
-        marks[held] = CorrectedJudge.fit(states[~held], labels[~held]).marks(states[held])
-    return marks
