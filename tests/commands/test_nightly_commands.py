@@ -165,8 +165,10 @@ def test_history_shows_the_check_that_failed_where_gain_and_cost_held(base):
     invalid = edited(night(base, 2), "metric == 'kl' and alpha == -0.1", lambda _: np.inf)
     found = history([invalid, wrong, base], baseline=base)
     assert found.table.failed.tolist() == ["", "questions.accuracy", "invalid setting"]
-    assert "questions.accuracy, layer 4, α 0.1: the cost is higher" in history_text(found)
-    assert "layer 4, α −0.1: newly invalid" in history_text(found)
+    text = history_text(found)
+    assert "questions.accuracy, layer 4, α 0.1: the cost is higher" in text
+    assert "layer 4, α −0.1: newly invalid" in text
+    assert max(map(len, text.splitlines())) <= 100
     strip = history_figure(found).axes[-1]
     assert [label.get_text() for label in strip.get_yticklabels()] == ["questions.accuracy", "invalid setting"]
     assert strip.lines[0].get_xydata()[:, 1].tolist() == [0, 1]

@@ -75,8 +75,9 @@ def vector_style(run: AnalysedRun) -> Style:
 def draw_forced(axes: Axes, x: pd.Series, y: pd.Series, colour: str | None = None) -> None:
     """Among several runs it takes its run's colour, and the legend gets one entry for all of them."""
     if len(x):
+        own: Style = {"color": colour or FORCED["color"], "label": None}
         axes.plot([], [], **FORCED)
-        axes.plot(x, y, **FORCED | {"color": colour or FORCED["color"], "label": None})
+        axes.plot(x, y, **FORCED | own)
 
 
 def band_style(run: AnalysedRun) -> Style:

@@ -27,7 +27,6 @@ from steercurve.reporting.nightly.text import (
 from steercurve.reporting.scales import clipped, set_limits
 from steercurve.reporting.style import GREY, TWO_COLUMNS, paper_style
 
-WIDTH = 200  # columns, for a night to a line
 ROW, FAILURE_ROW = 1.6, 0.16  # inches
 NAME_WIDTH = 2.2  # inches, for a failed check's name
 TOLERANCE: Style = JUDGED | {"label": "margin"}
@@ -46,23 +45,24 @@ def history_text(history: History) -> str:
             "" if pd.isna(row["cosine"]) else f"{row['cosine']:.4f}",
             OUTCOME_WORDS[row["outcome"]],
             ", ".join(filter(None, [row["changed"], "unsteered scores" if row["model_moved"] else ""])),
-            row["failed"],
         ]
         for row in history.table.to_dict("records")
     ]
-    columns = ["time (UTC)", "run", *history.tracked, "cosine", "outcome", "what changed", "what failed"]
+    columns = ["time (UTC)", "run", *history.tracked, "cosine", "outcome", "what changed"]
     lines = [
         one_line(f"{name}: {check.name}, {change_text(check.baseline, check)}{unit_text(check)}")
         for name, check in history.tracked.items()
     ]
-    causes = [[night.run, reasons(night)[0]] for night in history.comparisons if night.outcome != "pass"]
+    causes = [
+        [night.run, ", ".join(night.failed), reasons(night)[0]]
+        for night in history.comparisons
+        if night.outcome != "pass"
+    ]
     tables = [
         table_of_rows("Runs", columns, rows, [*history.tracked, "cosine"]),
-        table_of_rows("Runs that didn't pass", ["run", "first reason"], causes, []),
+        table_of_rows("Runs that didn't pass", ["run", "what failed", "first reason"], causes, []),
     ]
-    return terminal_text(
-        _title(history), {"In the baseline": lines}, [table for table in tables if table.columns], WIDTH
-    )
+    return terminal_text(_title(history), {"In the baseline": lines}, [table for table in tables if table.columns])
 
 
 def history_figure(history: History) -> Figure:

@@ -66,9 +66,9 @@ def comparison_junit(comparison: Comparison) -> str:
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
-def terminal_text(heading: str, sections: Mapping[str, Sequence[str]], tables: list[Table], width: int = WIDTH) -> str:
+def terminal_text(heading: str, sections: Mapping[str, Sequence[str]], tables: list[Table]) -> str:
     console = Console(markup=False, emoji=False, highlight=False)
-    console.width = min(console.width, width) if console.is_terminal else width
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     with console.capture() as capture:
         console.print(heading, style="bold")
         for title, lines in sections.items():
