@@ -3,6 +3,7 @@ import re
 import shutil
 from base64 import b64decode
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -72,7 +73,7 @@ def browser(tmp_path_factory):
 @pytest.fixture(scope="module")
 def page(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    write_run_outputs(run, folder)
+    write_run_outputs(replace(run, folder=Path("my <run>")), folder)
     return shutil.move(folder / "report.html", tmp_path_factory.mktemp("alone") / "report.html")
 
 
@@ -85,7 +86,10 @@ def tab(browser, page):
 def test_the_page_stands_alone_and_opens_with_the_verdict(run, page, tab):
     sections = ["Curves", "Answers skip", "Numbers", "Probes", "Audit", "Provenance"]
     assert tab.texts("h2") == ["Verdict: works", *sections]
-    assert tab.texts(".verdict p") == run.verdict.summary and len(run.verdict.summary) == 3
+    advice, figures, next_step = run.verdict.summary
+    next_step = next_step.replace("RUN_FOLDER", "'my <run>'").replace("`", "")
+    assert tab.texts(".verdict p") == [advice, figures, next_step]
+    assert tab.texts(".verdict code") == ["steercurve label 'my <run>'"]
     assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
     requested = {event["request"]["url"] for event in tab.seen("Network.requestWillBeSent")}
     assert {url for url in requested if not url.startswith("data:")} == {page.as_uri()}

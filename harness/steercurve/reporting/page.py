@@ -12,10 +12,12 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from steercurve.analysis.run import AnalysedRun
+from steercurve.analysis.verdict.summary import summarise
 from steercurve.core.manifest import Finding, Panel
 from steercurve.reporting import tables
 from steercurve.reporting.answers import answer_sets
 from steercurve.reporting.checks import evidence_tables, shown_findings
+from steercurve.reporting.deploy_lines import folder_argument
 from steercurve.reporting.evidence import provenance_table, reliability_table, vector_tables
 from steercurve.reporting.measures import PANEL_NAMES, compares_layers, measures
 from steercurve.reporting.tables import Table
@@ -32,6 +34,13 @@ class RunSection:
     @property
     def run(self) -> AnalysedRun:
         return self.view.run
+
+    def summary(self) -> list[list[str]]:
+        """The verdict's lines in pieces, of which every other one is a command. Only the next step has any."""
+        run = self.run
+        lines = summarise(run.verdict, run.manifest, folder_argument(run.folder)) if run.folder else run.verdict.summary
+        *findings, next_step = lines
+        return [*([line] for line in findings), next_step.split("`")]
 
     def panel_tables(self, panel: Panel) -> list[Table]:
         run, layer = self.run, self.view.layer
