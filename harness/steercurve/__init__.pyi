@@ -1,5 +1,6 @@
 from .analysis.nightly.comparing import compare as compare
 from .analysis.nightly.history import history as history
+from .api.ask import Conversation as Conversation
 from .api.ask import ask as ask
 from .api.convert import convert as convert
 from .api.find import find as find

@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from steercurve.commands import files, labels, nightly, studies
+from steercurve.commands import ask, files, labels, nightly, studies
 from steercurve.core.errors import EXIT_BAD_INPUT, EXIT_REGRESSED, EXIT_RUN_FAILED, InputError, RunError, first_line
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(studies.find)
-app.command(cls=studies.TakingSeveralAlphas)(studies.ask)
+app.command(cls=ask.TakingSeveralAlphas)(ask.ask)
 app.command()(studies.demo)
 app.command()(files.init)
 app.command("list")(files.list_library)

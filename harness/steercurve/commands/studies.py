@@ -1,21 +1,17 @@
 """The commands that run a model, and `cache`. Each reads its spec first: a typing mistake shouldn't wait for torch."""
 
 import argparse
-import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
-from typer.core import TyperCommand
 
 import steercurve
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
 from steercurve.formats.attempts import attempting, mark_attempt
-
-NUMBER = r"[-+]?[\d.]+([eE][-+]?\d+)?"
 
 SpecArgument = Annotated[Path, typer.Argument(help="The sweep file.")]
 OutOption = Annotated[Path, typer.Option(help="The run folder. The same command again resumes an unfinished run.")]
@@ -87,53 +83,6 @@ def show(run: "steercurve.Run", verbose: bool) -> None:
     from steercurve.reporting.terminal import print_run
 
     print_run(run, Console(), verbose)
-
-
-class TakingSeveralAlphas(TyperCommand):
-    """An option takes one value, so "--alpha 0.2 -0.2" is read as "--alpha 0.2 --alpha -0.2"."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spelt_out: list[str] = []
-        for argument in args:
-            follows_an_alpha = spelt_out[-2:-1] == ["--alpha"] or "".join(spelt_out[-1:]).startswith("--alpha=")
-            if follows_an_alpha and re.fullmatch(NUMBER, argument):
-                spelt_out.append("--alpha")
-            spelt_out.append(argument)
-        return super().parse_args(ctx, spelt_out)
-
-
-def ask(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
-    prompt: Annotated[str, typer.Argument(help="What to ask the model.")],
-    alpha: Annotated[list[float] | None, typer.Option(help="One or more strengths. Default: the verdict's.")] = None,
-    layer: Annotated[str | None, typer.Option(help="One of the run's layers. Default: the verdict's.")] = None,
-    system: Annotated[str | None, typer.Option(help='The system prompt; "" for none. Default: the run\'s.')] = None,
-    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
-    model: Annotated[str | None, typer.Option(help="A Hub id or a folder. Default: the run's.")] = None,
-    function: Annotated[str | None, typer.Option(help="For a run of your own method, its FILE.py:NAME.")] = None,
-    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
-) -> None:
-    """Show a prompt's answers side by side: unsteered, and steered by a run's vector."""
-    from steercurve.reporting.terminal import print_replies
-
-    replies = steercurve.ask(
-        run,
-        prompt,
-        alpha or (),
-        layer=layer,
-        system=system,
-        max_new_tokens=max_new_tokens,
-        model=model,
-        function=function,
-        trust_remote_code=trust_remote_code,
-    )
-    answers = {}
-    for reply in replies:
-        heading = f"layer {reply.layer}, α = {reply.alpha:g}" if reply.alpha else "unsteered"
-        if reply.alpha and not reply.measured:
-            heading += " (not measured)"
-        answers[heading] = reply.text if reply.finished else f"{reply.text} […]"
-    print_replies(answers, Console())
 
 
 def mark_mistyped_sweep(arguments: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -94,15 +94,6 @@ def _print_details(run: AnalysedRun, console: Console) -> None:
     if run.verdict.examples:
         print_table(example_table(run), console)
     console.print(Text(f"\n{KEY}", "dim"))
-
-
-def print_replies(answers: Mapping[str, str], console: Console) -> None:
-    """Side by side, under their headings."""
-    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=True)
-    for heading in answers:
-        table.add_column(Text(heading), overflow="fold", ratio=1)
-    table.add_row(*(Text("\n".join(map(one_line, text.splitlines()))) for text in answers.values()))
-    console.print(table)
 
 
 def print_vector(info: VectorInfo, vector: SteeringVector, console: Console) -> None:
