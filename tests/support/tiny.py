@@ -106,6 +106,8 @@ UNUSUAL = {
             },
         },
     ),
+    "granite": ("granite", {**_LLAMA, "residual_multiplier": 0.22}),
+    "smollm3": ("smollm3", _LLAMA),
     "mamba": ("mamba", {"hidden_size": WIDTH, "num_hidden_layers": DEPTH}),
     "falcon-h1": (
         "falcon_h1",

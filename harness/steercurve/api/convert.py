@@ -14,6 +14,7 @@ from steercurve.core.files import replacing, typed_path
 from steercurve.core.layers import Layers
 from steercurve.core.setting import Setting
 from steercurve.core.vector import BareVector, SteeringVector
+from steercurve.formats.checkpoint_folder import check_folder
 from steercurve.formats.control_vector import write_gguf
 from steercurve.formats.lm_eval import write_lm_eval
 from steercurve.formats.read import read_vector
@@ -21,6 +22,7 @@ from steercurve.formats.vector_file import VectorFile
 from steercurve.reporting.deploy_lines import prompting
 
 SUFFIXES = {"gguf": (".gguf",), "lm-eval": (".pt", ".pth")}  # lm-eval tells its files by their suffix
+FORMATS = (*SUFFIXES, "checkpoint")
 USUAL_HOOK_PATH = "layers"
 
 
@@ -33,30 +35,46 @@ def convert(
     layers: Sequence[int] | None = None,
     alpha: float | None = None,
     hook_path: str | None = None,
+    model: str | Path | None = None,
+    trust_remote_code: bool = False,
     overwrite: bool = False,
 ) -> str:
-    """Write `source` as `gguf` or `lm-eval`, and return in words what was written.
+    """Write `source` as `gguf`, `lm-eval` or `checkpoint`, and return in words what was written.
 
     A run gives the recommended setting, or for `too-costly` the cheapest that gains, or what `layers` and `alpha` name.
     A vector file gives all its blocks or `layers`, times `alpha` in raw units.
+    A checkpoint is a folder, and is made of a run's own model, or of `model`: a Hub id or a folder.
     """
     out = typed_path(out)
     _check_destination(to, out, overwrite)
-    if isinstance(source, AnalysedRun):
-        file = _setting_of(source, layers, alpha)
-    elif (path := typed_path(source)).is_dir():
-        file = _setting_of(AnalysedRun.load(path), layers, alpha)
-    else:
-        file = _scaled_file(read_vector(path, format), path, layers, 1.0 if alpha is None else alpha)
+    if model is not None and to != "checkpoint":
+        raise InputError(f"--model is for --to checkpoint; a {to} file holds only the vector")
+    if not isinstance(source, AnalysedRun):
+        source = AnalysedRun.load(source) if typed_path(source).is_dir() else typed_path(source)
+    if isinstance(source, Path):
+        if to == "checkpoint":
+            raise InputError(f"{source} is no run folder; sweep a vector file first, with 'vector: {{file: ...}}'")
+        file = _scaled_file(read_vector(source, format), source, layers, 1.0 if alpha is None else alpha)
+        return f"{file.note}\n{_write_file(file, to, out, hook_path)}"
+    _require_plain_addition(source)
+    blocks, alpha = _setting_of(source, layers, alpha)
+    note = _note_on(source, blocks, alpha)
+    if to == "checkpoint":
+        from steercurve.api.export_checkpoint import write_checkpoint  # which alone needs torch
+
+        return f"{note}\n{write_checkpoint(source, blocks, alpha, out, model, trust_remote_code)}"
+    file = VectorFile(_vector_at(source, blocks, alpha), "steercurve", note)
+    return f"{note}\n{_write_file(file, to, out, hook_path)}"
+
+
+def _write_file(file: VectorFile, to: str, out: Path, hook_path: str | None) -> str:
     assert isinstance(file.vector, SteeringVector)
     with replacing(out) as scratch:
         if to == "gguf":
             usage = _write_gguf(file.vector, file, scratch)
         else:
             usage = _write_lm_eval(file.vector, file, scratch, hook_path)
-    return (
-        f"{file.note}\nWrote {Layers(file.vector.layers)} to {out}. {usage}\n  {_command(to, out, file.vector.model)}"
-    )
+    return f"Wrote {Layers(file.vector.layers)} to {out}. {usage}\n  {_command(to, out, file.vector.model)}"
 
 
 def _command(to: str, out: Path, model: str | None) -> str:
@@ -68,11 +86,13 @@ def _command(to: str, out: Path, model: str | None) -> str:
 
 
 def _check_destination(to: str, out: Path, overwrite: bool) -> None:
-    if to not in SUFFIXES:
-        raise InputError(f"can't write the format '{to}'; {suggestion(to, SUFFIXES)}")
-    if out.is_dir() or out.suffix not in SUFFIXES[to]:
+    if to not in FORMATS:
+        raise InputError(f"can't write the format '{to}'; {suggestion(to, FORMATS)}")
+    if to == "checkpoint":
+        check_folder(out, overwrite)
+    elif out.is_dir() or out.suffix not in SUFFIXES[to]:
         raise InputError(f"{out} won't do for {to}; give --out a file name that ends in {SUFFIXES[to][0]}")
-    if out.exists() and not overwrite:
+    elif out.exists() and not overwrite:
         raise InputError(f"{out} exists; give another --out, or --overwrite to replace it")
 
 
@@ -93,17 +113,28 @@ def _scaled_file(file: VectorFile, path: Path, layers: Sequence[int] | None, alp
     return replace(file, vector=_with_pushes(vector, pushes), note=note)
 
 
-def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | None) -> VectorFile:
-    manifest, name = run.manifest, run.folder or f"the run '{run.manifest.name}'"
+def _name_of(run: AnalysedRun) -> str:
+    return str(run.folder or f"the run '{run.manifest.name}'")
+
+
+def _require_plain_addition(run: AnalysedRun) -> None:
+    """Every export adds one fixed vector at every position of every prompt."""
+    manifest, name = run.manifest, _name_of(run)
     if not manifest.exportable:
+        other = "steercurve bake for an adapter" if manifest.method == "weights" else "steercurve.steer in Python"
         raise InputError(
-            f"{name} measured the method '{manifest.method}', and other tools can only add; sweep without 'method'"
+            f"{name} measured the method '{manifest.method}', and an export can only add; "
+            f"use {other}, or sweep without 'method'"
         )
     if manifest.positions != "all":
         raise InputError(
-            f"{name} steered only the {manifest.positions} positions, and llama.cpp, repeng and lm-eval steer every "
-            "position; sweep again with 'positions: all'"
+            f"{name} steered only the {manifest.positions} positions, and an export steers every position; "
+            "use steercurve.steer in Python, or sweep again with 'positions: all'"
         )
+
+
+def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | None) -> tuple[Layers, float]:
+    manifest, name = run.manifest, _name_of(run)
     verdict, judged = run.verdict, run.verdict.judged
     if layers is None and alpha is None:
         if judged is None or verdict.verdict not in ("works", "likelihood-only", "too-costly"):
@@ -121,6 +152,12 @@ def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | N
         alpha = judged.alpha
     if not alpha or not math.isfinite(alpha):
         raise InputError(f"give --alpha a finite number other than 0, in {manifest.alpha_unit} units as in {name}")
+    return blocks, alpha
+
+
+def _note_on(run: AnalysedRun, blocks: Layers, alpha: float) -> str:
+    manifest, verdict, name = run.manifest, run.verdict, _name_of(run)
+    labels = {Layers.of(label): label for label in manifest.compared_layers}
     setting, chosen = Setting(labels.get(blocks, ""), alpha), "a setting that wasn't measured"
     if setting in manifest.settings:
         is_judged = verdict.recommends and setting == (verdict.layer, verdict.alpha)
@@ -128,11 +165,14 @@ def _setting_of(run: AnalysedRun, layers: Sequence[int] | None, alpha: float | N
     notes = [f"Took {chosen} from {name}: {blocks} at {manifest.alpha_unit} alpha {alpha:g}."]
     if setting in manifest.settings and run.spending.status(setting) == "outside":
         notes.append("It is outside the budget.")
-    notes += [f"The run's verdict is {verdict.verdict}.", *prompting(manifest)]
+    return " ".join([*notes, f"The run's verdict is {verdict.verdict}.", *prompting(manifest)])
+
+
+def _vector_at(run: AnalysedRun, blocks: Layers, alpha: float) -> SteeringVector:
+    manifest = run.manifest
     pushes = {block: alpha * run.vector.length(block, manifest.alpha_unit) for block in blocks}
     vector, model = _with_pushes(run.vector, pushes), manifest.model
-    vector = replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
-    return VectorFile(vector, "steercurve", " ".join(notes))
+    return replace(vector, model=model.name, revision=model.revision, blocks_path=model.blocks_path)
 
 
 def _with_pushes(vector: SteeringVector, pushes: dict[int, float]) -> SteeringVector:

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from steercurve.analysis.run import AnalysedRun
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.files import typed_path
 from steercurve.core.layers import Layers, layer_groups
@@ -161,7 +162,7 @@ def _steering(defaults: _Defaults, layers: Layers, axis: Axis, tokenizer: Any) -
     return Steering(method, vector, defaults.parameters, axis, Anatomy(model))
 
 
-def require_same_build(run: Run, model: LanguageModel) -> None:
+def require_same_build(run: AnalysedRun, model: LanguageModel) -> None:
     """Other weights, such as a fine-tune's, are allowed. In another build the run's layers and alphas mean nothing."""
     swept, depth = run.manifest.model, len(model.blocks)
     has_same_path = swept.blocks_path in ("", model.blocks_path) or swept.blocks_path == model.causal_blocks_path
@@ -173,7 +174,7 @@ def require_same_build(run: Run, model: LanguageModel) -> None:
         )
 
 
-def axis_of(run: Run) -> Axis:
+def axis_of(run: AnalysedRun) -> Axis:
     manifest = run.manifest
     return Axis(manifest.alpha_unit, manifest.positions, manifest.want, manifest.effect)
 

@@ -1,4 +1,4 @@
-"""The commands that need no model: those on vector files and finished runs, and what there is to start from."""
+"""The commands on vector files and finished runs, and what there is to start from."""
 
 import re
 import shlex
@@ -47,18 +47,29 @@ def inspect(
 
 def convert(
     source: Annotated[Path, typer.Argument(help="A vector file, or a run folder for its recommended setting.")],
-    to: Annotated[str, typer.Option(help="gguf (llama.cpp, repeng) or lm-eval.")],
-    out: Annotated[Path, typer.Option(help="The file to write.")],
+    to: Annotated[str, typer.Option(help="checkpoint (a model's folder), gguf (llama.cpp, repeng) or lm-eval.")],
+    out: Annotated[Path, typer.Option(help="The file to write, or a checkpoint's folder.")],
     format: Annotated[str | None, typer.Option(help="The source's format, where the file leaves it in doubt.")] = None,
     layers: Annotated[str | None, typer.Option(help="Blocks to steer together, as in 15 or 3,4 or 10-20.")] = None,
     alpha: Annotated[float | None, typer.Option(help="A file's multiplier, or any alpha in a run's unit.")] = None,
     hook_path: Annotated[str | None, typer.Option(help="lm-eval's name for the blocks, such as layers or h.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
+    model: Annotated[str | None, typer.Option(help="A checkpoint's model. Default: the run's.")] = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file or checkpoint.")] = False,
 ) -> None:
-    """Write a vector for llama.cpp, repeng or lm-eval, with its strength baked in."""
+    """Write a steered model that servers load, or a vector for llama.cpp, repeng or lm-eval, at one strength."""
     blocks = None if layers is None else _parse_blocks(layers)
     written = steercurve.convert(
-        source, to, out, format=format, layers=blocks, alpha=alpha, hook_path=hook_path, overwrite=overwrite
+        source,
+        to,
+        out,
+        format=format,
+        layers=blocks,
+        alpha=alpha,
+        hook_path=hook_path,
+        model=model,
+        trust_remote_code=trust_remote_code,
+        overwrite=overwrite,
     )
     typer.echo(written, err=True)
 

@@ -19,8 +19,10 @@ def deploy_lines(run: AnalysedRun) -> list[str]:
     if run.verdict.verdict not in ("works", "likelihood-only", "too-costly"):
         return lines
     blocks = Layers.of(judged.layer)
-    if manifest.exportable and manifest.positions == "all" and 0 not in blocks:
-        lines.append(f"steercurve convert {argument} --to gguf --out vector.gguf")
+    if manifest.exportable and manifest.positions == "all":
+        if 0 not in blocks:
+            lines.append(f"steercurve convert {argument} --to gguf --out vector.gguf")
+        lines.append(f"steercurve convert {argument} --to checkpoint --out steered  # for Llama-like models")
     layer = blocks[0] if len(blocks) == 1 else list(blocks)
     setting = "" if run.verdict.alpha is not None else f", layer={layer}, alpha={judged.alpha:g}"
     lines.append(f"with steercurve.steer(model, {folder!r}{setting}): ...  # in Python, around model.generate")
