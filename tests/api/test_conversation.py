@@ -8,15 +8,20 @@ import subprocess
 import sys
 import termios
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
+import synthetic
 import tiny
-from steercurve import Conversation, InputError, steer
+from command_line import assert_refused
+from steercurve import Conversation, InputError, Run, steer
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.formats.run_folder import save_records
+from steercurve.reporting.deploy_lines import deploy_lines
 from steercurve.reporting.replies import Side, print_sides, showing_progress
+from tiny_when import MEETS, MISSES, WhenStudy
 from unswept import ALPHA, run_of
 
 TOKENS = 6
@@ -100,6 +105,24 @@ def test_a_conversation_that_outgrows_the_model_is_refused_and_not_cut(run):
     conversation.say("z" * 300)
     with pytest.raises(InputError, match=r"the conversation .* the model reads 512; start a new one"):
         conversation.say("z" * 300)
+
+
+@pytest.mark.slow
+def test_when_is_decided_at_the_first_turn_and_no_export_can_hold_it(tmp_path, command):
+    run = WhenStudy(tmp_path).run("run")
+    conversation = Conversation(run, [2.0], max_new_tokens=5)
+    for first, second, steered in ((MEETS, MISSES, True), (MISSES, MEETS, False)):
+        conversation.clear()
+        turns = [conversation.say(first), conversation.say(second)]
+        swept = run.samples.query("prompt == @first and alpha >= 0 and condition == 'vector'")
+        assert texts(turns[0]) == swept.answer.tolist()
+        assert [(ours.steered, ours.text != plain.text) for plain, ours in turns] == [(steered, steered)] * 2
+    assert "not steered" in command("ask", "run", MISSES, "--alpha", 2, "--max-new-tokens", 1)[1]
+    for to, out in (("gguf", "v.gguf"), ("lm-eval", "v.pt"), ("checkpoint", "steered")):
+        assert_refused(command("convert", "run", "--to", to, "--out", out), "steers only prompts like tea.txt")
+    planted = Run(synthetic.records(manifest={"when": run.manifest.when}), Path("run"))
+    [_, in_python] = deploy_lines(planted)
+    assert "steer(model, 'run', tokenizer=tokenizer)" in in_python
 
 
 def test_piped_lines_are_turns_and_commands_and_the_model_loads_once(folder, command, monkeypatch):

@@ -114,7 +114,7 @@ def test_the_lines_to_deploy_name_a_setting_that_isn_t_recommended():
         return deploy_lines(Run(synthetic.records(**options), Path("a run")))
 
     assert lines()[1] == "steercurve convert 'a run' --to gguf --out vector.gguf"
-    assert lines()[2].startswith("steercurve convert 'a run' --to checkpoint --out steered  #")
+    assert lines()[2] == "steercurve convert 'a run' --to checkpoint --out steered"
     assert "steer(model, 'a run'):" in lines()[3]
     assert "steer(model, 'a run', layer=4, alpha=0.1):" in lines(cost=lambda _, alpha: 50 * alpha**2)[3]
     assert len(lines(effect=synthetic.nothing)) == 1 and len(lines(manifest={"positions": "response"})) == 2

@@ -12,6 +12,7 @@ from steercurve.core.layers import LayerLabel, Layers
 from steercurve.core.prompt import Prompt, Turn
 from steercurve.core.requests import Generate, Generated
 from steercurve.core.setting import Setting
+from steercurve.directions.condition import Condition
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.edits import Intervention
 from steercurve.engine.model import evaluating
@@ -28,6 +29,7 @@ class Reply(NamedTuple):
     text: str  # as a chat client would show it
     finished: bool  # by the model, and not by the limit on tokens
     measured: bool  # whether the run scored this setting, on these weights and with this system prompt
+    steered: bool  # not at alpha 0, nor where the conversation's first prompt doesn't meet the run's `when`
 
 
 Watcher = Callable[[list[Reply]], None]
@@ -98,6 +100,7 @@ class Conversation:
             require_same_build(run, self._model)
             self._is_as_swept = checkpoint.info.weights == run.manifest.model.weights and system == runs_system
         self._steering = Steering(method, run.vector, run.records.parameters, axis_of(run), Anatomy(self._model))
+        self._condition, self._applies = Condition.of(run.records), True
         self._answer_tokens = max_new_tokens or self._encoder.with_room(ANSWER_TOKENS)
 
     @property
@@ -142,6 +145,8 @@ class Conversation:
                 watch(replies_from(responses))
 
         with evaluating(self._callers_model):
+            if self._condition and len(chats[0]) == 1:  # the first prompt decides for the whole conversation
+                self._applies = self._condition.is_met(self._model, self._encoder, requests[0].context)
             interventions = list(map(self._intervention, alphas))
             replies = replies_from(write_answers(self._model, requests, interventions, _batching(self.run), report))
         self._histories = [(*chat, Turn("assistant", reply.text)) for chat, reply in zip(chats, replies, strict=True)]
@@ -157,16 +162,19 @@ class Conversation:
         self._encoder.check_fits(request.length, what, remedy)
         return request
 
+    def _steers(self, alpha: float) -> bool:
+        return alpha != 0 and self._applies
+
     def _intervention(self, alpha: float) -> Intervention:
         steering, encoder = self._steering, self._encoder
-        edits = steering.edits(Layers.of(self.layer), alpha) if alpha else ()
+        edits = steering.edits(Layers.of(self.layer), alpha) if self._steers(alpha) else ()
         origin = len(encoder.before_words(encoder.templated)) if steering.method.follows_words else 0
         return Intervention(edits, steering.axis.positions, origin)
 
     def _reply(self, alpha: float, request: Generate, response: Generated) -> Reply:
         text = self._encoder.answer(request.context, response.tokens, self._encoder.templated) or ""
         is_measured = self._is_as_swept and Setting(self.layer, alpha) in self.run.manifest.settings
-        return Reply(self.layer, alpha, text, response.finished, is_measured)
+        return Reply(self.layer, alpha, text, response.finished, is_measured, self._steers(alpha))
 
 
 def check_prompt(prompt: str) -> None:

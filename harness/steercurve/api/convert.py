@@ -120,6 +120,11 @@ def _name_of(run: AnalysedRun) -> str:
 def _require_plain_addition(run: AnalysedRun) -> None:
     """Every export adds one fixed vector at every position of every prompt."""
     manifest, name = run.manifest, _name_of(run)
+    if manifest.when:
+        raise InputError(
+            f"{name} steers only prompts like {manifest.when.positives}, and an export steers every prompt; "
+            "use steercurve.steer in Python, or sweep without 'when'"
+        )
     if not manifest.exportable:
         other = "steercurve bake for an adapter" if manifest.method == "weights" else "steercurve.steer in Python"
         raise InputError(

@@ -127,6 +127,8 @@ def _heading(reply: Reply, side: int) -> str:
     count = len(Layers.of(reply.layer))
     layers = f"layer {reply.layer}" if count == 1 else f"{count} layers"
     setting = f"{layers}, α = {reply.alpha:g}"
+    if reply.alpha and not reply.steered:
+        return f"{setting} (not steered: the first prompt doesn't meet 'when')"
     return setting if reply.measured else f"{setting} (not measured)"
 
 

@@ -15,16 +15,19 @@ def deploy_lines(run: AnalysedRun) -> list[str]:
     if judged is None or run.folder is None:
         return []
     argument = folder_argument(run.folder)
-    lines = [f"steercurve ask {argument} 'What should I do this weekend?'"]
+    example = "" if manifest.when else " 'What should I do this weekend?'"  # which a condition would pass over
+    lines = [f"steercurve ask {argument}{example}"]
     if run.verdict.verdict not in ("works", "likelihood-only", "too-costly"):
         return lines
     blocks = Layers.of(judged.layer)
-    if manifest.exportable and manifest.positions == "all":
+    if manifest.exportable and manifest.positions == "all" and not manifest.when:
         if 0 not in blocks:
             lines.append(f"steercurve convert {argument} --to gguf --out vector.gguf")
-        lines.append(f"steercurve convert {argument} --to checkpoint --out steered  # for Llama-like models")
+        lines.append(f"steercurve convert {argument} --to checkpoint --out steered")
     layer = blocks[0] if len(blocks) == 1 else list(blocks)
     setting = "" if run.verdict.alpha is not None else f", layer={layer}, alpha={judged.alpha:g}"
+    if manifest.when:
+        setting += ", tokenizer=tokenizer"
     lines.append(f"with steercurve.steer(model, {folder!r}{setting}): ...  # in Python, around model.generate")
     return lines + [f"# {sentence}" for sentence in prompting(manifest)]
 
