@@ -101,6 +101,17 @@ def test_an_entailment_judge_keeps_the_shortcuts_that_are_right(swept):
     assert choose_judge(JudgeSpec(model="./judge"), swept)._shortcuts == entailment.SHORTCUTS
 
 
+def test_an_entailment_judge_multiplies_through_onednn_where_that_applies(swept, monkeypatch):
+    model, calls = tiny_judge.save(swept.folder / "judge"), []
+    head = model.classifier
+    monkeypatch.setattr(entailment.EntailmentJudge, "_model", model)
+    monkeypatch.setattr(onednn, "applies_to", lambda _: True)
+    replacement = (head, lambda inputs: calls.append(len(inputs)) or type(head).forward(head, inputs))
+    monkeypatch.setattr(onednn, "linear_forwards", lambda _: [replacement])
+    list(choose_judge(JudgeSpec(model="./judge"), swept).score([Question("Tea?", text, "good") for text in "abc"]))
+    assert calls[-1] == 3  # the three answers, after the two of the self-check
+
+
 def test_a_plain_sweeps_entailment_judge_takes_no_shortcut_and_no_score_from_one(tmp_path, monkeypatch):
     study, target = Study(tmp_path), [CHAT | {"scorers": [{"judge": "glad"}]}]
     model, batches, taken = tiny_judge.save(tmp_path / "judge"), [], []

@@ -5,22 +5,26 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from typing import get_args
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tiny
-from steercurve import InputError
+from steercurve import InputError, SteeringVector
 from steercurve.core.data_source import DataSource
+from steercurve.core.errors import RunError
 from steercurve.core.requests import Generated, Scored
 from steercurve.core.schema import Section
 from steercurve.engine import checkpoint, model
+from steercurve.methods.method import Recipe
 from steercurve.panels.scorers.scorer import build_scorer
 from steercurve.spec.sections import ScorerSpec, Spec
-from steercurve.sweeps import identity
+from steercurve.sweeps import answerer, identity
 from steercurve.sweeps.store import Store, cache_path
-from tiny_study import ALL_PANELS, CHAT, CONTRAST, TARGET, VECTOR, Study, scores
+from tiny_study import ALL_PANELS, CHAT, CONTRAST, FROM_PAIRS, PAIRS, TARGET, VECTOR, Study, scores
 
 
 @pytest.fixture
@@ -148,8 +152,9 @@ def test_every_field_of_a_spec_is_classed_as_changing_results_or_not():
 
 def test_a_damaged_entry_or_file_is_recomputed(study):
     whole = study.sweep(**ALL_PANELS)
+    a_response = "SELECT min(key) FROM responses WHERE length(key) = 64"  # a request's hash and an intervention's
     with closing(sqlite3.connect(cache_path())) as database, database:
-        database.execute("UPDATE responses SET body = '[[-1.0], []]' WHERE key = (SELECT min(key) FROM responses)")
+        database.execute(f"UPDATE responses SET body = '[[-1.0], []]' WHERE key = ({a_response})")
     mended = study.sweep(**ALL_PANELS)
     assert counts(mended) == (1, 32) and np.allclose(mended.items.value, whole.items.value, rtol=1e-4)
     assert counts(study.sweep(**ALL_PANELS)) == (0, 33)
@@ -216,3 +221,66 @@ def test_unchanged_files_are_hashed_once_and_a_change_that_hides_its_time_is_see
     assert study.sweep().manifest.model.weights != first
     study.sweep({"cache": False})
     assert len(hashed) == 3
+
+
+def calls_to(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def test_a_sweep_that_the_cache_can_answer_loads_no_weights_and_gives_the_same_run(study, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SETTLED_SECONDS", 0)
+    keys = (
+        FROM_PAIRS | ALL_PANELS | {"controls": {"shuffled": 1}, "method": "ablate", "alphas": [1], "alpha_unit": None}
+    )
+    with calls_to(checkpoint.Checkpoint, "_load_weights") as load:
+        first, again = study.sweep(**keys), study.sweep(**keys)
+    assert load.call_count == 1
+    assert again.items.equals(first.items)
+    told = {"created", "seconds", "computed", "reused", "shortcuts"}
+    assert again.manifest.model_dump(exclude=told) == first.manifest.model_dump(exclude=told)
+    np.testing.assert_equal(vars(again.vector), vars(first.vector))
+    np.testing.assert_equal(again.records.parameters, first.records.parameters)
+
+
+def test_weights_that_change_after_the_cache_has_named_them_stop_the_sweep(study, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SETTLED_SECONDS", 0)
+    study.sweep()
+    load = checkpoint.Checkpoint._load_weights
+
+    def overwrite_and_load(self):
+        tiny.model(seed=1).save_pretrained(study.folder / "model")
+        return load(self)
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "_load_weights", overwrite_and_load)
+    with pytest.raises(RunError, match="changed during the sweep"):
+        study.sweep(alphas=[5])
+
+
+def test_a_vector_is_built_again_only_for_what_it_depends_on(study):
+    with calls_to(Recipe, "fit") as fit:
+        study.sweep(**FROM_PAIRS)
+        study.sweep(**FROM_PAIRS, alphas=[3], probes=[CHAT])
+        assert fit.call_count == 1
+        study.sweep(**FROM_PAIRS, seed=1)
+        study.write("pairs.jsonl", PAIRS[1:])
+        assert study.sweep(**FROM_PAIRS).manifest.vector.pairs == len(PAIRS) - 1
+        assert fit.call_count == 3
+
+
+def test_a_cached_vector_never_stands_in_for_one_with_another_past(study):
+    vector = SteeringVector.from_raw({1: VECTOR}, model="first/model")
+    study.sweep(vector=vector)
+    assert study.sweep(vector=replace(vector, model="second/model")).vector.model == "second/model"
+
+
+def test_a_passed_self_check_serves_the_same_kind_of_work_and_a_failed_one_none(study):
+    with mock.patch.object(answerer, "drop_wrong_shortcuts", return_value={}) as check:
+        study.sweep()
+        study.sweep(alphas=[-3, 4])
+        assert check.call_count == 1
+        study.sweep(alphas=[5, 6], probes=[CHAT])
+        assert check.call_count == 2
+        check.return_value = {"tree": "wrong"}
+        study.sweep(positions="response")
+        study.sweep(positions="response", alphas=[-3, 4])
+        assert check.call_count == 4

@@ -19,6 +19,8 @@ def _as_json(value: Any) -> Any:
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, frozenset):
+        return sorted(value)
     fields = {}
     for field in dataclasses.fields(value):
         # An option that is off is left out, so that adding one changes no stored run's hashes.

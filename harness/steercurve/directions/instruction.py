@@ -116,7 +116,7 @@ class Instruction:
 
     def origin(self, checkpoint: Checkpoint) -> Origin:
         """That of the answers which this model would give."""
-        model = content_hash(checkpoint.model.weights_digest, checkpoint.spec.system, checkpoint.spec.template_options)
+        model = content_hash(checkpoint.weights_digest, checkpoint.spec.system, checkpoint.spec.template_options)
         return Origin(model, content_hash(self.questions), str(self.max_new_tokens or "default"))
 
     def refuse_stale_answers(self, checkpoint: Checkpoint) -> None:

@@ -15,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 from steercurve.core.errors import InputError
 from steercurve.core.vector import Float32Array
+from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import Change, Site, intercepting
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
 
@@ -34,9 +35,14 @@ Trace = list[dict[str, Call]]  # by block and path, in the order in which the ca
 
 
 class Anatomy:
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
+    def __init__(self, subject: LanguageModel | Checkpoint) -> None:
+        """A checkpoint's weights are loaded only once a part is asked for."""
+        self._subject = subject
         self._block_inputs: dict[int, Tensor] = {}
+
+    @property
+    def _model(self) -> LanguageModel:
+        return self._subject.model if isinstance(self._subject, Checkpoint) else self._subject
 
     def attention_output(self, block: int) -> Site:
         if site := self._attention_output(block):

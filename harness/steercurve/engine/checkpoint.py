@@ -16,6 +16,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
+from pydantic import BaseModel
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import CHAT_TEMPLATE_FILE, cached_file, has_file
 
@@ -36,6 +37,13 @@ PROCESSOR_FILES = ("processor_config.json", "chat_template.json")  # in transfor
 SETTLED_SECONDS = 2  # a file system's clock may tick this slowly, and a second write within a tick wouldn't show
 
 
+class Identity(BaseModel):
+    """What only the loaded weights tell of a model."""
+
+    info: ModelInfo
+    weights_digest: str
+
+
 class Checkpoint:
     """The model that a spec names, or one that the caller has loaded."""
 
@@ -51,8 +59,8 @@ class Checkpoint:
         self.folder = folder
         self._model = model
         self._tokenizer = tokenizer
-        self.memory: DigestStore | None = None
-        self._stamp: str | None = None  # of the files that were loaded
+        self.memory: Memory | None = None
+        self._recalled: Identity | None = None  # from memory, for weights that were not loaded
 
     @property
     def is_callers(self) -> bool:
@@ -98,28 +106,23 @@ class Checkpoint:
 
     @cached_property
     def model(self) -> LanguageModel:
+        stamp = self._first_stamp  # taken before the files are read, so that a change meanwhile shows
         module = self._model if self.is_callers else self._load_weights()
         if module.get_output_embeddings() is None:
             raise InputError(f"{type(module).__name__} has no language-model head; load it with AutoModelForCausalLM")
-        return LanguageModel(module, self.encoder, self.spec.blocks)
+        model = LanguageModel(module, self.encoder, self.spec.blocks)
+        if self._recalled and stamp != self._files_stamp() and model.fingerprint() != self._recalled.info.weights:
+            raise RunError(f"the files of model '{self.spec.name}' changed during the sweep; run it again")
+        return model
 
-    @cached_property
+    @property
     def info(self) -> ModelInfo:
-        weights = self._fingerprint()
-        if (self.is_callers or self.spec.adapter) and not self.model.behaves_as_built():
-            # One output notices what weights don't show: the owner's hooks, or an adapter switched off.
-            weights = content_hash(weights, content_hash(self.model.probe_logits.float().cpu().numpy()))
-        return ModelInfo(
-            name=self.spec.name,
-            revision=self.revision,
-            dtype=str(self.model.dtype).removeprefix("torch."),
-            device=self.model.device.type,
-            blocks=len(self.model.blocks),
-            blocks_path=self.model.causal_blocks_path,
-            width=self.model.width,
-            weights=weights,
-            tokenizer=self.encoder.fingerprint(),
-        )
+        return self._identity.info
+
+    @property
+    def weights_digest(self) -> str:
+        """Unlike `info.weights`, without the configuration."""
+        return self._identity.weights_digest
 
     def unloaded(self) -> "Checkpoint":
         """A copy to send to another process, which loads the weights itself unless they are the caller's."""
@@ -128,33 +131,64 @@ class Checkpoint:
         spec = self.spec.model_copy(update=pinned)
         return Checkpoint(spec, self.folder, self._model, self.encoder.tokenizer)
 
-    def _fingerprint(self) -> str:
+    @cached_property
+    def _identity(self) -> Identity:
+        """Files that haven't changed are loaded and hashed for this only once."""
+        stamp = self._first_stamp
+        if not self.memory or stamp is None or stamp != self._files_stamp():
+            return self._identify()
+        key = content_hash(stamp, self.spec.model_dump(), self._placement, self.encoder.fingerprint())
+        if known := self.memory.get_values([key]):
+            self._recalled = Identity.model_validate_json(known[key])
+            return self._recalled
+        identity = self._identify()
+        if stamp == self._files_stamp():
+            self.memory.put_value(key, identity.model_dump_json())
+        return identity
+
+    def _identify(self) -> Identity:
         model = self.model
-        if self.memory and self._stamp:
-            key = content_hash(self._stamp, str(model.dtype), model.device.type, type(model.module).__name__)
-            if known := self.memory.get_values([key]):
-                model.weights_digest = known[key]
-            else:
-                self.memory.put_value(key, model.weights_digest)
-        return model.fingerprint()
+        weights = model.fingerprint()
+        if (self.is_callers or self.spec.adapter) and not model.behaves_as_built():
+            # One output notices what weights don't show: the owner's hooks, or an adapter switched off.
+            weights = content_hash(weights, content_hash(model.probe_logits.float().cpu().numpy()))
+        info = ModelInfo(
+            name=self.spec.name,
+            revision=self.revision,
+            dtype=str(model.dtype).removeprefix("torch."),
+            device=model.device.type,
+            blocks=len(model.blocks),
+            blocks_path=model.causal_blocks_path,
+            width=model.width,
+            weights=weights,
+            tokenizer=self.encoder.fingerprint(),
+        )
+        return Identity(info=info, weights_digest=model.weights_digest)
+
+    @cached_property
+    def _first_stamp(self) -> str | None:
+        return self._files_stamp()
 
     def _files_stamp(self) -> str | None:
-        """None for an adapter's files, which need others."""
-        return None if self._adapter or (self._files / "adapter_config.json").exists() else _stamp_of(self._files)
+        """None for a caller's model, and for an adapter's files, which need others."""
+        if self.is_callers or self._adapter or (self._files / "adapter_config.json").exists():
+            return None
+        return _stamp_of(self._files)
 
     def _configured(self, key: str) -> int | None:
         """What the configuration says of the blocks, unless the spec has named other ones."""
         return None if self.spec.blocks else getattr(self.config.get_text_config(decoder=True), key, None)
 
-    def _load_weights(self) -> Any:
+    @cached_property
+    def _placement(self) -> dict[str, str]:
         device = pick_device(self.spec.device)
         has_bfloat16 = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
         has_bfloat16 = has_bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-        dtype = self.spec.dtype or ("bfloat16" if has_bfloat16 else "float32")
-        stamp = self._files_stamp()
-        model, loading = self._from_pretrained(self._loader(), dtype=dtype, device_map=device, output_loading_info=True)
+        return {"device_map": device, "dtype": self.spec.dtype or ("bfloat16" if has_bfloat16 else "float32")}
+
+    def _load_weights(self) -> Any:
+        model, loading = self._from_pretrained(self._loader(), output_loading_info=True, **self._placement)
         require_all_weights(f"model '{self.spec.name}'", loading)
-        self._stamp = stamp if stamp == self._files_stamp() else None
         if self._adapter:
             with self._explaining_adapter():
                 model = self._adapter.applied_to(model, self.encoder.tokenizer)
@@ -356,8 +390,8 @@ def processor_template(location: str, revision: str | None = None) -> Any:
     return None
 
 
-class DigestStore(Protocol):
-    """Keeps the hash of a model's weights under the stamp of its files, so that unchanged weights are hashed once."""
+class Memory(Protocol):
+    """Keeps a model's identity under the stamp of its files."""
 
     def get_values(self, keys: Iterable[str]) -> dict[str, Any]: ...
 
@@ -370,4 +404,4 @@ def _stamp_of(folder: Path) -> str | None:
     if any(stat.st_ctime > time.time() - SETTLED_SECONDS for stat in files.values()):
         return None
     facts = {name: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in files.items()}
-    return content_hash(facts, version("torch"), version("transformers"))
+    return content_hash(facts, version("steercurve"), version("torch"), version("transformers"))

@@ -43,7 +43,8 @@ class Engine:
         usable = frozenset(name for name in shortcuts if applies.get(name, True))
         usual = default_batch_tokens(model.device.type)
         cached = cache_bytes(model.device) / model.cached_bytes_per_token
-        self.tuning = Tuning(batch_tokens or usual, usable, cached / usual)
+        self.first_tuning = Tuning(batch_tokens or usual, usable, cached / usual)
+        self.tuning = self.first_tuning  # which loses wrong shortcuts, and shrinks where memory runs out
 
     def answer(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> list[list[Response]]:
         """Responses by request, then by intervention."""

@@ -65,21 +65,21 @@ class LanguageModel:
     @property
     def takes_any_mask(self) -> bool:
         """Other kernels, such as flash attention's, read a mask as padding, and on a GPU may crash on a tree's."""
-        return self._attention in ("sdpa", "eager")
+        return self.attention in ("sdpa", "eager")
 
     @property
     def has_replaceable_attention(self) -> bool:
         try:
-            if self._attention != "sdpa" or not self.module.is_backend_compatible():
+            if self.attention != "sdpa" or not self.module.is_backend_compatible():
                 return False
             with self.attending_with("eager"):
-                return self._attention != "sdpa"
+                return self.attention != "sdpa"
         except Exception:  # a model's own code, or another transformers, may refuse in any way at all
             return False
 
     @contextmanager
     def attending_with(self, implementation: str) -> Iterator[None]:
-        usual = self._attention
+        usual = self.attention
         self._decoder.set_attn_implementation({"": implementation})  # in this form, models nested in it keep their own
         try:
             yield
@@ -87,7 +87,7 @@ class LanguageModel:
             self._decoder.set_attn_implementation({"": usual})
 
     @property
-    def _attention(self) -> str | None:
+    def attention(self) -> str | None:
         """transformers has no public way to ask. Without an answer, no shortcut that depends on it is taken."""
         return getattr(self.config, "_attn_implementation", None)
 

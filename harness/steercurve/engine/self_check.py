@@ -1,6 +1,7 @@
 """What a sweep confirms before it trusts the engine: that steering arrives, and that shortcuts change nothing."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from steercurve.core.errors import RunError, first_line
+from steercurve.core.hashing import content_hash
 from steercurve.core.requests import BRIEF_GENERATION, Generate, Generated, Request, Score, Scored
 from steercurve.engine import plain
 from steercurve.engine.batching import SHORTCUTS
@@ -90,6 +92,36 @@ def drop_wrong_shortcuts(
                 kept.append(name)
     engine.tuning = replace(engine.tuning, shortcuts=frozenset(kept))
     return dropped
+
+
+def kind_of_work(engine: Engine, requests: Sequence[Request], interventions: Sequence[Intervention]) -> str:
+    """A hash of what a check of these would put to the test on this machine, whatever their words and alphas."""
+    model, tuning = engine.model, engine.tuning
+    largest_tree = tuning.largest_tree(model.horizon)
+    limits = sorted([largest_tree, model.horizon, *model.rotary_switches])
+    # Each request's kind, its length to a factor of two, and the limits that it passes.
+    shapes = {
+        (_kind_of(request), request.length.bit_length(), bisect_left(limits, request.length))
+        for request in _sample(requests, largest_tree)
+    }
+    edits = {
+        repr((steering.positions, [(type(edit), edit.site) for edit in steering.edits]))
+        for steering in _some_of(interventions, len(model.blocks))
+    }
+    return content_hash(sorted(shapes), sorted(edits), tuning.batch_tokens, tuning.shortcuts, _processors(model))
+
+
+def _kind_of(request: Request) -> str:
+    if isinstance(request, Generate):
+        return "text"
+    return "options" if request.reference is None else "window"
+
+
+def _processors(model: LanguageModel) -> list[str]:
+    """What a model runs on, and with which kernels."""
+    devices = {weight.device for weight in model.module.parameters()}
+    names = sorted(torch.cuda.get_device_name(device) if device.type == "cuda" else device.type for device in devices)
+    return [*names, torch.backends.cpu.get_cpu_capability(), torch.get_float32_matmul_precision(), str(model.attention)]
 
 
 def _some_of(interventions: Sequence[Intervention], depth: int) -> list[Intervention]:

@@ -23,7 +23,6 @@ from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import ActivationEdit, SparingSinks
 from steercurve.engine.engine import Engine
-from steercurve.engine.model import LanguageModel
 from steercurve.sources.source import VectorSource
 from steercurve.spec.sections import Spec
 
@@ -78,7 +77,7 @@ class Recipe:
         return replace(fitted, vector=replace(fitted.vector, together=len(self.grid) == 1))
 
     def steering(self, fitted: Fitted) -> "Steering":
-        return Steering(self.method, fitted.vector, fitted.parameters, self.axis, Anatomy(self.checkpoint.model))
+        return Steering(self.method, fitted.vector, fitted.parameters, self.axis, Anatomy(self.checkpoint))
 
 
 class Method(Section):
@@ -107,7 +106,7 @@ class Method(Section):
         """With the files that its options name read from the sweep file's folder."""
         return self
 
-    def fingerprint(self, model: LanguageModel) -> str:
+    def fingerprint(self, checkpoint: Checkpoint) -> str:
         """A user's function is tried on activations that suit the model."""
         return content_hash(self.name, self.model_dump())
 

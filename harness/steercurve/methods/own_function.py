@@ -15,6 +15,7 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.layers import Layers
 from steercurve.core.vector import Float32Array, Parameters, unit_rows
 from steercurve.directions.extraction import Fitted
+from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import ActivationEdit, Site, like
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.user_function import UserFunction
@@ -72,8 +73,8 @@ class OwnFunction(ByFunction):
     def located_in(self, folder: Path) -> Self:
         return self.model_copy(update={"function": UserFunction(self.function, folder, "method.function")})
 
-    def fingerprint(self, model: LanguageModel) -> str:
-        hidden, direction = _trial_inputs(model)
+    def fingerprint(self, checkpoint: Checkpoint) -> str:
+        hidden, direction = _trial_inputs(checkpoint.model)
         moves = [(self.edit(hidden.clone(), direction.clone(), push) - hidden).cpu().double() for push in TRIAL_PUSHES]
         figures = [float(figure) for move in moves for figure in (move.norm(), (move * direction.cpu()).sum())]
         return content_hash(self._loaded().fingerprint(figures), self.spare_sinks)

@@ -87,6 +87,10 @@ class FileSource(VectorSource):
         return content_hash(vector.values) if isinstance(vector, BareVector) else vector.fingerprint
 
     @property
+    def provenance(self) -> str:
+        return content_hash(self.file)
+
+    @property
     def origins(self) -> Origins:
         vector = self.file.vector
         return {} if isinstance(vector, BareVector) else dict.fromkeys(vector.text_hashes)

@@ -85,6 +85,11 @@ class VectorSource(ABC):
         hashed = {key for key, field in fields.items() if "by content" not in field.metadata}
         return content_hash(type(self).__name__, self.fingerprint, self.keys.model_dump(mode="json", include=hashed))
 
+    @property
+    def provenance(self) -> str | None:
+        """A hash of what it passes on about a vector's past, which changes no score."""
+        return None
+
     def check(self, blocks: Sequence[int], checkpoint: Checkpoint) -> None:
         """Refuse what can be found wrong before the weights are loaded."""
         if self.spec.controls and self.spec.controls.shuffled and not self.can_be_shuffled:

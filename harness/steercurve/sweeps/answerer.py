@@ -17,7 +17,7 @@ from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.edits import UNSTEERED, Intervention
 from steercurve.engine.engine import Engine
-from steercurve.engine.self_check import drop_wrong_shortcuts
+from steercurve.engine.self_check import drop_wrong_shortcuts, kind_of_work
 from steercurve.panels.base import Eval
 from steercurve.panels.review import Review
 from steercurve.sweeps.asker import Asker
@@ -61,11 +61,9 @@ class Answerer(Asker, ExitStack):
         Asker.__init__(self, review, store, execution.console, execution.plain)
         ExitStack.__init__(self)
         self.checkpoint, self._execution = checkpoint, execution
-        self.engine = Engine(checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
-        self._tuning = self.engine.tuning  # as asked for: shards don't follow the engine's retreats from low memory
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
-        scope = content_hash(response_scope(checkpoint.info), execution.plain)
-        self._request_hash = cache(partial(content_hash, scope))
+        self.scope = content_hash(response_scope(checkpoint.info), execution.plain)
+        self._request_hash = cache(partial(content_hash, self.scope))
         self._responses: dict[str, Response] = {}  # by `_key`
         self._executor: Executor | None = None
         self._trial: Needs | None = None  # on which the shortcuts have yet to be checked
@@ -75,6 +73,12 @@ class Answerer(Asker, ExitStack):
         self.computed = self.reused = 0  # responses to the evals' requests
         self.shortcuts: list[str] = []
         self.dropped_shortcuts: dict[str, str] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        """It loads the weights, which a sweep that the cache can answer never needs."""
+        execution = self._execution
+        return Engine(self.checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
 
     def check_shortcuts_on(self, arms: ArmsByEval, requests: Requests) -> None:
         """Before anything more is computed. The arms must have every kind of request and setting that is to come."""
@@ -122,14 +126,17 @@ class Answerer(Asker, ExitStack):
     def _complete(self, needs: Needs, title: str, is_brief: bool) -> tuple[int, int]:
         """Get every response that is needed. Returns how many were computed, and how many came from the store."""
         computed, reused = 0, self._recall(needs)
-        if shards := missing_shards(needs, self._tuning, self._is_answered):
-            executor = self._checked_executor(needs)
-            with self.progress(is_brief) as progress:
-                bar = progress.add_task(title, total=sum(shard.cost for shard in shards))
-                for shard, responses in executor(shards):
-                    self._keep(shard, responses)
-                    computed += len(shard.requests) * len(shard.interventions)
-                    progress.advance(bar, shard.cost)
+        if all(self._is_answered(request, needed) for request in needs for needed in needs[request].values()):
+            return computed, reused
+        # Shards don't follow the engine's retreats from low memory, so that a resumed run cuts the same ones.
+        shards = missing_shards(needs, self.engine.first_tuning, self._is_answered)
+        executor = self._checked_executor(needs)
+        with self.progress(is_brief) as progress:
+            bar = progress.add_task(title, total=sum(shard.cost for shard in shards))
+            for shard, responses in executor(shards):
+                self._keep(shard, responses)
+                computed += len(shard.requests) * len(shard.interventions)
+                progress.advance(bar, shard.cost)
         return computed, reused
 
     def _recall(self, needs: Needs) -> int:
@@ -164,12 +171,8 @@ class Answerer(Asker, ExitStack):
         """What computes shards, here or on Ray, once the engine's shortcuts have been checked."""
         if self._executor and not self._trial:
             return self._executor
-        trial = self._trial or needs
+        dropped = self._check_shortcuts(self._trial or needs)
         self._trial = None
-        requests = list(trial)
-        interventions = list(trial[requests[0]].values())
-        with self.console.status("Checking the fast path against the plain one"):
-            dropped = drop_wrong_shortcuts(self.engine, requests, interventions)
         self.dropped_shortcuts |= dropped
         self.shortcuts = [name for name in SHORTCUTS if self.engine.tuning.uses(name)]
         for name, reason in dropped.items():
@@ -181,6 +184,20 @@ class Answerer(Asker, ExitStack):
             self.close()  # workers that were started with other shortcuts
             self._executor = self.enter_context(ray_executor(self.checkpoint, self.engine, workers, address))
         return self._executor
+
+    def _check_shortcuts(self, trial: Needs) -> dict[str, str]:
+        """Those that are dropped. A check that dropped none isn't repeated for the same kind of work."""
+        requests = list(trial)
+        interventions = list(trial[requests[0]].values())
+        key = content_hash(self.scope, kind_of_work(self.engine, requests, interventions))
+        store = self.store.for_steered if self.store else None
+        if store and store.get_values([key]):
+            return {}
+        with self.console.status("Checking the fast path against the plain one"):
+            dropped = drop_wrong_shortcuts(self.engine, requests, interventions)
+        if store and not dropped:
+            store.put_value(key, "passed")
+        return dropped
 
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
         for shard in shards:

@@ -83,7 +83,7 @@ def inputs_hash(study: Study) -> str:
     scope = response_scope(recipe.checkpoint.info)
     if study.when:
         scope = content_hash(scope, study.when.fingerprint)
-    return content_hash(scope, content, recipe.method.fingerprint(recipe.checkpoint.model), _as_written(recipe.spec))
+    return content_hash(scope, content, recipe.method.fingerprint(recipe.checkpoint), _as_written(recipe.spec))
 
 
 def _as_written(value: Any) -> Any:

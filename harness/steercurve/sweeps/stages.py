@@ -17,11 +17,11 @@ from steercurve.core.manifest import EvalInfo, Manifest
 from steercurve.core.records import SETTING_COLUMNS, Records
 from steercurve.core.setting import Setting
 from steercurve.directions.extraction import Fitted
-from steercurve.engine.self_check import confirm_arrival
 from steercurve.engine.user_function import name_of
 from steercurve.methods import build_recipe
 from steercurve.spec.sections import Spec
 from steercurve.sweeps.answerer import Answerer, Execution
+from steercurve.sweeps.fitting import fitted_vector
 from steercurve.sweeps.folder import RunFolder
 from steercurve.sweeps.identity import inputs_hash, versions
 from steercurve.sweeps.instructed_answers import answer_files, obedience, with_answers
@@ -50,7 +50,7 @@ def run_sweep(
     store = _open_store(folder, execution)
     with execution.console.status("Reading the data and loading the model"):
         study = _read_study(spec, model, tokenizer, like, store, execution)
-        inputs = inputs_hash(study)  # loads the weights, to hash them
+        inputs = inputs_hash(study)  # loads and hashes the weights, unless the cache knows their files
     _claim_folder(folder, store, study, inputs, leaves)
     execution.console.print(study.outline(), soft_wrap=True)
 
@@ -110,7 +110,7 @@ def _claim_folder(
     """Refuse now whatever would keep the run from being written, and not after hours."""
     recipe = study.recipe
     if store and recipe.method.runs_users_code:  # whose responses only ever resume this folder's sweep
-        fingerprint = recipe.method.fingerprint(recipe.checkpoint.model)
+        fingerprint = recipe.method.fingerprint(recipe.checkpoint)
         store.for_steered = Store(folder.progress_under(fingerprint)) if folder else None
     if folder:
         folder.refuse_to_leave(dict.fromkeys([*leaves, *answer_files(recipe)]))
@@ -142,9 +142,7 @@ def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) ->
     """Under an instruction, the model first writes the texts that the vector is read on."""
     if study.recipe.unanswered:
         study = study.answered(with_answers(study.recipe, answerer, folder.leave if folder else None))
-    confirm_arrival(study.recipe.checkpoint.model, study.recipe.blocks)
-    with answerer.console.status("Building the vector"):
-        return study, study.recipe.fit(answerer.engine)
+    return study, fitted_vector(study.recipe, answerer)
 
 
 def _choose_settings(
@@ -260,7 +258,7 @@ def _describe(study: Study, fitted: Fitted, plan: Plan, evals: list[EvalInfo], i
         vector=fitted.info.model_copy(update={"source": source.name, "audit": audit}),
         method=method.name,
         method_options=method.model_dump(mode="json", exclude_defaults=True, fallback=str),
-        method_fingerprint=method.fingerprint(study.recipe.checkpoint.model),
+        method_fingerprint=method.fingerprint(study.recipe.checkpoint),
         exportable=method.exportable,
         before_words=encoder.before_words(encoder.templated) if method.follows_words else None,
         settings=plan.settings,
