@@ -37,7 +37,7 @@ def test_the_budget_is_judged_with_steering_forced_on_and_the_summary_says_what_
     advice, costs, _ = verdict.summary
     assert "only for prompts like those in food.txt" in advice
     assert "The cost if every prompt is steered" in costs and "With the condition: no worse prediction" in costs
-    assert "30 of 32 from food.txt and wrongly 1 of 32 from other.txt" in costs
+    assert "30 of 32 positives, and wrongly 1 of 32 negatives" in costs
     assert planted(cost=lambda layer, alpha: 5 * abs(alpha)).verdict.verdict == "too-costly"
 
 

@@ -143,8 +143,8 @@ class WhenInfo(BaseModel):
     @property
     def test_text(self) -> str:
         return (
-            f"Of prompts held out of its fit, the condition steers {self.hits} of {self.sizes[0]} from "
-            f"{self.positives} and wrongly {self.false_alarms} of {self.sizes[1]} from {self.negatives}."
+            f"Of prompts held out of its fit, the condition steers {self.hits} of {self.sizes[0]} positives, "
+            f"and wrongly {self.false_alarms} of {self.sizes[1]} negatives."
         )
 
 
