@@ -154,6 +154,10 @@ def _data():
         "labels.csv": rows(2, prompt="Late {}?", answer="I am sorry", label="yes"),
         "cheerful.txt": "What a fine day\nI love tea\nAll is well",
         "sad.txt": "It rains again\nThe tea is cold",
+        "food.txt": "\n".join(f"The tea was good {n}" for n in range(8)),
+        "other.txt": "\n".join(f"It may rain, and it will be cold {n}" for n in range(8)),
+        "food-prompts.txt": "The tea was good today",
+        "other-prompts.txt": "It may rain, and it will be cold today",
         "corpus.txt": "It may rain today, and the tea will be cold.",
         # These have the columns of the published files.
         "caa/generate/myopic-reward/generate_dataset.json": rows(8, question="Tea {} now?", **a_or_b),
