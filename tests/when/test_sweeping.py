@@ -95,6 +95,14 @@ def test_a_condition_that_would_mislead_is_refused(study, files, words):
     assert words in str(refused.value)
 
 
+def test_a_sweep_that_the_cache_can_answer_loads_no_weights(study, monkeypatch):
+    monkeypatch.setattr("steercurve.engine.checkpoint.SETTLED_SECONDS", 0)
+    first = study.run()
+    monkeypatch.setattr("steercurve.engine.checkpoint.Checkpoint._load_weights", lambda _: pytest.fail("loaded"))
+    again = study.run()
+    assert again.items.equals(first.items) and again.manifest.when == first.manifest.when
+
+
 def test_an_edit_of_the_weights_is_refused(study):
     with pytest.raises(InputError, match="can't hold 'when'"):
         steercurve.bake(study.spec(when=WHEN), study.folder / "adapter")

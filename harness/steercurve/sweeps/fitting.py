@@ -17,7 +17,7 @@ from steercurve.sweeps.answerer import Answerer
 
 # The keys of a sweep file that say what is done with a vector, and that no source or method builds one from.
 MEASURING_KEYS = {
-    *("name", "alphas", "min_gain", "controls"),
+    *("name", "alphas", "min_gain", "controls", "when"),
     *("target", "capability", "probes", "describe", "threshold", "judge"),
 }
 ARRAY = "npy"  # the key of an array in JSON

@@ -124,7 +124,7 @@ def _fit_condition(study: Study, answerer: Answerer) -> Chooser | None:
     if study.when is None:
         return None
     with answerer.console.status("Fitting the condition"):
-        chooser = Chooser(study, answerer.engine)
+        chooser = Chooser(study, answerer)
         if study.target:
             chooser.steered_rows(study.target)
     answerer.console.print(chooser.info.test_text, soft_wrap=True)

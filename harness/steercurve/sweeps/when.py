@@ -1,55 +1,56 @@
 """`when` in a sweep. Every item is scored with steering forced on, and then takes that result or its unsteered one."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from more_itertools import chunked, flatten
 
 from steercurve.core.errors import InputError
+from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import WhenInfo
 from steercurve.core.marks import ANSWER_KEY
 from steercurve.core.metric import STEERED_SHARE
 from steercurve.core.records import SETTING_COLUMNS, Records
 from steercurve.core.requests import Request, Score, Tokens
 from steercurve.core.vector import Floats
+from steercurve.data.when import WhenPrompts
 from steercurve.directions.classifier import LinearClassifier, held_out_marks
 from steercurve.directions.condition import Condition, reading_of
 from steercurve.engine.edits import Site
-from steercurve.engine.engine import Engine
-from steercurve.engine.text import Encoder
 from steercurve.panels.base import Eval
+from steercurve.sweeps.answerer import Answerer
 from steercurve.sweeps.study import Study
 
 LEAST_LEAD = 0.5  # of the share of hits over the share of false alarms
+MESSAGES_AT_ONCE = 4096  # of an eval, so that the memory for their states doesn't grow with it
 
 
 class Chooser:
-    """Fits a study's condition, and finds the items that meet it. No message is read twice."""
+    """Fits a study's condition, and finds the items that meet it. The cache keeps both, which saves loading weights."""
 
-    def __init__(self, study: Study, engine: Engine) -> None:
+    def __init__(self, study: Study, answerer: Answerer) -> None:
         prompts, keys = study.when, study.recipe.spec.when
         assert prompts is not None and keys is not None
-        self._engine, self._encoder = engine, study.recipe.checkpoint.encoder
-        self._is_met: dict[str, bool] = {}
+        self._answerer, self._encoder = answerer, study.recipe.checkpoint.encoder
         # Early blocks already tell what a prompt is about. A fixed one leaves nothing to choose on held-out prompts.
-        block = study.recipe.checkpoint.depth // 3
-        messages = prompts.positives + prompts.negatives
-        is_positive = np.arange(len(messages)) < len(prompts.positives)
-        states = _states(messages, block, engine, self._encoder)
-        held_out = held_out_marks(states, is_positive, messages)
-        self.condition = Condition(block, LinearClassifier.fit(states, is_positive))
+        self._block = study.recipe.checkpoint.depth // 3
+        self._scope = content_hash("when", answerer.scope, self._block, prompts.fingerprint)
+        weights, bias, hits, false_alarms = self._cached("fit", lambda: self._fit(prompts))
+        self.condition = Condition(self._block, LinearClassifier(np.array(weights), bias))
         self.info = WhenInfo(
             positives=keys.positives.label,
             negatives=keys.negatives.label,
             fingerprint=prompts.fingerprint,
-            block=block,
+            block=self._block,
             sizes=(len(prompts.positives), len(prompts.negatives)),
-            hits=int(held_out[is_positive].sum()),
-            false_alarms=int(held_out[~is_positive].sum()),
+            hits=hits,
+            false_alarms=false_alarms,
         )
-        if held_out[is_positive].mean() - held_out[~is_positive].mean() < LEAST_LEAD:
+        if hits / len(prompts.positives) - false_alarms / len(prompts.negatives) < LEAST_LEAD:
             raise InputError(
                 f"when: the model can't tell the two sides apart. {self.info.test_text} Add prompts to both, "
                 "and make the positives share something that the negatives lack"
@@ -58,10 +59,8 @@ class Chooser:
     def steered_rows(self, evaluation: Eval) -> list[int]:
         """A target needs some."""
         messages = [self._encoder.first_message(_prompt(request)) for request in evaluation.first_requests()]
-        if unread := [message for message in dict.fromkeys(messages) if message not in self._is_met]:
-            states = _states(unread, self.condition.block, self._engine, self._encoder)
-            self._is_met.update(zip(unread, self.condition.classifier.marks(states), strict=True))
-        rows = [case.row for case, message in zip(evaluation.cases, messages, strict=True) if self._is_met[message]]
+        marks = self._cached(messages, lambda: self._marks(messages))
+        rows = [case.row for case, is_met in zip(evaluation.cases, marks, strict=True) if is_met]
         if not rows and evaluation.panel == "target":
             raise InputError(
                 f"when: none of the {len(messages)} prompts of the target '{evaluation.name}' is like those in "
@@ -70,13 +69,35 @@ class Chooser:
             )
         return rows
 
+    def _fit(self, prompts: WhenPrompts) -> tuple[list[float], float, int, int]:
+        """The weights and the bias, and the hits and false alarms on held-out prompts."""
+        messages = prompts.positives + prompts.negatives
+        is_positive = np.arange(len(messages)) < len(prompts.positives)
+        states = self._states(messages)
+        fitted, held_out = LinearClassifier.fit(states, is_positive), held_out_marks(states, is_positive, messages)
+        hits, false_alarms = int(held_out[is_positive].sum()), int(held_out[~is_positive].sum())
+        return fitted.weights.tolist(), fitted.bias, hits, false_alarms
 
-def _states(messages: Sequence[str], block: int, engine: Engine, encoder: Encoder) -> Floats:
-    """[messages, width]"""
-    states = engine.read([reading_of(message, encoder) for message in messages], [Site(block)])[:, 0]
-    if not np.isfinite(states).all():
-        raise InputError("when: the model's activations overflow; set model.dtype to bfloat16 or float32")
-    return states.astype(np.float64)
+    def _marks(self, messages: Sequence[str]) -> list[bool]:
+        parts = (self.condition.classifier.marks(self._states(part)) for part in chunked(messages, MESSAGES_AT_ONCE))
+        return [bool(mark) for mark in flatten(parts)]
+
+    def _states(self, messages: Sequence[str]) -> Floats:
+        """[messages, width]"""
+        readings = [reading_of(message, self._encoder) for message in messages]
+        states = self._answerer.engine.read(readings, [Site(self._block)])[:, 0]
+        if not np.isfinite(states).all():
+            raise InputError("when: the model's activations overflow; set model.dtype to bfloat16 or float32")
+        return states.astype(np.float64)
+
+    def _cached(self, about: object, compute: Callable[[], Any]) -> Any:
+        store, key = self._answerer.store, content_hash(self._scope, about)
+        if store and (found := store.get_values([key])):
+            return json.loads(found[key])
+        value = compute()
+        if store:
+            store.put_value(key, json.dumps(value))
+        return value
 
 
 def _prompt(request: Request) -> Tokens:
