@@ -214,10 +214,11 @@ def test_in_a_real_terminal_text_streams_and_ctrl_c_stops_only_the_answer(folder
         for _ in range(3):
             terminal.read_until("unsteered")
         stopped = terminal.enter("\x03")
-        assert "[…]" in stopped and "Stopped." in stopped and "Traceback" not in stopped
+        assert "[…]" in stopped and "Stopped." in stopped and "Traceback" not in stopped and "^C" not in stopped
         assert stopped.rfind(SHOW_CURSOR) > stopped.rfind(HIDE_CURSOR)
 
-        assert "isn't a list of numbers" in terminal.enter("/alpha high\r")
+        mistaken = terminal.enter("/alpha high\r")
+        assert mistaken.startswith("/alpha high") and "isn't a list of numbers" in mistaken
         assert "α = -3" in terminal.enter("/alpha -4\x7f3\r")
         again = terminal.enter("/again\r")
         assert again.count("α = -3 (not measured)") > 10 and "Stopped." not in again

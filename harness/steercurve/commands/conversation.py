@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import typer
@@ -18,6 +18,7 @@ from steercurve.reporting.replies import Side, print_sides, showing_progress
 
 COMMAND = re.compile(r"(/[A-Za-z?]+)([\s=].*)?", re.DOTALL)  # so that a path such as /etc/hosts is a prompt
 COMMANDS = ("/alpha", "/again", "/new", "/help", "/quit")
+LOCAL_MODES = 3  # their place among a terminal's attributes
 HELP = """\
 /alpha A [B ...]  steer the next answers at these strengths
 /again            answer the last prompt again
@@ -41,7 +42,8 @@ def _talk(conversation: Conversation, console: Console) -> None:
     _note(f"Type a prompt, or a command:\n{HELP}", console)
     for line in _typed_lines(console):
         try:
-            _obey(line, conversation, console)
+            with _without_echo():
+                _obey(line, conversation, console)
         except InputError as error:
             _note(f"error: {error}", console)
         except KeyboardInterrupt:
@@ -59,6 +61,23 @@ def _typed_lines(console: Console) -> Iterator[str]:
             console.line()
             yield input("> ")
     console.line()
+
+
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """An echoed key, such as ^C, would move the cursor from where the replies are redrawn. Keys wait to be read."""
+    if sys.platform == "win32":  # whose console echoes only while a line is read
+        yield
+        return
+    import termios
+
+    usual, quiet = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    quiet[LOCAL_MODES] &= ~termios.ECHO
+    try:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
 
 
 def _follow_script(conversation: Conversation, console: Console) -> None:
