@@ -1,6 +1,7 @@
 """What a sweep confirms before it trusts the engine."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import reference
 import tiny
 from steercurve.core.errors import RunError
 from steercurve.core.requests import Generate, Score
+from steercurve.engine import self_check
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.engine.edits import Site
 from steercurve.engine.engine import Engine
@@ -136,3 +138,20 @@ def test_a_wrong_rescoring_is_dropped(monkeypatch):
     monkeypatch.setattr(Prefill, "output_of", lambda *arguments: own(*arguments).flip(0))
     engine = Engine(LanguageModel(tiny.model()))
     assert set(drop_wrong_shortcuts(engine, [Generate(CONTEXT, 30)], [steering(1)])) == {"rescore"}
+
+
+@pytest.mark.parametrize("reference_context", [None, (0,)], ids=["option", "window"])
+def test_the_longest_text_is_checked_whole_with_logits_for_its_end_alone(reference_context, monkeypatch):
+    monkeypatch.setattr(self_check, "SCORED_TOKENS", 8)
+    model, lengths, logits = tiny.model(), [], []
+    engine = Engine(LanguageModel(model), 64)
+    model.model.embed_tokens.register_forward_pre_hook(lambda _, args: lengths.append(args[0].shape[1]))
+    model.lm_head.register_forward_hook(lambda _, __, output: logits.append(output.shape[:-1].numel()))
+    assert drop_wrong_shortcuts(engine, [Score((0,), (CONTEXT * 10,), reference_context)], [steering(1)]) == {}
+    assert (max(lengths), max(logits)) == (100, 8)
+
+
+def test_a_plain_path_that_runs_out_of_memory_says_what_to_do(monkeypatch):
+    monkeypatch.setattr("steercurve.engine.plain.predictions", mock.Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(RunError, match="out of memory on a single sequence"):
+        drop_wrong_shortcuts(Engine(LanguageModel(tiny.model())), [SCORE], [steering(1)])

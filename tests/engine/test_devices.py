@@ -20,7 +20,7 @@ from steercurve.methods.ablation import Pull
 from steercurve.methods.norm_preserving import NormPreserving
 from steercurve.methods.own_function import Applied
 from steercurve.methods.prompt_pair import ShiftByPosition
-from tiny_requests import steering
+from tiny_requests import REQUESTS, steering
 
 READS = {"tolist", "item", "numpy", "cpu", "nonzero", "equal", "__bool__", "__int__", "__float__", "__index__"}
 ON_A_GPU = set(SHORTCUTS) - {"tiles", "pages", "onednn"}
@@ -111,3 +111,10 @@ def test_on_a_gpu_the_cache_gets_up_to_half_of_the_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 26 * 2**30)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 16 * 2**30)
     assert batching.cache_bytes(torch.device("cuda")) == 16 * 2**30
+
+
+def test_no_pass_may_use_cudnn_s_attention_and_the_caller_s_choice_is_kept():
+    model, allowed = tiny.model(), []
+    model.model.layers[0].register_forward_pre_hook(lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    Engine(LanguageModel(model)).answer(REQUESTS, [steering(1)])
+    assert set(allowed) == {False} and torch.backends.cuda.cudnn_sdp_enabled()

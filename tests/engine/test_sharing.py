@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -133,3 +134,31 @@ def test_a_batch_has_prompts_enough_to_share_a_long_start_however_many_settings_
     engine.answer(prompts, grid)
     tree = len(start) + 8  # batches have 8 prompts and 4 settings
     assert counts[3] == 8 * (5 * tree + 32 * 2)
+
+
+def test_a_batch_holds_more_settings_where_its_prompts_share_pages():
+    def unsteered_passes(shortcuts):
+        model = tiny.model(max_position_embeddings=1024)
+        engine, counts = Engine(LanguageModel(model), shortcuts=shortcuts), count_tokens(model)
+        engine.tuning = replace(engine.tuning, cached_per_batch_token=4.5)  # room for 16 whole rows
+        engine.answer([Generate((7,) * 8 * PAGE + (token, 3), 1) for token in range(4)], grid)
+        return counts[0] // (8 * PAGE)
+
+    grid = [steering(alpha + 1) for alpha in range(12)]
+    assert (unsteered_passes(set(SHORTCUTS) - {"pages"}), unsteered_passes(SHORTCUTS)) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "without"),
+    [("mistral", None), ("gemma3", None), ("lfm2", "tree")],
+    ids=["window", "mixed", "state"],
+)
+def test_prompts_that_no_tree_holds_keep_to_the_batch_s_tokens(architecture, without):
+    model, sizes = tiny.model(architecture), []
+    prompts = [Generate(CONTEXT * 2 + (token,) * token, 3) for token in (2, 9)] + [Generate((5, 6), 3)]
+    grid = [steering(alpha, mode="response") for alpha in (1, 2, 3)]
+    engine = Engine(LanguageModel(model), 64, set(SHORTCUTS) - {without})
+    with model.get_input_embeddings().register_forward_pre_hook(lambda _, args: sizes.append(args[0].numel())):
+        responses = engine.answer(prompts, grid)
+    assert 32 < max(sizes) <= 64
+    assert numbers(responses) == pytest.approx(plain(model, prompts, grid), abs=1e-3)

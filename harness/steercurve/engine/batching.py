@@ -63,16 +63,20 @@ class Tuning:
         """Keys and values that one block may hold in a pass."""
         return self.batch_tokens * 32
 
-    def generation_rows(self, requests: Sequence[Generate]) -> int:
-        """As many as the cache has room for, up to where more rows make a step no cheaper for each."""
+    def generation_rows(self, requests: Sequence[Generate], shared: int = 0) -> int:
+        """As many as the cache has room for, up to where more rows make a step no cheaper for each.
+
+        The whole pages among the first `shared` tokens are held once for all these prompts under a setting.
+        """
         held = PAGE * math.ceil(span_of(requests) / PAGE) if self.uses("pages") else span_of(requests)
+        held -= PAGE * (shared // PAGE) * (len(requests) - 1) // len(requests)
         fitting = int(self.batch_tokens * self.cached_per_batch_token) // held
         return max(1, min(fitting, self.batch_tokens // 4))
 
     def generation_prompts(self, requests: Sequence[Generate], settings: int) -> int:
         """Those that fit a batch under all settings, or more if each setting must first read a long shared start."""
         rows = self.generation_rows(requests)
-        shared = shared_length([request.context[:-1] for request in requests])
+        shared = shared_start(requests)
         enough = math.ceil(GENERATED_MULTIPLE * shared / (span_of(requests) - shared))
         return max(1, rows // settings, min(enough, rows // FEWEST_SETTINGS))
 
@@ -80,6 +84,11 @@ class Tuning:
 def span_of(requests: Sequence[Generate]) -> int:
     """The positions that a batch of these may come to hold, padding included."""
     return max(len(request.context) for request in requests) + max(request.max_new_tokens for request in requests) - 1
+
+
+def shared_start(requests: Sequence[Request]) -> int:
+    """How many tokens all their contexts begin with. A context's last token is its own, since it may be steered."""
+    return shared_length([request.context[:-1] for request in requests])
 
 
 def cache_bytes(device: torch.device) -> int:
@@ -103,7 +112,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_within(requests: Sequence[Request], tokens: int, at_most: float = math.inf) -> bool:
     """Whether requests, in order of context, are few enough for a batch of usually so many tokens."""
-    shared = shared_length([requests[0].context[:-1], requests[-1].context[:-1]])
+    shared = shared_start([requests[0], requests[-1]])
     size = shared  # an upper bound
     for request in requests:
         size += request.size - shared

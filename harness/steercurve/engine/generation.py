@@ -1,8 +1,8 @@
 """Generating under many interventions at once: each row of a batch is one prompt under one intervention."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import product
 from typing import Any, Self
@@ -14,10 +14,10 @@ from torch import Tensor
 
 from steercurve.core.requests import Generate, Generated, Score, Tokens
 from steercurve.engine import scoring
-from steercurve.engine.batching import Tuning, evenly, span_of
+from steercurve.engine.batching import Tuning, evenly, shared_start, span_of
 from steercurve.engine.cpu_attention import PAGED_ATTENTION, PagedCache
 from steercurve.engine.edits import UNSTEERED, Intervention, Rows, Site, editing, intercepting, is_steered
-from steercurve.engine.kv_cache import Prefill, keep_rows, left_padded, reserve
+from steercurve.engine.kv_cache import Prefill, can_split_prompts, keep_rows, left_padded, prompt_trees, reserve
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import Pack
 
@@ -29,13 +29,14 @@ def generate(
 ) -> dict[Generate, list[Generated]]:
     """Answer requests that sample alike and change rotary scale at the same step if at all, under one position mode."""
     longest_first = sorted(requests, key=lambda request: -len(request.context))
-    rows = tuning.generation_rows(requests) if tuning.uses("batch_generation") else 1
+    rows = _most_rows(model, requests, tuning)
     steers_prompts = interventions[0].positions != "response"
     prompts = tuning.generation_prompts(requests, len(interventions)) if steers_prompts else rows // len(interventions)
     responses: dict[Generate, list[Generated]] = {request: [] for request in requests}
     for unsorted in evenly(longest_first, min(rows, prompts)):
         batch = sorted(unsorted, key=lambda request: request.context)
-        for batch_interventions in evenly(interventions, rows // len(batch)):
+        settings = _most_rows(model, batch, tuning, _shared_in_pages(model, batch, tuning)) // len(batch)
+        for batch_interventions in evenly(interventions, settings):
             for row, response in enumerate(_answer(model, batch, batch_interventions, tuning)):
                 responses[batch[row % len(batch)]].append(response)
     return responses
@@ -50,101 +51,162 @@ def generate_side_by_side(
 ) -> None:
     """Answer each request under its own intervention alone. `watch` gets the responses so far after every token."""
     diagonal = np.arange(len(requests)) * (len(requests) + 1)
-    _decode(model, requests, interventions, tuning, None, None, diagonal, watch)
+    batch = Batch(model, requests, interventions, tuning, diagonal)
+    batch.write(None, lambda _: watch(batch.responses()))
+
+
+def _most_rows(model: LanguageModel, requests: Sequence[Generate], tuning: Tuning, shared: int = 0) -> int:
+    """`shared` is how many tokens a setting holds only once for all these prompts."""
+    if not tuning.uses("batch_generation"):
+        return 1
+    rows = tuning.generation_rows(requests, shared)
+    if can_split_prompts(model, requests, tuning):
+        return rows
+    # One pass then reads every row's whole prompt, or its whole text where the rotary scale changes.
+    width, span = max(len(request.context) for request in requests), span_of(requests)
+    read = width if model.rotary_scale(width) == model.rotary_scale(span) else span
+    return max(1, min(rows, tuning.batch_tokens // read))
+
+
+def _shared_in_pages(model: LanguageModel, requests: Sequence[Generate], tuning: Tuning) -> int:
+    """The tokens at the start of these prompts that lie in shared pages. Only the prompts of one tree share any."""
+    is_one_tree = len(prompt_trees(model, requests, tuning)) == 1
+    return shared_start(requests) if is_one_tree and _suits_pages(model, requests, tuning) else 0
+
+
+def _suits_pages(model: LanguageModel, requests: Sequence[Generate], tuning: Tuning) -> bool:
+    return tuning.uses("pages") and span_of(requests) <= model.horizon
 
 
 def _answer(
     model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
 ) -> list[Generated]:
     """Responses in the order of the rows: all requests under the first intervention, then under the second."""
-    prefill = Prefill.of(model, requests, interventions, tuning)
+    trees = prompt_trees(model, requests, tuning)
+    prefill = Prefill(model, trees, interventions, tuning) if trees else None
     rescorer = Rescorer.of(model, prefill, requests, interventions, tuning) if prefill else None
-    responses = _decode(model, requests, interventions, tuning, prefill, rescorer)
-    return rescorer.rescore(responses) if rescorer else responses
+    batch = Batch(model, requests, interventions, tuning, np.arange(len(requests) * len(interventions)))
+    if rescorer is None:
+        batch.write(prefill)
+        return batch.responses()
+    with rescorer.keeping():
+        batch.write(prefill, rescorer.extend)
+    return rescorer.rescore(batch.responses())
 
 
-def _decode(
-    model: LanguageModel,
-    requests: Sequence[Generate],
-    interventions: Sequence[Intervention],
-    tuning: Tuning,
-    prefill: Prefill | None,
-    rescorer: "Rescorer | None",
-    wanted: NDArray[np.intp] | None = None,
-    watch: Callable[[list[Generated]], None] | None = None,
-) -> list[Generated]:
-    """Write the `wanted` rows, or all. A step reads from the device once, and writes to it only when rows leave."""
-    width = max(len(request.context) for request in requests)
-    span = span_of(requests)
-    wanted = np.arange(len(requests) * len(interventions)) if wanted is None else wanted
-    live = wanted  # the rows that are still being written
-    asked = model.tensor(live % len(requests))  # the index of each row's request
-    tokens = model.tensor([left_padded(request.context, width) for request in requests])[asked]
-    lengths = model.tensor([[len(request.context)] for request in requests])[asked]
-    positions = torch.arange(-width, span - width, device=model.device) + lengths  # [rows, span]; negative in padding
-    is_padded = any(len(request.context) < width for request in requests)
-    sees_all = prefill is not None and span <= model.horizon
-    mask = _mask(model, positions, is_final=sees_all)
-    start = width - 1 if prefill else 0  # the first position that the cache lacks
+class Batch:
+    """Rows that are written together, a token at each step, with their prompts padded on the left.
 
-    pick = TokenPicker(model, requests)
-    drafts = [Draft(model, request) for _ in interventions for request in requests]
-    rows = Rows(live // len(requests), positions, positions)
-    tokens = tokens[:, start:]
-    with ExitStack() as stack:
-        if prefill and sees_all and tuning.uses("pages"):
-            cache: Any = prefill.in_pages(span)
-            stack.enter_context(model.attending_with(PAGED_ATTENTION))
-        else:
-            cache = prefill.copied_to_rows(span) if prefill else None
-        if rescorer:
-            stack.enter_context(rescorer.keeping())
-        stack.enter_context(editing(model.blocks, interventions, rows))
-        for step, end in enumerate(range(width, span + 1)):
-            if model.rotary_scale(end) != model.rotary_scale(end - 1):
-                # The cached keys have the old frequencies, so the whole text is read again.
-                cache, start = None, 0
-                tokens = model.tensor([left_padded(drafts[row].whole_text, end) for row in live])
-            if isinstance(cache, PagedCache):
-                cache.turn_to(live, step)
-            if rescorer:
-                rescorer.extend(live)
-            rows.positions = positions[:, start:end].clamp(min=0)
-            rows.steered = is_steered(interventions[0].positions, rows.positions, lengths)
-            inputs: dict[str, Any] = model.accepted(position_ids=rows.positions, logits_to_keep=1)
-            inputs |= {model.cache_argument: cache, "attention_mask": mask[..., :end] if is_padded else None}
-            output = model(tokens, use_cache=True, **inputs)
-            if cache is None:
-                reserve(output[model.cache_argument], span)
-            cache, start = output[model.cache_argument], end
-            logprobs = model.normalised(output.logits[:, -1])
-            tokens = pick(logprobs, asked, step)[:, None]
-            # float32 holds a token's id exactly, up to 16 million.
-            chosen = torch.cat([tokens.float(), logprobs.gather(1, tokens)], dim=1).tolist()
-            del output, logprobs  # or the next logits would need fresh memory
-            for row, (token, logprob) in zip(live, chosen, strict=True):
-                drafts[row].add(int(token), logprob)
-            if watch:
-                watch([drafts[row].response() for row in wanted])
+    Row `n` is request `n % len(requests)` under intervention `n // len(requests)`. The tensors hold the rows that are
+    still being written. A step reads from the device once, and writes to it only when rows leave.
+    """
 
-            is_going = np.array([not drafts[row].is_over for row in live])
-            if not is_going.any():
-                break
-            if not is_going.all():
-                order = _closing_gaps(is_going)
-                kept = keep_rows(cache, order, model.tensor)
-                live = live[order]
-                tokens, asked, lengths = tokens[kept], asked[kept], lengths[kept]
-                positions, mask = positions[kept], mask[kept]
-                rows.assign(live // len(requests))
-    return [drafts[row].response() for row in wanted]
+    def __init__(
+        self,
+        model: LanguageModel,
+        requests: Sequence[Generate],
+        interventions: Sequence[Intervention],
+        tuning: Tuning,
+        rows: NDArray[np.intp],
+    ) -> None:
+        self._model, self._requests, self._interventions, self._tuning = model, requests, interventions, tuning
+        self._width, self._span = max(len(request.context) for request in requests), span_of(requests)
+        self._is_padded = any(len(request.context) < self._width for request in requests)
+        self._drafts = {row: Draft(model, requests[row % len(requests)]) for row in rows.tolist()}
+        self._pick = TokenPicker(model, requests)
+        self._live = rows
+        self._asked = model.tensor(rows % len(requests))  # the index of each row's request
+        self._lengths = model.tensor([[len(request.context)] for request in requests])[self._asked]
+        places = torch.arange(-self._width, self._span - self._width, device=model.device)
+        self._positions = places + self._lengths  # [rows, span]; negative in padding
+        self._mask = (self._positions >= 0).long()
+        self._edited = Rows(rows // len(requests), self._positions, self._positions)
+        self._cache: Any = None
 
+    def responses(self) -> list[Generated]:
+        return [draft.response() for draft in self._drafts.values()]
 
-def _mask(model: LanguageModel, positions: Tensor, is_final: bool) -> Tensor:
-    """From one of [rows, span] the model makes its own at each step, and waits for the device to do so."""
-    if not is_final:
-        return (positions >= 0).long()
-    return model.additive_mask(positions >= 0)[:, None, None]
+    def write(self, prefill: Prefill | None, after_step: Callable[[NDArray[np.intp]], None] = lambda _: None) -> None:
+        """`after_step` is told which rows have just got a token."""
+        model = self._model
+        with self._caching(prefill), editing(model.blocks, self._interventions, self._edited):
+            tokens = self._texts(1) if prefill else self._read_in_chunks(self._texts(self._width))
+            for step, end in enumerate(range(self._width, self._span + 1)):
+                if model.rotary_scale(end) != model.rotary_scale(end - 1):
+                    # The cached keys have the old frequencies, so the whole text is read again.
+                    self._cache, tokens = None, self._texts(end)
+                if isinstance(self._cache, PagedCache):
+                    self._cache.turn_to(self._live, step)
+                tokens = self._add_tokens(self._forward(tokens, end), step)
+                after_step(self._live)
+                is_going = np.array([not self._drafts[row].is_over for row in self._live])
+                if not is_going.any():
+                    break
+                if not is_going.all():
+                    tokens = tokens[self._keep(_closing_gaps(is_going))]
+
+    @contextmanager
+    def _caching(self, prefill: Prefill | None) -> Iterator[None]:
+        """Start from the prefill's keys and values, and let go of the cache at the end."""
+        model = self._model
+        is_paged = prefill is not None and _suits_pages(model, self._requests, self._tuning)
+        if prefill:
+            self._cache = prefill.in_pages(self._span) if is_paged else prefill.copied_to_rows(self._span)
+        if prefill and self._span <= model.horizon:
+            # From a mask of [rows, span] the model makes its own at each step, and waits for the device to do so.
+            self._mask = model.additive_mask(self._positions >= 0)[:, None, None]
+        with model.attending_with(PAGED_ATTENTION) if is_paged else nullcontext():
+            yield
+        self._cache = None
+
+    def _texts(self, width: int) -> Tensor:
+        """[rows, width]: the end of each prompt, with what has been written behind it."""
+        return self._model.tensor([left_padded(self._drafts[row].whole_text[-width:], width) for row in self._live])
+
+    def _read_in_chunks(self, prompts: Tensor) -> Tensor:
+        """Read all but the last chunk that `batch_tokens` allows, and return that one."""
+        if not can_split_prompts(self._model, self._requests, self._tuning):
+            return prompts
+        *chunks, last = prompts.split(max(1, self._tuning.batch_tokens // len(prompts)), dim=1)
+        end = 0
+        for chunk in chunks:
+            end += chunk.shape[1]
+            self._forward(chunk, end)
+        return last
+
+    def _forward(self, tokens: Tensor, end: int) -> Tensor:
+        """The last logits [rows, V] after `tokens` [rows, T], which fill the places up to `end`."""
+        model, edited = self._model, self._edited
+        edited.positions = self._positions[:, end - tokens.shape[1] : end].clamp(min=0)
+        edited.steered = is_steered(self._interventions[0].positions, edited.positions, self._lengths)
+        inputs = model.accepted(position_ids=edited.positions, logits_to_keep=1)
+        inputs[model.cache_argument] = self._cache
+        inputs["attention_mask"] = self._mask[..., :end] if self._is_padded else None
+        output = model(tokens, use_cache=True, **inputs)
+        if self._cache is None:
+            reserve(output[model.cache_argument], self._span)
+        self._cache = output[model.cache_argument]
+        logits: Tensor = output.logits[:, -1]
+        return logits
+
+    def _add_tokens(self, logits: Tensor, step: int) -> Tensor:
+        """Add a token to each row's draft, and return those [rows, 1]."""
+        logprobs = self._model.normalised(logits)
+        tokens = self._pick(logprobs, self._asked, step)[:, None]
+        # float32 holds a token's id exactly, up to 16 million.
+        chosen = torch.cat([tokens.float(), logprobs.gather(1, tokens)], dim=1).tolist()
+        for row, (token, logprob) in zip(self._live, chosen, strict=True):
+            self._drafts[row].add(int(token), logprob)
+        return tokens
+
+    def _keep(self, order: NDArray[np.intp]) -> Tensor:
+        """Go on with these of the live rows, which are returned on the device."""
+        kept = keep_rows(self._cache, order, self._model.tensor)
+        self._live = self._live[order]
+        self._asked, self._lengths = self._asked[kept], self._lengths[kept]
+        self._positions, self._mask = self._positions[kept], self._mask[kept]
+        self._edited.assign(self._live // len(self._requests))
+        return kept
 
 
 def _closing_gaps(is_going: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -299,7 +361,7 @@ class Rescorer:
         return intercepting(self._model.blocks, {Site(self._block): keep})
 
     def extend(self, rows: NDArray[np.intp]) -> None:
-        """Say which rows the next pass has."""
+        """Say which rows the last pass had."""
         for place, row in enumerate(rows.tolist(), self._count):
             self._places[row].append(place)
         self._count += len(rows)

@@ -5,7 +5,7 @@ a cache that copies less than transformers' own.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +19,20 @@ from steercurve.engine.cpu_attention import PagedCache
 from steercurve.engine.edits import Intervention, Site
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.packing import KeysValues, PackRunner, TokenSequence, pack_tree
+
+
+def can_split_prompts(model: LanguageModel, requests: Sequence[Generate], tuning: Tuning) -> bool:
+    """Whether prompts can be read in parts. A model that reads trees carries no state but its keys and values."""
+    return tuning.uses("tree") and model.rotary_scale(span_of(requests)) == 0
+
+
+def prompt_trees(model: LanguageModel, requests: Sequence[Generate], tuning: Tuning) -> list[list[Generate]]:
+    """The prompts of each tree, or none where trees can't hold them all. The requests are in order of context."""
+    prompts = [Generate(request.context, 0) for request in requests]
+    largest = tuning.largest_tree(model.horizon)
+    if not can_split_prompts(model, requests, tuning) or not all(0 < prompt.size <= largest for prompt in prompts):
+        return []
+    return list(greedily(prompts, lambda batch: is_within(batch, tuning.tree_tokens, largest)))
 
 
 class Prefill:
@@ -50,20 +64,6 @@ class Prefill:
                 for row, index in enumerate(run.indices):
                     self._steered[index].append((changed, row))
         self.blocks = list(self._unsteered[0])  # those that have keys and values
-
-    @classmethod
-    def of(
-        cls, model: LanguageModel, requests: Sequence[Generate], interventions: Sequence[Intervention], tuning: Tuning
-    ) -> Self | None:
-        """None where trees can't hold the prompts. The requests are in order of context."""
-        if not tuning.uses("tree") or model.rotary_scale(span_of(requests)) > 0:
-            return None
-        prompts = [Generate(request.context, 0) for request in requests]
-        largest = tuning.largest_tree(model.horizon)
-        if not all(0 < prompt.size <= largest for prompt in prompts):
-            return None
-        batches = greedily(prompts, lambda batch: is_within(batch, tuning.tree_tokens, largest))
-        return cls(model, batches, interventions, tuning)
 
     def output_of(self, block: int) -> Tensor:
         """[nodes, H] of the unsteered model, for the last clean block of some intervention."""

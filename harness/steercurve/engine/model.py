@@ -47,7 +47,8 @@ class LanguageModel:
 
     def __call__(self, tokens: Tensor, **inputs: Any) -> Any:
         """The model's own forward pass over `tokens` [rows, T]."""
-        return self.module(input_ids=tokens, **{"use_cache": False, **inputs})
+        with _without_cudnn_attention():
+            return self.module(input_ids=tokens, **{"use_cache": False, **inputs})
 
     def accepted(self, **inputs: Any) -> dict[str, Any]:
         """Those of some optional inputs that this model's forward pass has an argument for."""
@@ -260,6 +261,17 @@ def evaluating(model: nn.Module | None) -> Iterator[None]:
                 stack.callback(setattr, module, "training", module.training)
                 module.training = False
         yield
+
+
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """PyTorch prefers it on an H100. It plans anew for each shape, and nearly every pass here has a new one."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 def _without_wrapper(model: Any) -> Any:

@@ -14,7 +14,7 @@ from steercurve.core.errors import RunError, first_line
 from steercurve.core.hashing import content_hash
 from steercurve.core.requests import BRIEF_GENERATION, Generate, Generated, Request, Score, Scored
 from steercurve.engine import plain
-from steercurve.engine.batching import SHORTCUTS
+from steercurve.engine.batching import LESS_MEMORY, SHORTCUTS, is_out_of_memory
 from steercurve.engine.edits import UNSTEERED, Intervention, Site, intercepting
 from steercurve.engine.engine import Engine
 from steercurve.engine.model import PROBE_TOKENS, LanguageModel
@@ -24,6 +24,7 @@ FLOAT32_TOLERANCE = 1e-3  # nats
 NOISE_MULTIPLE = 4  # in half precision, two samples of the batching noise may well differ by this factor
 MOST_NOISE = 0.5  # nats; without a cap, batching that is plainly wrong would excuse itself
 SHORT_CONTEXT = 32  # tokens; the plain path is slow
+SCORED_TOKENS = 256  # of one text at most; the plain path holds the logits of all at once
 
 
 @torch.inference_mode()
@@ -143,9 +144,12 @@ def _sample(requests: Sequence[Request], largest_tree: float) -> list[Request]:
     prompts = [request for request in requests if isinstance(request, Generate)]
     prompts.sort(key=lambda request: len(request.context))
     short = [replace(request, context=request.context[:SHORT_CONTEXT]) for request in scores[:1]]
-    sample: list[Request] = [_two_longest_options(request) for request in short + scores[-1:]]
+    sample: list[Request] = [_scoring_its_end(_two_longest_options(request)) for request in short + scores[-1:]]
     text = max([request.context for request in requests] + [window.continuations[0] for window in windows], key=len)
-    sample += [*windows[-1:], Score(*fork_in(text))]  # the others needn't branch near a token that is scored
+    sample += [
+        *map(_scoring_its_end, windows[-1:]),
+        Score(*fork_in(text)),
+    ]  # the others needn't branch near a token that is scored
     if prompts:  # one stops a token sooner, so that its rows leave the batch
         steps = min(BRIEF_GENERATION, *(request.max_new_tokens for request in prompts))
         first, last = prompts[0].context[:SHORT_CONTEXT], prompts[-1].context
@@ -157,6 +161,15 @@ def _sample(requests: Sequence[Request], largest_tree: float) -> list[Request]:
 
 def _two_longest_options(request: Score) -> Score:
     return replace(request, continuations=tuple(sorted(request.continuations, key=len)[-2:]))
+
+
+def _scoring_its_end(request: Score) -> Score:
+    """A long continuation, which is the last, becomes part of the context, so that the text is as long as it was."""
+    start, end = request.continuations[-1][:-SCORED_TOKENS], request.continuations[-1][-SCORED_TOKENS:]
+    if not start:
+        return request
+    reference = None if request.reference is None else request.reference + start
+    return replace(request, context=request.context + start, continuations=(end,), reference=reference)
 
 
 def _trial(
@@ -192,9 +205,14 @@ def _trial(
         responses = redone if any(response.has_nan for answers in redone for response in answers) else together
         # The last intervention's rows show a mix-up between rows. The unsteered ones show what a strong push drowns.
         answered = list(zip(requests, responses, strict=True))
-        return max(
-            difference(request, interventions[at], answers[at]) for request, answers in answered for at in (0, -1)
-        )
+        try:
+            return max(
+                difference(request, interventions[at], answers[at]) for request, answers in answered for at in (0, -1)
+            )
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise RunError(f"out of memory on a single sequence; {LESS_MEMORY}") from None
+            raise
 
     return disagreement
 
