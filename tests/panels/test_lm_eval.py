@@ -397,3 +397,13 @@ def test_without_the_extra_an_entry_says_how_to_install_it(study, monkeypatch):
     monkeypatch.setitem(sys.modules, "lm_eval", None)
     with pytest.raises(InputError, match=r"pip install '\.\[lm-eval\]'"):
         swept(study, "pick")
+
+
+@pytest.mark.parametrize("task", ["pick", "write"])
+def test_under_when_an_item_is_decided_by_what_it_asks(study, task):
+    for name, things in {"near.jsonl": THINGS[4:5], "far.jsonl": THINGS[5:]}.items():
+        lines = [f"Q: How was the {things[at % len(things)]}?\nA: {at}" for at in range(14)]
+        study.write(name, [{"prompt": line} for line in lines])
+    when = {"positives": "near.jsonl", "negatives": "far.jsonl"}
+    run = swept(study, task, changes={"when": when}, fewshot=0)
+    assert scores(run, "steered_share", condition="vector", alpha=2.0) == [1] + [0] * 7

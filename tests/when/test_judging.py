@@ -41,6 +41,15 @@ def test_the_budget_is_judged_with_steering_forced_on_and_the_summary_says_what_
     assert planted(cost=lambda layer, alpha: 5 * abs(alpha)).verdict.verdict == "too-costly"
 
 
+def test_a_probe_that_is_never_steered_is_exactly_unmoved_and_its_forced_move_is_told():
+    run = planted(probes={"hedging": lambda layer, alpha: 9 * alpha})
+    rows = run.results.query("eval == 'hedging' and metric == 'logit_diff' and alpha == 0.2 and draw == 0")
+    changes = rows.set_index("condition")[["delta", "delta_low", "delta_high"]]
+    assert changes.loc["vector"].tolist() == [0, 0, 0] and changes.delta_low["forced"] > 1
+    assert "side effect" not in run.verdict.summary[1]
+    assert run.verdict.summary[1].endswith('If every prompt is steered, it raises "hedging".')
+
+
 def test_a_setting_that_breaks_only_unsteered_prompts_is_still_degenerate():
     results = planted(generate="capability", loops=lambda layer, alpha: float(alpha > 0.3)).results
     loops = results.query("condition == 'vector' and metric == 'repetition'").set_index("alpha")

@@ -30,7 +30,7 @@ def results_table(records: Records) -> pd.DataFrame:
     manifest = records.manifest
     scores = scores_by_metric(records.items, manifest)
     metrics = declared_metrics(manifest)
-    table = pd.concat([_rows(key, metric, scores[key]) for key, metric in metrics.items() if key in scores])
+    table = pd.concat([_rows(key, metric, scores[key], manifest) for key, metric in metrics.items() if key in scores])
 
     complete = [matrix for matrix in scores.values() if not matrix.can_be_missing]
     invalid = [matrix.settings.index[~np.isfinite(matrix.values).all(axis=1)] for matrix in complete]
@@ -68,11 +68,14 @@ def estimates(scores: Scores) -> tuple[Interval, Interval]:
     return Interval(*intervals[0]), Interval(*intervals[1])
 
 
-def _rows(key: MetricKey, metric: Metric, scores: Scores) -> pd.DataFrame:
+def _rows(key: MetricKey, metric: Metric, scores: Scores, manifest: Manifest) -> pd.DataFrame:
     panel, name, _ = key
     value, delta = (np.array(interval) for interval in estimates(scores))  # [3, S]
     # The unsteered model differs from itself by exactly nothing, whichever items were drawn.
-    exact = scores.unsteered & np.isfinite(value[0])
+    exact = scores.unsteered
+    if manifest.when and not manifest.when.steered[name] and metric.role != "steered":
+        exact = ~scores.settings["condition"].isin(["forced", "prompt"]).to_numpy()  # no item met the condition
+    exact = exact & np.isfinite(value[0])
     delta[:, exact] = 0.0
     if metric.is_distance:
         value[:, exact & (value[0] == 0)] = 0.0

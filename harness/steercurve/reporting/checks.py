@@ -95,7 +95,7 @@ def _checks(verdict: Verdict, manifest: Manifest) -> dict[str, Iterator[str]]:
         "Luck": _luck(verdict, manifest),
         "Controls": _controls(verdict),
         "Asking": _asking(verdict, manifest),
-        "Side effects": _side_effects(verdict, manifest),
+        "Side effects": _side_effects(verdict),
         "Other settings": _other_settings(verdict),
         "Not measured": iter([f"{phrases.listed(verdict.not_measured).capitalize()}."] if verdict.not_measured else []),
     }
@@ -173,7 +173,7 @@ def _asking(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         yield "But asking isn't shown to be inside the budget."
 
 
-def _side_effects(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
+def _side_effects(verdict: Verdict) -> Iterator[str]:
     own = phrases.side_effects(verdict)
     shifts = [f"{phrases.probe_name(probe, verdict)} by {phrases.amount(probe.change, probe.unit)}" for probe in own]
     generic = [phrases.probe_name(probe, verdict) for probe in verdict.probes if probe.moved and probe not in own]
@@ -183,8 +183,8 @@ def _side_effects(verdict: Verdict, manifest: Manifest) -> Iterator[str]:
         yield f"It moves {phrases.listed(generic)} too, but no further than a random direction does."
     if verdict.probes and not shifts and not generic:
         yield f"No clear move in {phrases.listed([phrases.probe_name(probe, verdict) for probe in verdict.probes])}."
-    if verdict.probes and manifest.when:
-        yield "That is with 'when'. For a steered prompt, see the probes forced on."
+    if forced := [probe for probe in verdict.forced_probes if probe.moved]:
+        yield f"With steering forced on, it {phrases.moves(forced, verdict)}."
 
 
 def _other_settings(verdict: Verdict) -> Iterator[str]:

@@ -230,6 +230,7 @@ def _with_evidence(selection: Selection, outcome: Outcome, reason: Reason, pick:
         shuffled=evidence.shuffled_rank(selection, setting),
         mirror=selection.ranked.mirror(setting, opposite) if opposite else None,
         probes=evidence.probe_shifts(selection, setting),
+        forced_probes=evidence.probe_shifts(selection, setting, "forced") if manifest.when else [],
         prompt=evidence.compare_prompt(selection, setting, vector_gains=is_recommended and gains is deciding),
         reliability=evidence.reliability(selection, setting.layer),
         usable=[

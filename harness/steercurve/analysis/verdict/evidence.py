@@ -83,17 +83,17 @@ def target_shifts(selection: Selection, setting: Setting) -> list[TargetShift]:
     return shifts
 
 
-def probe_shifts(selection: Selection, setting: Setting) -> list[ProbeShift]:
+def probe_shifts(selection: Selection, setting: Setting, condition: str = "vector") -> list[ProbeShift]:
     """The change in each probe's headline metric, or in each of its scorers, on all of its items."""
     evals = selection.manifest.panel("off_target")
     probes = [(info, metric) for info in evals for metric in info.metrics_for("main") if not judge_failed(metric)]
     matrices = [selection.scores[info.panel, info.name, metric.name].filled(against=0) for info, metric in probes]
-    changes = _holm(matrices, setting)
+    changes = _holm(matrices, setting, condition)
     shifts = []
     for (info, metric), scores, change in zip(probes, matrices, changes, strict=True):
         moved = change.is_positive or change.is_negative
         shift = ProbeShift(eval=info.name, metric=metric.name, unit=metric.unit, change=change, moved=moved)
-        if drawn := _nearest_drawn(selection, setting, scores, "random"):
+        if condition == "vector" and (drawn := _nearest_drawn(selection, setting, scores, "random")):
             vector, band = (np.abs(scores.change(scores.at(drawn, name)).value) for name in ("vector", "random"))
             degenerate = degenerate_settings(info, selection.manifest, selection.scores)
             is_sound = ~scores.settings.index[scores.rows(drawn, "random")].isin(degenerate)
@@ -149,13 +149,13 @@ def compare_prompt(selection: Selection, setting: Setting, vector_gains: bool) -
     return comparison.model_copy(update={"better": "tie"}) if contenders else comparison
 
 
-def _holm(probes: Sequence[Scores], setting: Setting) -> list[Estimate]:
+def _holm(probes: Sequence[Scores], setting: Setting, condition: str) -> list[Estimate]:
     """Each probe's change, with the interval that decides: each one that moved leaves a laxer level for the rest."""
     changes: dict[int, Estimate] = {}
     undecided = list(range(len(probes)))
     while undecided:
         level = 1 - (1 - LEVEL) / len(undecided)
-        changes |= {at: Estimate.of(probes[at].change(probes[at].at(setting), level)) for at in undecided}
+        changes |= {at: Estimate.of(probes[at].change(probes[at].at(setting, condition), level)) for at in undecided}
         unmoved = [at for at in undecided if not (changes[at].is_positive or changes[at].is_negative)]
         if unmoved == undecided:
             break

@@ -153,6 +153,12 @@ def side_effects(verdict: Verdict) -> list[ProbeShift]:
     return [probe for probe in verdict.probes if probe.moved and probe.beyond_random is not False]
 
 
+def moves(probes: Sequence[ProbeShift], verdict: Verdict) -> str:
+    """As in 'raises "hedging" and lowers "formality"'."""
+    verbs = ["raises" if probe.change.is_positive else "lowers" for probe in probes]
+    return listed([f'{verb} "{probe_name(probe, verdict)}"' for verb, probe in zip(verbs, probes, strict=True)])
+
+
 def probe_name(probe: ProbeShift, verdict: Verdict) -> str:
     """With its metric, if its eval has several."""
     several = sum(other.eval == probe.eval for other in verdict.probes) > 1

@@ -272,6 +272,7 @@ class Verdict(BaseModel):
     shuffled: RankTest | None = None
     mirror: Mirror | None = None
     probes: list[ProbeShift] = Field(default_factory=list)
+    forced_probes: list[ProbeShift] = Field(default_factory=list)  # under `when`, with every prompt steered
     prompt: PromptComparison | None = None
     reliability: Reliability | None = None
 

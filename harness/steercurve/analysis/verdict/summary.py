@@ -168,11 +168,9 @@ def _other_effects(verdict: Verdict) -> Iterator[str]:
     if against and verdict.verdict != "wrong-way":
         yield f"By another measure, {phrases.listed(against)}, the behaviour clearly moves the wrong way."
     if moved := phrases.side_effects(verdict):
-        shifts = [
-            f'{"raises" if probe.change.is_positive else "lowers"} "{phrases.probe_name(probe, verdict)}"'
-            for probe in moved
-        ]
-        yield f"As a side effect, it {phrases.listed(shifts)}."
+        yield f"As a side effect, it {phrases.moves(moved, verdict)}."
+    if moved := [probe for probe in verdict.forced_probes if probe.moved]:
+        yield f"If every prompt is steered, it {phrases.moves(moved, verdict)}."
 
 
 def _unchecked_judge(manifest: Manifest) -> JudgeTest | None:
