@@ -43,7 +43,7 @@ def server_cautions(export: Export) -> list[str]:
 
 
 def card_files(run: AnalysedRun, export: Export) -> dict[str, bytes]:
-    """By name. The card is made to be published, so it names no folder of the user's."""
+    """By name. The card is made to be published, so a model's folder goes by its last name alone."""
     labels = {Layers.of(label): label for label in run.manifest.layers}
     layer = labels.get(export.blocks, shown_layer(run))
     shown = measures(run, "target") + measures(run, "capability")
@@ -65,7 +65,9 @@ def card_files(run: AnalysedRun, export: Export) -> dict[str, bytes]:
         alpha_table(run, layer, shown, title, "interval").markdown(),
     ]
     card = "\n\n".join(part.rstrip() for part in parts) + "\n"
-    return {"README.md": card.encode(), CURVE: figure_bytes(curve_figure(run, layer=layer), "png")}
+    swept = PurePath(run.manifest.model.name).name
+    figure = curve_figure(run, layer=layer, label=f"{run.manifest.name} on {swept}")
+    return {"README.md": card.encode(), CURVE: figure_bytes(figure, "png")}
 
 
 def _model_name(export: Export) -> str:
