@@ -17,6 +17,7 @@ import synthetic
 import tiny
 from command_line import assert_refused
 from steercurve import Conversation, InputError, Run, steer
+from steercurve.commands.conversation import answer_once
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.formats.run_folder import save_records
 from steercurve.reporting.deploy_lines import deploy_lines
@@ -142,9 +143,17 @@ def test_piped_lines_are_turns_and_commands_and_the_model_loads_once(folder, com
         (b"/alpha nan", "give finite alphas"),
         (b"/alhpa 1", "did you mean '/alpha'?"),
         (b"Caf\xe9", "isn't UTF-8"),
+        (b"\n", "there is no prompt"),
     ]:
         status, _, error = converse(script)
         assert status == 2 and message in error
+
+
+def test_reasoning_is_counted_and_not_shown(run, capsys):
+    reasoner = tiny.reciting(["<think>", "Hmm", "</think>", "Yes", "<|done|>"])
+    for limit, shown in ((2, "[no answer yet, at token 2]"), (4, "Yes […]")):
+        answer_once(Conversation(run, [0], max_new_tokens=limit, **reasoner), "Go")
+        assert capsys.readouterr().out.splitlines()[-1].strip() == shown
 
 
 def test_a_reply_keeps_its_indentation_and_cannot_command_the_terminal():
@@ -214,7 +223,7 @@ def test_in_a_real_terminal_text_streams_and_ctrl_c_stops_only_the_answer(folder
         for _ in range(3):
             terminal.read_until("unsteered")
         stopped = terminal.enter("\x03")
-        assert "[…]" in stopped and "Stopped." in stopped and "Traceback" not in stopped and "^C" not in stopped
+        assert "unsteered" in stopped and "Stopped." in stopped and "Traceback" not in stopped and "^C" not in stopped
         assert stopped.rfind(SHOW_CURSOR) > stopped.rfind(HIDE_CURSOR)
 
         mistaken = terminal.enter("/alpha high\r")

@@ -7,7 +7,7 @@ import peft
 import pytest
 import torch
 import yaml
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, LlavaConfig
 
 import tiny
 from command_line import assert_refused
@@ -114,6 +114,17 @@ def test_an_adapter_is_merged_in_and_brings_its_template(tmp_path):
     convert(run_of(tmp_path / "model", adapter=str(tmp_path / "adapter")), "checkpoint", tmp_path / "out")
     assert gap(tmp_path / "out", steered_by_hand(adapted.merge_and_unload())) < 1e-5
     assert AutoTokenizer.from_pretrained(tmp_path / "out").chat_template.startswith("Hello.")
+
+
+def test_the_text_model_beside_an_image_encoder_gets_the_bias(tmp_path):
+    vision = {"model_type": "siglip_vision_model", "num_attention_heads": 2, "num_hidden_layers": 1}
+    vision |= {"hidden_size": 8, "intermediate_size": 8, "image_size": 16, "patch_size": 8}
+    config = LlavaConfig(text_config=tiny.model().config.to_dict(), vision_config=vision, image_token_index=399)
+    model = AutoModelForImageTextToText.from_config(config).eval()
+    convert(run_of(tmp_path / "model", model), "checkpoint", tmp_path / "out")
+    written = AutoModelForImageTextToText.from_pretrained(tmp_path / "out")
+    steered = steered_by_hand(model, "model.language_model.layers")
+    torch.testing.assert_close(written(TOKENS).logits, steered(TOKENS).logits)
 
 
 def test_the_models_small_files_stay_in_the_form_that_older_tools_read(tmp_path):

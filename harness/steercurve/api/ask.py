@@ -30,6 +30,7 @@ class Reply(NamedTuple):
     finished: bool  # by the model, and not by the limit on tokens
     measured: bool  # whether the run scored this setting, on these weights and with this system prompt
     steered: bool  # not at alpha 0, nor where the conversation's first prompt doesn't meet the run's `when`
+    tokens: int  # that were written, any reasoning included
 
 
 Watcher = Callable[[list[Reply]], None]
@@ -85,6 +86,8 @@ class Conversation:
         function: str | Callable[..., Any] | None = None,
         trust_remote_code: bool = False,
     ) -> None:
+        if max_new_tokens is not None and max_new_tokens < 1:
+            raise InputError(f"max_new_tokens is {max_new_tokens}; give 1 or more")
         self.run = run = run if isinstance(run, Run) else Run.load(run)
         self.layer = _layer(run, layer)
         self._alphas = list(filter(None, _checked(run, list(alphas) or _judged_alphas(run))))
@@ -174,7 +177,7 @@ class Conversation:
     def _reply(self, alpha: float, request: Generate, response: Generated) -> Reply:
         text = self._encoder.answer(request.context, response.tokens, self._encoder.templated) or ""
         is_measured = self._is_as_swept and Setting(self.layer, alpha) in self.run.manifest.settings
-        return Reply(self.layer, alpha, text, response.finished, is_measured, self._steers(alpha))
+        return Reply(self.layer, alpha, text, response.finished, is_measured, self._steers(alpha), len(response.tokens))
 
 
 def check_prompt(prompt: str) -> None:

@@ -20,7 +20,7 @@ from steercurve.engine import plain
 from steercurve.engine.activations import reference_text
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.bias import NoSuchBias, fold_into_biases
-from steercurve.engine.checkpoint import Checkpoint, explaining_failure, locate
+from steercurve.engine.checkpoint import Checkpoint, explaining_failure, locate, pick_device
 from steercurve.engine.edits import UNSTEERED, Intervention
 from steercurve.engine.model import LanguageModel, weights_digest
 from steercurve.engine.text import Encoder
@@ -56,10 +56,8 @@ def write_checkpoint(
     run: AnalysedRun, blocks: Layers, alpha: float, out: Path, model: str | Path | None, trust_remote_code: bool
 ) -> str:
     """Return in words what was written, and how to serve it."""
-    # On the CPU there is room for any model that there is memory for, and no weight is offloaded.
-    load = partial(
-        checkpoint_of, run, trust_remote_code=trust_remote_code, device="cpu", dtype=run.manifest.model.dtype
-    )
+    device, dtype = _device(run), run.manifest.model.dtype
+    load = partial(checkpoint_of, run, trust_remote_code=trust_remote_code, device=device, dtype=dtype)
     source = load(model)
     if getattr(source.config, "quantization_config", None):
         raise _refusal(run, blocks, "its weights are quantised")
@@ -70,17 +68,35 @@ def write_checkpoint(
             f"{source.spec.name} no longer has the weights, configuration or tokenizer that the run measured; "
             "sweep again, or name it with --model to convert it all the same"
         )
-    name, commit = source.spec.name, None if _is_local(source) else source.revision
+    spec = source.spec
+    commit = None if _is_local(source) else source.revision
     record = {"blocks": list(blocks), "alpha": alpha, "alpha_unit": run.manifest.alpha_unit}
     with filling(out, record) as scratch:
         written = _fold_and_save(run, blocks, alpha, source, scratch)
         del source
         gc.collect()  # so that the model is never in memory twice
         check = _check(run, load(scratch.resolve()), written.expected, alpha)
-        export = Export(blocks, alpha, name, commit, is_runs_model, written.model_type, written.switch, check)
+        export = Export(
+            blocks=blocks,
+            alpha=alpha,
+            model=spec.name,
+            commit=commit,
+            adapter=spec.adapter,
+            is_runs_model=is_runs_model,
+            model_type=written.model_type,
+            switch=written.switch,
+            check=check,
+        )
         for file, content in card_files(run, export).items():
             (scratch / file).write_bytes(content)
     return _report(export, out)
+
+
+def _device(run: AnalysedRun) -> str:
+    """The run's own, if this machine has it. `auto` may offload weights, which then can't be changed in place."""
+    swept = run.manifest.model.device
+    named: str = (run.manifest.spec.get("model") or {}).get("device") or swept
+    return named if named != "auto" and swept == pick_device(None) else "cpu"
 
 
 def _is_runs_model(run: AnalysedRun, source: Checkpoint) -> bool:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 import typer
+from more_itertools import peekable
 from rich.console import Console
 from rich.text import Text
 
@@ -82,10 +83,13 @@ def _without_echo() -> Iterator[None]:
 
 def _follow_script(conversation: Conversation, console: Console) -> None:
     """Each line of a file or a pipe is a turn or a command. No one is there to mend a mistake, so it ends the talk."""
-    for line in sys.stdin.buffer:
-        if text := line.decode("utf-8-sig", "surrogateescape").rstrip():
-            console.print(Text(f"\n> {printable(text)}"))
-            _obey(text, conversation, console)
+    decoded = (line.decode("utf-8-sig", "surrogateescape").rstrip() for line in sys.stdin.buffer)
+    lines = peekable(filter(None, decoded))
+    if not lines:
+        raise InputError("there is no prompt, and no terminal to type one in; give one, or pipe some in")
+    for line in lines:
+        console.print(Text(f"\n> {printable(line)}"))
+        _obey(line, conversation, console)
 
 
 def _obey(line: str, conversation: Conversation, console: Console) -> None:
@@ -132,12 +136,16 @@ def _show_turn(answer: Callable[[Watcher], list[Reply]], console: Console) -> No
 
             def watch(replies: list[Reply]) -> None:
                 latest[:] = replies
-                show([Side(_heading(reply, side), reply.text) for side, reply in enumerate(replies)])
+                show(_sides(replies))
 
             answer(watch)
     finally:
         if latest:
-            print_sides([Side(_heading(reply, side), _marked(reply)) for side, reply in enumerate(latest)], console)
+            print_sides(_sides(latest), console)
+
+
+def _sides(replies: list[Reply]) -> list[Side]:
+    return [Side(_heading(reply, side), _text(reply)) for side, reply in enumerate(replies)]
 
 
 def _heading(reply: Reply, side: int) -> str:
@@ -151,8 +159,11 @@ def _heading(reply: Reply, side: int) -> str:
     return setting if reply.measured else f"{setting} (not measured)"
 
 
-def _marked(reply: Reply) -> str:
-    return reply.text if reply.finished else f"{reply.text} […]"
+def _text(reply: Reply) -> str:
+    if reply.finished:
+        return reply.text
+    # Reasoning isn't shown, and may last a long time.
+    return f"{reply.text} […]" if reply.text else f"[no answer yet, at token {reply.tokens}]"
 
 
 def _note(text: str, console: Console) -> None:

@@ -24,6 +24,7 @@ class Export:
     alpha: float
     model: str  # a Hub id, or a folder
     commit: str | None  # on the Hub
+    adapter: str | None  # that was merged in
     is_runs_model: bool
     model_type: str
     switch: str | None  # the key of the configuration that was turned on for the biases to exist
@@ -83,11 +84,12 @@ def _setting_table(run: AnalysedRun, export: Export) -> Table:
     manifest = run.manifest
     cells = {
         "Model": _model_name(export) + (f" at commit {export.commit[:12]}" if export.commit else ""),
+        "Adapter, merged in": PurePath(export.adapter or "").name,
         "Blocks, from 0": ", ".join(map(str, export.blocks)),
         "Strength (alpha)": f"{export.alpha:g}, in {manifest.alpha_unit} units",
         "Precision": manifest.model.dtype,
     }
-    return Table.of_text("", list(cells), [list(cells.values())])
+    return Table.of_text("", list(cells), [list(cells.values())]).without_blank_columns()
 
 
 def _verdict(run: AnalysedRun, export: Export) -> list[str]:
