@@ -297,7 +297,8 @@ def explaining_failure(what: str, folder: Path | None = None) -> Iterator[None]:
         if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
             raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
         if "trust_remote_code" in str(error):
-            raise InputError(f"{what} runs its own code; if you trust it, set model.trust_remote_code") from error
+            remedy = "set model.trust_remote_code, or for ask and convert, pass --trust-remote-code"
+            raise InputError(f"{what} runs its own code; if you trust it, {remedy}") from error
         if folder:
             _refuse_lfs_pointers(folder)
         raise InputError(f"{what} can't be loaded ({first_line(error)}); check the Hub id or folder") from error
