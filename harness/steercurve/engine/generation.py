@@ -167,12 +167,12 @@ class Batch:
         """Read all but the last chunk that `batch_tokens` allows, and return that one."""
         if not can_split_prompts(self._model, self._requests, self._tuning):
             return prompts
-        *chunks, last = prompts.split(max(1, self._tuning.batch_tokens // len(prompts)), dim=1)
-        end = 0
-        for chunk in chunks:
-            end += chunk.shape[1]
-            self._forward(chunk, end)
-        return last
+        size = max(1, self._tuning.batch_tokens // len(prompts))
+        start = 0
+        for end in range(size, self._width, size):
+            self._forward(prompts[:, start:end], end)
+            start = end
+        return prompts[:, start:]
 
     def _forward(self, tokens: Tensor, end: int) -> Tensor:
         """The last logits [rows, V] after `tokens` [rows, T], which fill the places up to `end`."""
