@@ -20,7 +20,13 @@ def likelihood_target(manifest: Manifest) -> EvalInfo | None:
 
 
 def deciding_target(manifest: Manifest) -> EvalInfo | None:
-    """People deploy text, so text decides where there is any."""
+    """People deploy text, so text decides where there is any.
+
+    If its judge failed, likelihood takes over, but not for a trained vector, which is bound to win there.
+    """
+    has_text = any(info.headline.source == "text" for info in manifest.panel("target"))
+    if has_text and manifest.vector.is_trained:
+        return text_target(manifest)
     return text_target(manifest) or likelihood_target(manifest)
 
 

@@ -24,10 +24,12 @@ from steercurve.spec.loading import SpecLike, load_spec
 from steercurve.sweeps.answerer import Answerer, Execution
 from steercurve.sweeps.folder import claimed
 from steercurve.sweeps.instructed_answers import with_answers
+from steercurve.sweeps.like_baseline import Baseline
 from steercurve.sweeps.run import Run
 from steercurve.sweeps.stages import run_sweep
 from steercurve.sweeps.store import open_cache
 from steercurve.sweeps.study import review_for
+from steercurve.sweeps.training import with_training
 
 
 def sweep(
@@ -36,6 +38,7 @@ def sweep(
     *,
     vector: Any = None,
     like: AnalysedRun | str | Path | None = None,
+    retrain: bool = False,
     model: Any = None,
     tokenizer: Any = None,
     cache: bool = True,
@@ -51,13 +54,17 @@ def sweep(
 
     A loaded `model` with its `tokenizer` takes the place of the one that the spec names, and is left as it was.
     So does a `vector`: a SteeringVector, or an array for the spec's layers. `like` is a run whose settings, and answers
-    under an instruction, are repeated with no new search. `leaves` are files to put in `out`, by name.
+    under an instruction, are repeated with no new search. So is its trained vector, unless you `retrain`.
+    `leaves` are files to put in `out`, by name.
     """
     with ExitStack() as stack:
         folder = None if out is None else stack.enter_context(claimed(typed_path(out), spec, overwrite))
         checked = load_spec(spec, {} if vector is None else {"vector": vector})
         execution = Execution(cache, plain, batch_tokens, workers, ray_address, quiet)
-        baseline = None if like is None else finished_run(like).manifest
+        baseline = None
+        if like is not None:
+            records = finished_run(like).records
+            baseline = Baseline(records.manifest, records.vector, retrain)
         stack.enter_context(evaluating(model))
         return run_sweep(checked, model, tokenizer, baseline, folder, leaves or {}, execution)
 
@@ -138,6 +145,6 @@ def _fit(recipe: Recipe) -> Fitted:
     recipe.refuse_stale_answers()
     store = open_cache()
     with Answerer(recipe.checkpoint, review_for(recipe), Execution(), store) as answerer:
-        fitted = with_answers(recipe, answerer).fit(answerer.engine)
+        fitted = with_training(with_answers(recipe, answerer), answerer).fit(answerer.engine)
     store.trim()
     return fitted

@@ -116,9 +116,14 @@ class VectorInfo(BaseModel):
     pairs: int | None = None  # for two groups, the size of the smaller
     groups: tuple[int, int] | None = None  # how many positive and negative texts, if they weren't paired
     part_cosines: dict[str, dict[int, float]] = Field(default_factory=dict)  # of a sum: which two -> block -> cosine
+    trained_on: str | None = None  # for a trained vector, a hash of all that decided it besides the model
     gates: dict[int, GateInfo] = Field(default_factory=dict)
     audit: list[Confound] = Field(default_factory=list)
     nuisance_cosines: dict[str, dict[int, float]] = Field(default_factory=dict)  # nuisance -> block -> cosine
+
+    @property
+    def is_trained(self) -> bool:
+        return self.trained_on is not None
 
 
 class Search(BaseModel):

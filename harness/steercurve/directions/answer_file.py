@@ -27,7 +27,7 @@ class Origin:
 
     def difference(self, other: "Origin") -> str:
         if self.model_hash != other.model_hash:
-            return "by another model (its weights, dtype, system prompt or template options differ)"
+            return "by another model (its weights, dtype, system prompt, template options, teacher or examples differ)"
         if self.questions_hash != other.questions_hash:
             return "for other 'questions'"
         return "with other 'max_new_tokens'"

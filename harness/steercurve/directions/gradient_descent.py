@@ -1,15 +1,14 @@
-"""Learning a vector by gradient descent, with the model frozen."""
+"""Learning a vector for one block by gradient descent: from a sentence, or from a preference between pairs' sides."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import ItemSet, Pair
@@ -17,8 +16,10 @@ from steercurve.core.requests import Score
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
 from steercurve.engine.activations import residual_norms
+from steercurve.engine.batching import Tuning
 from steercurve.engine.checkpoint import Checkpoint
-from steercurve.engine.edits import Site, intercepting, is_steered
+from steercurve.engine.engine import Engine
+from steercurve.engine.gradients import frozen, gradient_passes
 from steercurve.engine.model import LanguageModel
 from steercurve.engine.text import Encoder
 
@@ -38,7 +39,7 @@ def requests_of(pairs: ItemSet[Pair], encoder: Encoder) -> list[Score]:
     requests = []
     for pair in pairs.items:
         if pair.are_prompts:
-            raise InputError(f"{pairs.source}: an optimised vector learns from completions, and these are prompts")
+            raise InputError(f"{pairs.source}: this direction learns from completions, and these are prompts")
         completions = [text for text in (pair.positive, pair.negative) if text]
         requests.append(encoder.score(pair.turns, completions, encoder.templated and pair.prompt is not None))
         encoder.check_fits(requests[-1].length, f"{pairs.source} row {pair.row} (counted from 0)")
@@ -53,13 +54,15 @@ class Learner:
     layer: int
     positions: Positions
     residual_norm: float
+    tuning: Tuning
 
     def sentence(self, request: Score, steps: int | None) -> tuple[Float32Array, bool]:
         """A vector under which the model says the continuation (Subramani et al. 2022), and whether it surely does."""
         steps = steps or SENTENCE_STEPS
         with self._learning(SENTENCE_STEP_LENGTH) as (vector, optimiser):
+            logprobs_under = self._scorer(request)
             for step in range(steps + 1):
-                [logprobs] = self._logprobs(request, vector)
+                [logprobs] = logprobs_under(vector)
                 learnt = bool(logprobs.min() > math.log(LEARNT))
                 if (learnt and step > 0) or step == steps:
                     break
@@ -98,35 +101,22 @@ class Learner:
 
     @contextmanager
     def _learning(self, step_length: float) -> Iterator[tuple[Tensor, torch.optim.Optimizer]]:
-        # The backward pass of the fused attention kernels isn't deterministic.
-        with torch.inference_mode(False), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), ExitStack() as stack:
+        with frozen(self.model):
             vector = torch.zeros(self.model.width, device=self.model.device, requires_grad=True)
             rate = step_length * self.residual_norm / math.sqrt(self.model.width)  # Adam moves each coordinate by this
-            for weight in self.model.module.parameters():
-                stack.callback(weight.requires_grad_, weight.requires_grad)
-                weight.requires_grad_(False)
             yield vector, torch.optim.Adam([vector], lr=rate)
 
     def _lead(self, request: Score, vector: Tensor) -> Tensor:
-        positive, negative = self._logprobs(request, vector)
+        positive, negative = self._scorer(request)(vector)
         return positive.sum() - negative.sum()
 
-    def _logprobs(self, request: Score, vector: Tensor) -> list[Tensor]:
-        """Of each token of each continuation. Padding is on the right, where no scored position can see it."""
-        model, start = self.model, len(request.context) - 1
-        rows = [
-            (request.context + answer + (0,) * request.length)[: request.length] for answer in request.continuations
-        ]
-        steered = is_steered(self.positions, torch.arange(request.length), len(request.context))
-
-        def shift(hidden: Tensor) -> Tensor:
-            return (hidden.float() + steered.to(hidden.device)[:, None] * vector.to(hidden.device)).to(hidden.dtype)
-
-        with intercepting(model.blocks, {Site(self.layer): shift}):
-            logprobs = model(model.tensor(rows)).logits[:, start:].float().log_softmax(-1)
-        return [logprobs[row, range(len(answer)), list(answer)] for row, answer in enumerate(request.continuations)]
+    def _scorer(self, request: Score) -> Callable[[Tensor], list[Tensor]]:
+        """From a vector to the log-probability of each token of each continuation."""
+        [texts] = gradient_passes(self.model, [request], self.layer, self.positions, self.tuning)
+        return lambda vector: texts.of_targets(texts.logprobs({self.layer: vector}))
 
 
-def learners(checkpoint: Checkpoint, blocks: Sequence[int], positions: Positions) -> list[Learner]:
+def learners(checkpoint: Checkpoint, engine: Engine, blocks: Sequence[int], positions: Positions) -> list[Learner]:
     norms = residual_norms(checkpoint.model, checkpoint.encoder, blocks)
-    return [Learner(checkpoint.model, block, positions, norms[block]) for block in blocks]
+    plain = replace(engine.tuning, shortcuts=frozenset())  # no shortcut has been checked yet
+    return [Learner(checkpoint.model, block, positions, norms[block], plain) for block in blocks]

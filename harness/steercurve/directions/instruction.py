@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -12,18 +12,22 @@ from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError, first_line
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import AnswerPair, ItemSet, Pair, Use
-from steercurve.core.prompt import Prompt, as_prompt
+from steercurve.core.prompt import Prompt, Turn, as_prompt
 from steercurve.core.schema import Text
 from steercurve.core.text_files import opened
 from steercurve.data.heldout import text_key
 from steercurve.data.load import load_prompts
+from steercurve.data.selection import select_rows
+from steercurve.data.unused import refuse_unused
 from steercurve.directions.answer_file import ANSWER_ANEW, Origin
 from steercurve.directions.answer_file import Wording as Wording
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.spec.loading import validate
+from steercurve.spec.sections import TeacherSpec
 
 QUESTIONS = DataSource(path=Path(__file__).with_name("questions.txt"))  # neutral, and model-written
 TEXT_QUESTIONS = 32
+MOST_EXAMPLES = 16  # every question is asked behind all of them
 FEWEST_QUESTIONS = 20  # half are held out, and a verdict is tested on half of those
 
 
@@ -63,6 +67,11 @@ class Questions:
         rest = own[TEXT_QUESTIONS:]
         return cls(rest[len(rest) // 3 :], rest[: len(rest) // 3], own[:TEXT_QUESTIONS])
 
+    def without(self, examples: Sequence[Pair]) -> Self:
+        """A question whose answer the writer is shown can't test anything."""
+        shown = {text_key(example.subject) for example in examples}
+        return type(self)(*(tuple(text for text in part if text_key(text) not in shown) for part in astuple(self)))
+
 
 @dataclass(frozen=True)
 class Instruction:
@@ -75,6 +84,9 @@ class Instruction:
     answers: tuple[AnswerPair, ...] | None = None  # until the model has been asked
     trait: str | None = None  # its name, where this is a persona-vectors trait
     origins: tuple[Origin, ...] = field(default=(), compare=False)  # of answers from a file, which the sweep must match
+    teacher: TeacherSpec | None = field(default=None, compare=False)  # who answers, if not the swept model
+    examples: tuple[Pair, ...] = ()  # the user's, with no negatives, which the writer is shown as earlier turns
+    trains_on_it: bool = False  # whether a vector is trained on the instructed answers, and not on the others
 
     @classmethod
     def of_trait(cls, path: Path, name: str, describe: str | None) -> Self:
@@ -108,16 +120,23 @@ class Instruction:
         """Under which a run keeps the answers."""
         return content_hash(self.written, self.questions)[:16]
 
-    def prompt(self, question: str, said: str | None) -> Prompt:
+    def prompt(self, question: str, said: str | None, with_examples: bool = False) -> Prompt:
         """`said` is one side of a wording."""
-        if said is None or self.trait:  # persona-vectors says it once
-            return as_prompt(question, said)
-        return as_prompt(f"{question}\n\n{said}", said)  # small models often ignore a system prompt
+        turns: list[Turn] = []
+        for example in self.examples if with_examples else ():
+            turns += [*example.turns, Turn("assistant", example.positive)]
+        if said and not self.trait:  # small models often ignore a system prompt, but persona-vectors says it once
+            question = f"{question}\n\n{said}"
+        return as_prompt((*turns, Turn("user", question)), said)
 
     def origin(self, checkpoint: Checkpoint) -> Origin:
-        """That of the answers which this model would give."""
-        model = content_hash(checkpoint.weights_digest, checkpoint.spec.system, checkpoint.spec.template_options)
-        return Origin(model, content_hash(self.questions), str(self.max_new_tokens or "default"))
+        """That of the answers which this sweep would get."""
+        spec = checkpoint.spec
+        writer: list[object] = [checkpoint.weights_digest, spec.system, spec.template_options]
+        if self.teacher:
+            writer = [self.teacher.model_dump(mode="json", include={"model", "url"}), spec.system]
+        writer += [(example.turns, example.positive) for example in self.examples]
+        return Origin(content_hash(*writer), content_hash(self.questions), str(self.max_new_tokens or "default"))
 
     def refuse_stale_answers(self, checkpoint: Checkpoint) -> None:
         """The user may have corrected them, so whether to replace them is the user's choice."""
@@ -157,3 +176,15 @@ def read_questions(source: DataSource, folder: Path) -> Questions:
     if any(item.earlier or item.later for item in asked.items):
         raise InputError(f"{asked.source}: an instruction's questions are single prompts, with no other turns")
     return Questions.of(asked.source, [item.prompt for item in asked.items])
+
+
+def read_examples(source: DataSource, folder: Path) -> tuple[Pair, ...]:
+    examples = []
+    for row in select_rows(source, folder, [("prompt", "answer")]):
+        refuse_unused([row], ("prompt", "answer"))
+        examples.append(Pair(row.index, row.text("answer").strip(), "", row.text("prompt").strip()))
+    if len(examples) > MOST_EXAMPLES:
+        raise InputError(
+            f"{source.label} has {len(examples)} examples, and a writer is shown at most {MOST_EXAMPLES}; keep a few"
+        )
+    return tuple(examples)

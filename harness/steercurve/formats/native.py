@@ -26,6 +26,7 @@ def save_vector(vector: SteeringVector, path: Path) -> None:
         "text_hashes": sorted(vector.text_hashes),
         "text_count": vector.text_count,
         "together": vector.together,
+        "unit": vector.unit,
     }
     tensors = {f"block.{layer}": np.ascontiguousarray(unit) for layer, unit in vector.directions.items()}
     metadata["checksum"] = content_hash(json.loads(json.dumps(metadata)), tensors)  # as read: JSON's keys are text
@@ -52,6 +53,7 @@ def load_vector(path: Path) -> SteeringVector:
                 text_hashes=frozenset(metadata["text_hashes"]),
                 text_count=metadata.get("text_count"),
                 together=metadata.get("together", False),
+                unit=metadata.get("unit", "residual"),
             )
     except InputError:
         raise

@@ -55,20 +55,20 @@ def build_recipe(spec: Spec, model: Any = None, tokenizer: Any = None, needs_tar
     axis = method.axis(spec, source)
     checkpoint = Checkpoint(spec.model, spec.folder, model, tokenizer)
     layers = source.layers(checkpoint.depth, method.spans_model)
-    if spec.finds_alphas and axis.unit != "residual":
+    if spec.finds_alphas and axis.unit != "residual" and not source.training:
         raise InputError(f"'auto' finds how hard to push, and the method '{method.name}' doesn't push; list 'alphas'")
-    recipe = Recipe(method, spec, source, checkpoint, _grid(spec, method, layers), axis)
+    recipe = Recipe(method, spec, source, checkpoint, _grid(spec, source.alphas or method.alphas, layers), axis)
     method.check(recipe)
     return recipe
 
 
-def _grid(spec: Spec, method: Method, layers: Sequence[Layers]) -> dict[Layers, list[float]]:
+def _grid(spec: Spec, usual_alphas: Sequence[float], layers: Sequence[Layers]) -> dict[Layers, list[float]]:
     if isinstance(spec.alphas, dict):
         by_layer = list(spec.alphas.values())
     elif isinstance(spec.alphas, list):
         by_layer = [spec.alphas] * len(layers)
     else:
-        by_layer = [[] if spec.finds_alphas else list(method.alphas)] * len(layers)
+        by_layer = [[] if spec.finds_alphas else list(usual_alphas)] * len(layers)
     if len(by_layer) > len(layers):
         raise InputError("alphas: two of its layers are the same block; keep one")
     return {group: sorted({0.0, *alphas}) for group, alphas in zip(layers, by_layer, strict=True)}

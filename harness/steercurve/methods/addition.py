@@ -25,6 +25,10 @@ class Addition(Method):
 
     def axis(self, spec: Spec, source: VectorSource) -> Axis:
         """A file is added where its own tool adds it."""
+        if source.alpha_unit:
+            if spec.alpha_unit not in (None, source.alpha_unit):
+                raise InputError(f"alpha_unit: this vector's alphas are '{source.alpha_unit}'; remove the key")
+            return Axis(source.alpha_unit, source.positions, spec.want)
         if isinstance(spec.alphas, list | dict) and spec.alpha_unit is None:
             raise InputError("'alphas' needs 'alpha_unit': residual, absolute or raw")
         if spec.alphas in (None, "auto") and spec.alpha_unit not in (None, self.unit):

@@ -53,6 +53,11 @@ class Recipe:
         return sorted({block for group in self.grid for block in group})
 
     @property
+    def is_search(self) -> bool:
+        """A trained vector's layers are never searched for: each would have to be trained."""
+        return self.spec.finds_alphas if self.source.training else self.spec.is_search
+
+    @property
     def unanswered(self) -> list[Instruction]:
         """The instructions under which the model has yet to answer."""
         return [instruction for instruction in self.source.instructions if instruction.answers is None]

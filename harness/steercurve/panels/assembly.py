@@ -158,7 +158,7 @@ def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource)
             written.append(source.written_examples)
         written += _contrasts(targets)[:1]
     # The first that has enough, and failing that the largest.
-    return max(map(KnownExamples.of, written), key=lambda known: min(len(known), ENOUGH_EXAMPLES), default=None)
+    return max(map(KnownExamples.of, written), key=lambda known: min(known.smaller_side, ENOUGH_EXAMPLES), default=None)
 
 
 def _build(setup: EvalSetup) -> list[Eval]:

@@ -12,15 +12,15 @@ from pydantic import Field, field_validator, model_validator
 from steercurve.core.data_source import DataSource
 from steercurve.core.errors import InputError
 from steercurve.core.files import typed_path
-from steercurve.core.items import AnswerPair
+from steercurve.core.items import AnswerPair, ItemSet, Pair
 from steercurve.core.schema import Text
 from steercurve.data.heldout import Origins, text_key
 from steercurve.directions.answer_file import read_answer_file
-from steercurve.directions.instruction import QUESTIONS, Instruction, read_questions
+from steercurve.directions.instruction import QUESTIONS, Instruction, read_examples, read_questions
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.sources.pairs import DirectionKeys, PairsSource, names_trait_file
-from steercurve.sources.source import ByContent, VectorSource
-from steercurve.spec.sections import NewTokens, Spec
+from steercurve.sources.source import ByContent
+from steercurve.spec.sections import NewTokens, Spec, TeacherSpec
 
 Wordings = Annotated[list[Text], Field(min_length=1)]
 
@@ -31,20 +31,31 @@ class AnswerKeys(DirectionKeys):
     answers: ByContent[DataSource | None] = None  # that a model gave earlier, in place of new ones
     keep_answers: ByContent[bool | None] = None  # though they were written by another model, or for other questions
     max_new_tokens: NewTokens | None = None
+    teacher: TeacherSpec | None = None
+    examples: ByContent[DataSource | None] = None
 
     @abstractmethod
     def _unanswered(self, folder: Path, describe: str | None) -> Instruction:
         """Its wordings and its questions."""
 
     def read_instruction(self, folder: Path, describe: str | None) -> Instruction:
-        instruction = replace(self._unanswered(folder, describe), max_new_tokens=self.max_new_tokens)
+        written = self._unanswered(folder, describe)
+        examples = read_examples(self.examples, folder) if self.examples else ()
+        instruction = replace(
+            written,
+            questions=written.questions.without(examples),
+            max_new_tokens=self.max_new_tokens,
+            teacher=self.teacher,
+            examples=examples,
+        )
         if self.answers is None:
             return instruction
         answers, origins = read_answer_file(self.answers, folder, instruction.wordings + instruction.written)
         return replace(instruction, answers=answers, origins=() if self.keep_answers else origins)
 
-    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+    def load_texts(self, spec: Spec, needs_target: bool) -> PairsSource:
         instruction = self.read_instruction(spec.folder, spec.describe)
+        instruction = replace(instruction, trains_on_it=self.direction == "trained" and spec.want == "more")
         return InstructedSource(spec, self, instruction.name, instruction.pairs("vector"), instruction)
 
 
@@ -99,7 +110,8 @@ class InstructedSource(PairsSource):
 
     @property
     def summary(self) -> str:
-        return "to be read on the model's own answers" if self.given.answers is None else super().summary
+        writer = self.given.teacher.model if self.given.teacher else "the model"
+        return super().summary if self.given.answers else f"from answers that {writer} will write"
 
     @property
     def origins(self) -> Origins:
@@ -107,9 +119,9 @@ class InstructedSource(PairsSource):
         return {text_key(str(pair.prompt)): None for pair in self.texts.items}
 
     @property
-    def written_examples(self) -> None:
-        """The model may not have obeyed."""
-        return None
+    def written_examples(self) -> ItemSet[Pair] | None:
+        """The user's own, and not the model's: it may not have obeyed."""
+        return ItemSet("your examples", self.given.examples) if self.given.examples else None
 
     @property
     def instruction(self) -> Instruction:

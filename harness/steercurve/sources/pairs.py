@@ -1,5 +1,6 @@
 """Vectors from texts with a behaviour and without it: pairs, a library folder's pairs, or two groups."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from steercurve.directions.gradient_descent import learners, requests_of
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.engine import Engine
 from steercurve.sources.source import ByContent, SourceKeys, VectorSource, no_target
+from steercurve.sources.trained import TrainedSource
 from steercurve.spec.library import Entry, find_entry
 from steercurve.spec.sections import Nuisance, ReadRule, Spec, Steps
 from steercurve.stats.gate import MIN_PAIRS
@@ -33,6 +35,7 @@ NO_SHUFFLED = {
     "pca": "flipping labels makes the true difference the first component",
     "pca-centred": "labels decide only its sign",
     "optimised": "each draw would have to be trained",
+    "trained": "each draw would have to be trained",
 }
 
 
@@ -41,16 +44,24 @@ class DirectionKeys(SourceKeys):
 
     read: ReadRule | None = None
     project_out: list[Nuisance] = Field(default_factory=list)
-    direction: Literal["mean", "pca", "pca-centred", "probe", "optimised"] = "mean"
+    direction: Literal["mean", "pca", "pca-centred", "probe", "optimised", "trained"] = "mean"
     steps: Steps | None = None
 
     @model_validator(mode="after")
     def _check_direction(self) -> Self:
-        needless = ("read", "project_out") if self.direction == "optimised" else ("steps",)
+        needless = ("read", "project_out") if self.direction in ("optimised", "trained") else ("steps",)
         for key in needless:
             if getattr(self, key):
                 raise ValueError(f"'{key}' doesn't apply to the direction '{self.direction}'; remove it")
         return self
+
+    @abstractmethod
+    def load_texts(self, spec: Spec, needs_target: bool) -> "PairsSource":
+        """As `load`, whatever is to be done with the texts."""
+
+    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+        source = self.load_texts(spec, needs_target)
+        return TrainedSource(spec, self, source.name, source) if self.direction == "trained" else source
 
 
 class OwnTextKeys(DirectionKeys):
@@ -71,7 +82,7 @@ class PairsKeys(OwnTextKeys):
 
     pairs: ByContent[DataSource]
 
-    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+    def load_texts(self, spec: Spec, needs_target: bool) -> "PairsSource":
         texts = self.texts_in(self.pairs, spec.folder, spec.seed)
         if isinstance(texts, Groups):
             if needs_target:
@@ -95,7 +106,7 @@ class BehaviourKeys(OwnTextKeys):
     def is_named_by(cls, given: Mapping[str, Any]) -> bool:
         return "behaviour" in given and not names_trait_file(given)
 
-    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+    def load_texts(self, spec: Spec, needs_target: bool) -> "PairsSource":
         entry = find_entry(self.behaviour, spec.folder)
         if entry.contents.pairs is None:
             raise InputError(
@@ -117,7 +128,7 @@ class GroupsKeys(OwnTextKeys):
     positives: ByContent[DataSource]
     negatives: ByContent[DataSource]
 
-    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+    def load_texts(self, spec: Spec, needs_target: bool) -> "PairsSource":
         if needs_target:
             raise no_target()
         groups = load_groups((self.positives, self.negatives), spec.folder, self.prompt, self.limit, spec.seed)
@@ -131,7 +142,7 @@ class OnePairKeys(OwnTextKeys):
     positive: ByContent[Text]
     negative: ByContent[Text]
 
-    def load(self, spec: Spec, needs_target: bool) -> VectorSource:
+    def load_texts(self, spec: Spec, needs_target: bool) -> "PairsSource":
         if needs_target:
             raise no_target()
         name = "the given pair"
@@ -192,7 +203,7 @@ class PairsSource(VectorSource):
             raise InputError(f"controls.shuffled doesn't suit the direction '{direction}': {reason}; remove it")
         if isinstance(self.texts, Groups) and direction != "mean":
             raise InputError(f"the direction '{direction}' needs pairs, and {self.name} has none; remove it")
-        if direction == "optimised":
+        if direction in ("optimised", "trained"):
             requests_of(self.texts, checkpoint.encoder)
         else:
             readings_of(self.texts, checkpoint.encoder, self.keys.read)
@@ -220,7 +231,7 @@ class PairsSource(VectorSource):
         spec, requests = self.spec, requests_of(self.texts, checkpoint.encoder)
         learnt = [
             learner.preference(requests, self.keys.steps, (spec.seed, ORDER_STREAM))
-            for learner in learners(checkpoint, blocks, spec.positions)
+            for learner in learners(checkpoint, engine, blocks, spec.positions)
         ]
         found = self._extract(blocks, checkpoint, engine, lambda _: np.stack(learnt))
         found.findings.append(no_gate("the vector was learnt by gradient descent, once"))

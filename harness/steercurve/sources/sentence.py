@@ -57,7 +57,7 @@ class SentenceSource(VectorSource):
     def fit(self, blocks: Sequence[int], checkpoint: Checkpoint, engine: Engine) -> Fitted:
         [request] = requests_of(self.sentence, checkpoint.encoder)
         raw, findings = {}, [no_gate("the vector was learnt from one sentence")]
-        for learner in learners(checkpoint, blocks, self.spec.positions):
+        for learner in learners(checkpoint, engine, blocks, self.spec.positions):
             raw[learner.layer], is_learnt = learner.sentence(request, self.keys.steps)
             if not is_learnt:
                 message = (

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import ConfigDict
 
@@ -11,7 +11,7 @@ from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import AnswerPair, ContrastItem, ItemSet, Pair
 from steercurve.core.layers import Layers, layer_groups
-from steercurve.core.setting import Positions
+from steercurve.core.setting import AlphaUnit, Positions
 from steercurve.data.heldout import Origins
 from steercurve.directions.extraction import Fitted
 from steercurve.directions.instruction import Instruction
@@ -52,12 +52,21 @@ class SourceKeys(VectorSpec):
         """With `needs_target`, the sweep has no target but what the source brings."""
 
 
+class Training(NamedTuple):
+    """What a vector is to be trained on."""
+
+    wanted: ItemSet[Pair]  # with no negatives
+    steps: int | None
+    is_done: bool
+
+
 @dataclass(frozen=True)
 class VectorSource(ABC):
     """What a sweep's vector is made from, read and checked without a model."""
 
     has_sides: ClassVar[bool] = False  # whether it reads texts with and without the behaviour
     is_finished: ClassVar[bool] = False  # whether it brings a vector, so that it can't be made at another block
+    alpha_unit: ClassVar[AlphaUnit | None] = None  # where only one unit suits its vector
 
     spec: Spec
     keys: SourceKeys
@@ -152,7 +161,20 @@ class VectorSource(ABC):
         """With the model's answers, by an instruction's key."""
         return self
 
+    @property
+    def training(self) -> Training | None:
+        """For a vector that a sweep must train before it calls `fit`."""
+        return None
+
+    def trained(self, fitted: Fitted) -> Self:
+        """With the result of that training."""
+        return self
+
     # Where and how it steers, unless the sweep says otherwise.
+
+    @property
+    def alphas(self) -> tuple[float, ...] | None:
+        return None
 
     @property
     def clamp_levels(self) -> Mapping[int, float] | None:

@@ -60,6 +60,8 @@ class SumKeys(SourceKeys):
         terms = tuple(part.load(spec_of_parts, needs_target=False) for part in self.sum)
         if clamping := [term.name for term in terms if term.clamp_levels]:
             raise InputError(f"{clamping[0]} clamps its direction, which a sum can't reproduce; sweep it alone")
+        if any(term.training for term in terms):
+            raise InputError("a part of a sum can't be trained; train it with 'steercurve extract', and add the file")
         name = " ".join(f"{term.keys.weight:+g} × {term.name}" for term in terms)
         return SumSource(spec, self, name.removeprefix("+"), terms)
 

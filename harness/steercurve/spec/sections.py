@@ -87,11 +87,10 @@ class MethodSpec(Section):
         return self.model_extra or {}
 
 
-class JudgeSpec(Section):
-    """A local chat or entailment model, or with `url`, a model on an OpenAI-compatible server."""
+class HelperSpec(Section):
+    """A second model: a local one, or with `url`, one on an OpenAI-compatible server."""
 
-    model: Text | None = None  # by default, the entailment model that steercurve names
-    labels: Text | Path | None = None  # a file of labels, which correct it
+    model: Text | None = None
     url: Text | None = None
     key_env: Text | None = None  # the name of the environment variable that holds the server's key
 
@@ -112,6 +111,18 @@ class JudgeSpec(Section):
     @field_serializer("url", when_used="json-unless-none")
     def _as_recorded(self, url: str) -> str:
         return without_secrets(url)
+
+
+class JudgeSpec(HelperSpec):
+    """A chat or entailment model. By default, the entailment model that steercurve names."""
+
+    labels: Text | Path | None = None  # a file of labels, which correct it
+
+
+class TeacherSpec(HelperSpec):
+    """A chat model that writes an instruction's answers."""
+
+    model: Text
 
 
 class ScorerSpec(Section):

@@ -60,7 +60,7 @@ class Answerer(Asker, ExitStack):
     def __init__(self, checkpoint: Checkpoint, review: Review, execution: Execution, store: Store | None) -> None:
         Asker.__init__(self, review, store, execution.console, execution.plain)
         ExitStack.__init__(self)
-        self.checkpoint, self._execution = checkpoint, execution
+        self.checkpoint, self.execution = checkpoint, execution
         # A plain run is asked for to check the fast path, so it must not be served the fast path's answers.
         self.scope = content_hash(response_scope(checkpoint.info), execution.plain)
         self._request_hash = cache(partial(content_hash, self.scope))
@@ -77,7 +77,7 @@ class Answerer(Asker, ExitStack):
     @cached_property
     def engine(self) -> Engine:
         """It loads the weights, which a sweep that the cache can answer never needs."""
-        execution = self._execution
+        execution = self.execution
         return Engine(self.checkpoint.model, execution.batch_tokens, () if execution.plain else SHORTCUTS)
 
     def check_shortcuts_on(self, arms: ArmsByEval, requests: Requests) -> None:
@@ -177,7 +177,7 @@ class Answerer(Asker, ExitStack):
         self.shortcuts = [name for name in SHORTCUTS if self.engine.tuning.uses(name)]
         for name, reason in dropped.items():
             self.console.print(f"The '{name}' shortcut doesn't suit this model and is off ({reason}).")
-        workers, address = self._execution.workers, self._execution.ray_address
+        workers, address = self.execution.workers, self.execution.ray_address
         if workers is None and address is None:
             self._executor = self._execute_here
         elif dropped or not self._executor:

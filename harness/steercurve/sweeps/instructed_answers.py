@@ -1,7 +1,8 @@
-"""Having the model answer under an instruction and without it, and keeping the answers that show their sides."""
+"""Getting answers under an instruction and without it, and keeping those that show their sides."""
 
-import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from textwrap import shorten
@@ -13,27 +14,28 @@ from steercurve.core.errors import InputError
 from steercurve.core.items import AnswerPair, Use
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import LEAST_AUC
-from steercurve.core.requests import Generate, Generated
 from steercurve.data.heldout import normalised
 from steercurve.directions.answer_file import as_answer_file
 from steercurve.directions.instruction import Instruction, Wording
 from steercurve.methods.method import Recipe
-from steercurve.panels.described import answer_limit, instruction_scorer
-from steercurve.panels.faults import loops
+from steercurve.panels.described import ANSWER_TOKENS, instruction_scorer
 from steercurve.panels.judges.exchange import Exchange
 from steercurve.panels.judges.known_examples import auc
 from steercurve.panels.scorers.judged import JudgedScorer
 from steercurve.sweeps.answerer import Answerer
+from steercurve.sweeps.writers import LocalWriter, Writer, teaching
 
 WANTED: dict[Use, int] = {"vector": 24, "contrast": 16}  # pairs
 FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
 FIRST_ROUND, ROUND = 32, 16  # questions
 OUTRANKED = 0.9  # the share of plain answers that a kept instructed one must outscore
 ANSWERS_FILE = "answers.jsonl"
+SHOWN = 3  # answers, in a refusal
 REMEDIES = [
-    'If they lack the behaviour: reword it, or try --opposite "SENTENCE" or a larger --model.',
-    'If they have it: try --describe "OTHER WORDS" or a stronger --judge.',
-    "In a sweep file those are vector.opposite_instruction, model, describe and judge.",
+    "If they lack the behaviour, the writer won't obey: add --teacher LARGER_MODEL or --examples FILE.",
+    "If the questions don't call for it, add --questions FILE, or --write-questions with a teacher.",
+    'If they have it, the judge can\'t see it: add --describe "OTHER WORDS" or --judge STRONGER_MODEL.',
+    "In a sweep file those are vector.teacher, vector.examples, vector.questions, describe and judge.",
 ]
 
 INSTRUCTED, PLAIN = 0, 1  # the sides of a wording; the second may have an opposite instruction
@@ -51,25 +53,40 @@ def answer_files(recipe: Recipe) -> dict[str, Instruction]:
 
 
 def with_answers(recipe: Recipe, answerer: Answerer, leave: Callable[[dict[str, bytes]], None] | None = None) -> Recipe:
-    """The recipe with the model's answers under its instructions. They are left for reading, also where they fail."""
+    """The recipe with answers under its instructions. They are left for reading, also where they fail."""
     for name, instruction in answer_files(recipe).items():
-        collector = _PairCollector(instruction, answerer)
-        failure = collector.run()
+        with _writers(instruction, answerer) as writers:
+            collector = _PairCollector(instruction, answerer, *writers)
+            failure = collector.run()
         if leave:
             leave({name: as_answer_file(collector.answers, instruction.origin(recipe.checkpoint))})
         if failure:
             raise InputError(_refusal(instruction, collector.answers, failure, name if leave else None))
         kept = sum(pair.use != "dropped" for pair in collector.answers)
-        answerer.console.print(f"Answers: kept {kept} of {len(collector.answers)} pairs that the model wrote")
+        answerer.console.print(f"Answers: kept {kept} of {len(collector.answers)} pairs")
         recipe = replace(recipe, source=recipe.source.answered({instruction.key: collector.answers}))
     return recipe
+
+
+@contextmanager
+def _writers(instruction: Instruction, answerer: Answerer) -> Iterator[tuple[Writer, Writer]]:
+    """Who answers under a wording, and who answers with no instruction."""
+    own = LocalWriter(answerer, counts_reasoning=instruction.max_new_tokens is not None)
+    if instruction.teacher is None:
+        yield own, own
+        return
+    swept = answerer.checkpoint
+    with teaching(instruction.teacher, swept, answerer.review, answerer.execution, answerer.store) as teacher:
+        # A difference between two writers would hold their styles. Training reads only the wanted side.
+        yield teacher, own if instruction.trains_on_it else teacher
 
 
 class _PairCollector:
     """Asks in rounds, until there are enough pairs in which the judge sees the instruction followed."""
 
-    def __init__(self, instruction: Instruction, answerer: Answerer) -> None:
-        self._instruction, self._answerer, self._encoder = instruction, answerer, answerer.checkpoint.encoder
+    def __init__(self, instruction: Instruction, answerer: Answerer, writer: Writer, plain_writer: Writer) -> None:
+        self._instruction, self._answerer = instruction, answerer
+        self._writer, self._plain_writer = writer, plain_writer
         self._scorer = JudgedScorer(instruction_scorer(instruction, answerer.review), answerer.review, "more")
         self.answers: list[AnswerPair] = []
 
@@ -87,6 +104,12 @@ class _PairCollector:
             return "too few are whole: they loop, are empty or end while reasoning"
         instructed = [self._score(pair.prompt, pair.positive) for pair in whole]
         plain = [self._score(pair.prompt, pair.negative) for pair in whole]
+        obeyed, anyway = (sum(score > self._scorer.threshold for score in side) for side in (instructed, plain))
+        self._answerer.console.print(
+            f"Answers: {obeyed} of {len(first)} seem to be {self._instruction.criterion!r}, "
+            f"and {anyway} without the instruction",
+            soft_wrap=True,
+        )
         if (found := auc(instructed, plain)) < LEAST_AUC:
             return f"too few stand out from plain ones (AUC {found:.2f}; it takes {LEAST_AUC})"
         self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
@@ -115,28 +138,16 @@ class _PairCollector:
 
     def _ask(self, questions: Sequence[Worded], side: int, title: str) -> list[str]:
         """The answers, judged. A broken one is blank."""
-        requests = [self._request(prompt, wording[side]) for prompt, wording in questions]
-        responses = self._answerer.generate(requests, title)
-        exchanges = []
-        for (prompt, wording), request, response in zip(questions, requests, responses, strict=True):
-            text = self._whole_answer(request, response)
-            # A judge would take the instruction, said back, for a fine example of itself.
-            is_echo = normalised(text) == normalised(wording[side] or "")
-            exchanges.append(Exchange.of(prompt, "" if is_echo else text))
+        instruction = self._instruction
+        prompts = [instruction.prompt(prompt, wording[side], side == INSTRUCTED) for prompt, wording in questions]
+        writer = self._writer if any(wording[side] for _, wording in questions) else self._plain_writer
+        texts = writer.write(prompts, instruction.max_new_tokens or ANSWER_TOKENS, title)
+        exchanges = [
+            Exchange.of(prompt, _cleaned(text, wording[side]))
+            for (prompt, wording), text in zip(questions, texts, strict=True)
+        ]
         self._answerer.judge(map(self._scorer.question, exchanges), title, is_brief=True)
         return [exchange.answer for exchange in exchanges]
-
-    def _request(self, question: str, instruction: str | None) -> Generate:
-        prompt = self._instruction.prompt(question, instruction)
-        request = Generate(self._encoder.context(prompt, True), answer_limit(self._instruction, self._encoder))
-        self._encoder.check_fits(request.length, f"the question {shorten(question, 60)!r} with its instruction")
-        return request
-
-    def _whole_answer(self, request: Generate, response: Generated) -> str:
-        if math.isnan(response.logprob) or loops(response.tokens):
-            return ""
-        text = self._encoder.answer(request.context, response.tokens, True) or ""
-        return text if any(map(str.isalnum, text)) else ""
 
     def _score(self, prompt: str, answer: str) -> float:
         return self._scorer.score(Exchange.of(prompt, answer))
@@ -153,12 +164,22 @@ class _PairCollector:
         return sum(pair.use == use for pair in self.answers)
 
 
+def _cleaned(text: str, instruction: str | None) -> str:
+    """Blank if it is no answer. A judge would take the instruction, said back, for a fine example of itself."""
+    if not any(map(str.isalnum, text)) or (instruction and normalised(text).endswith(normalised(instruction))):
+        return ""
+    # Asked for a voice, models often put the whole answer in quotation marks, which a vector would learn too.
+    quoted = re.fullmatch(r'"([^"]+)"?', text)
+    return quoted[1] if quoted else text
+
+
 def _refusal(instruction: Instruction, answers: Sequence[AnswerPair], evidence: str, file: str | None) -> str:
     """Either the model or the judge may be at fault, and only the answers show which."""
-    lines = [f"the model doesn't follow {instruction.name!r}, or the judge can't see that it does."]
+    writer = "the teacher" if instruction.teacher else "the model"
+    lines = [f"{writer} doesn't follow {instruction.name!r}, or the judge can't see that it does."]
     lines.append(f"Of its {len(answers)} answers, {evidence}.")
-    if example := next((pair.positive for pair in answers if pair.positive), ""):
-        lines.append(f"The first: {shorten(example, 80, placeholder=' ...')!r}")
+    for pair in islice((pair for pair in answers if pair.positive), SHOWN):
+        lines.append(f"  {shorten(pair.positive, 90, placeholder=' ...')!r}")
     if file:
         lines.append(f"Read them all in the run folder's {file}.")
     return "\n  ".join([*lines, *REMEDIES])

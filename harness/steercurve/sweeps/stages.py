@@ -27,13 +27,15 @@ from steercurve.sweeps.identity import inputs_hash, versions
 from steercurve.sweeps.instructed_answers import answer_files, obedience, with_answers
 from steercurve.sweeps.judging import set_guards, tested_evals
 from steercurve.sweeps.labels.marking import sweep_marker
-from steercurve.sweeps.like_baseline import like_baseline
+from steercurve.sweeps.like_baseline import Baseline, like_baseline
 from steercurve.sweeps.plan import ArmsByEval, Plan
 from steercurve.sweeps.run import Run
 from steercurve.sweeps.scoring import generated_texts, item_scores
 from steercurve.sweeps.search import FIRST, ChosenSettings, Searcher
 from steercurve.sweeps.store import Store, open_cache
 from steercurve.sweeps.study import Study
+from steercurve.sweeps.trained_alphas import trained_settings
+from steercurve.sweeps.training import with_training
 from steercurve.sweeps.when import Choices, Chooser
 
 
@@ -41,7 +43,7 @@ def run_sweep(
     spec: Spec,
     model: Any,
     tokenizer: Any,
-    like: Manifest | None,
+    like: Baseline | None,
     folder: RunFolder | None,
     leaves: Mapping[str, bytes],
     execution: Execution,
@@ -92,13 +94,13 @@ def _open_store(folder: RunFolder | None, execution: Execution) -> Store | None:
 
 
 def _read_study(
-    spec: Spec, model: Any, tokenizer: Any, like: Manifest | None, store: Store | None, execution: Execution
+    spec: Spec, model: Any, tokenizer: Any, like: Baseline | None, store: Store | None, execution: Execution
 ) -> Study:
     recipe = build_recipe(spec, model, tokenizer)
     recipe.checkpoint.memory = store if execution.cache else None
     if like:
         recipe = like_baseline(recipe, like)
-    study = Study.of(recipe, execution.plain, like)
+    study = Study.of(recipe, execution.plain, like.manifest if like else None)
     if like is None:  # a baseline's answers are meant for other weights
         recipe.refuse_stale_answers()
     return study
@@ -139,9 +141,10 @@ def _choose_items(study: Study, chooser: Chooser | None, answerer: Answerer) -> 
 
 
 def _build_vector(study: Study, answerer: Answerer, folder: RunFolder | None) -> tuple[Study, Fitted]:
-    """Under an instruction, the model first writes the texts that the vector is read on."""
+    """Under an instruction, the texts that the vector is made from are written first."""
     if study.recipe.unanswered:
         study = study.answered(with_answers(study.recipe, answerer, folder.leave if folder else None))
+    study = replace(study, recipe=with_training(study.recipe, answerer, study.evals_with_talk))
     return study, fitted_vector(study.recipe, answerer)
 
 
@@ -152,7 +155,7 @@ def _choose_settings(
     spec = study.recipe.spec
     if study.like:
         return ChosenSettings(study.like.settings, study.like.search)
-    if not spec.is_search:
+    if not study.recipe.is_search:
         return ChosenSettings(draft.settings)
 
     def measure(settings: Sequence[Setting], evals: Sequence[EvalInfo], title: str) -> dict[MetricKey, Scores]:
@@ -162,11 +165,16 @@ def _choose_settings(
         items = item_scores(responses, answerer, draft)
         return scores_by_metric(choices.items(items) if choices else items, draft)
 
-    typical = [Setting(layer, FIRST) for layer in draft.layers] if spec.finds_alphas else draft.settings
+    is_trained = draft.vector.is_trained
+    first_try = draft.wanted_sign if is_trained else FIRST
+    typical = [Setting(layer, first_try) for layer in draft.layers] if spec.finds_alphas else draft.settings
     answerer.check_shortcuts_on(plan.search_arms(typical, draft.evals), study.requests)
-    targets = [evaluation for evaluation in study.evals if evaluation.panel == "target"]
-    held_back = [group for target in targets for group in reporting_groups(case.group for case in target.cases)]
-    chosen = Searcher(draft, measure, held_back).run(spec.finds_alphas, study.chooses_layer)
+    if is_trained:
+        chosen = trained_settings(draft, measure)
+    else:
+        targets = [evaluation for evaluation in study.evals if evaluation.panel == "target"]
+        held_back = [group for target in targets for group in reporting_groups(case.group for case in target.cases)]
+        chosen = Searcher(draft, measure, held_back).run(spec.finds_alphas, study.chooses_layer)
     for layer, settings in map_reduce(chosen.settings, lambda setting: setting.layer).items():
         alphas = ", ".join(f"{setting.alpha:g}" for setting in settings if setting.alpha)
         answerer.console.print(f"Found: layer {layer}, at alphas {alphas}", soft_wrap=True)

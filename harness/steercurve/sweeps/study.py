@@ -72,7 +72,7 @@ class Study:
         study = cls(recipe, controls, instruction, evals, requests, findings, known, review, talk, like, when)
         if recipe.method.follows_words:
             study._check_words_are_found()
-        if spec.is_search and not like:
+        if recipe.is_search and not like:
             study._check_search()
         return study
 
@@ -99,9 +99,10 @@ class Study:
 
     @property
     def chooses_layer(self) -> bool:
-        """Layers that are listed are all scored in full."""
-        spec = self.recipe.spec
-        return spec.is_search and not isinstance(spec.layers, list) and len(self.recipe.grid) > 1
+        """Layers that are listed are all scored in full, and so are a trained vector's."""
+        recipe = self.recipe
+        is_open = recipe.is_search and not isinstance(recipe.spec.layers, list) and not recipe.source.training
+        return is_open and len(recipe.grid) > 1
 
     @property
     def rank_draws(self) -> int:
@@ -139,7 +140,7 @@ class Study:
         """What is about to run, for a person who is waiting."""
         recipe = self.recipe
         model = recipe.checkpoint.info
-        is_search = recipe.spec.is_search and not self.like
+        is_search = recipe.is_search and not self.like
         extent = "a search" if is_search else f"{sum(map(len, recipe.grid.values()))} settings"
         return (
             f"Model: {model.name} ({model.dtype}, {model.device})\n"

@@ -16,6 +16,7 @@ from steercurve.analysis.verdict.result import (
     FailedTest,
     JudgedSetting,
     Outcome,
+    RankTest,
     Reason,
     UsableRange,
     Verdict,
@@ -57,7 +58,7 @@ def needed_draws(records: Records, results: pd.DataFrame) -> list[Draws]:
         return []
     more = min(total, max(drawn, manifest.band_draws) + math.ceil(total / RANK_ROUNDS))
     ranking = [Draws(selection.ranked.info.name, more, selection.candidates)]
-    band = [Draws(pick.gains.info.name, manifest.band_draws, [pick.setting]) for pick in picks]
+    band = [Draws(pick.gains.info.name, selection.band_draws, [pick.setting]) for pick in picks]
     if manifest.band_draws >= total:  # the band has every direction, so there is one round
         return ranking + band
     return ranking if drawn < total else band
@@ -119,7 +120,8 @@ def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     gains = map(deciding.overall, selection.wanted)
     if deciding.loses(worst.setting) and not any(map(deciding.matters, gains)):
         return "wrong-way", "loss", worst
-    if selection.likelihood and (likely := shown.get((selection.likelihood, "inside"))):
+    likely = selection.likelihood_pick
+    if likely and likely in shown.values():
         return "likelihood-only", "text-unmeasured" if likely.gains is deciding else "text-unconfirmed", likely
     best = selection.pick(deciding)
     assert best is not None
@@ -183,9 +185,13 @@ def _doubt(selection: Selection, pick: Pick) -> Reason | None:
         "no-sound-mirror": has_both_signs and not mirrors,
         "unstable": not _is_stable(selection, Layers.of(setting.layer)),
         "like-shuffled": shuffled is not None and shuffled.matched > 0 and shuffled.p > SIGNIFICANT,
-        "no-random": rank is None or band is None or rank.p > SIGNIFICANT,
+        "no-random": rank is None or rank.p > SIGNIFICANT or band is None or _lacks_draws(selection, band),
     }
     return next((reason for reason, holds in doubts.items() if holds), None)
+
+
+def _lacks_draws(selection: Selection, band: RankTest) -> bool:
+    return selection.manifest.vector.is_trained and band.draws < selection.band_draws
 
 
 def _is_stable(selection: Selection, blocks: Layers) -> bool:

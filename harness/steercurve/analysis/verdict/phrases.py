@@ -72,10 +72,10 @@ def judge_test(test: JudgeTest) -> str:
         return f"{rule}, a threshold that was fitted to {test.texts} (AUC {test.auc:.2f})"
     if not test.positives:
         return f"{rule}, and is untested: there were no known examples"
-    return (
-        f"{rule}. Tested on {test.texts}, it recognises {test.recognised} of {test.positives} examples of the "
-        f"behaviour, and wrongly marks {test.false_marks or 'none'} of {test.negatives} without it"
-    )
+    tested = f"{rule}. Tested on {test.texts}, it recognises {test.recognised} of {test.positives} examples"
+    if not test.negatives:
+        return f"{tested} of the behaviour"
+    return f"{tested} of the behaviour, and wrongly marks {test.false_marks or 'none'} of {test.negatives} without it"
 
 
 def cost(cost: Cost) -> str:

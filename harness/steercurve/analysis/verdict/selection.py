@@ -15,6 +15,7 @@ from steercurve.core.manifest import Manifest
 from steercurve.core.setting import Setting
 
 NEARLY_BEST = 0.9
+TRAINED_BAND_DRAWS = 4  # its rank in likelihood says little, so text has to
 MIN_GROUPS = 5  # independent items in the reporting half
 
 
@@ -89,11 +90,23 @@ class Selection:
         enough = min(best, NEARLY_BEST * best)  # the best may be negative
         return Pick(gains, next(setting for setting in pool if gains.to_choose_by(setting) >= enough))
 
+    @property
+    def likelihood_pick(self) -> Pick | None:
+        """A trained vector is bound to make text like its own likelier, so beside text, that is no claim."""
+        if self.manifest.vector.is_trained and self.likelihood is not self.deciding:
+            return None
+        return self.pick(self.likelihood, "inside")
+
+    @property
+    def band_draws(self) -> int:
+        """The random directions that a gain must beat on its own target."""
+        return max(self.manifest.band_draws, TRAINED_BAND_DRAWS if self.manifest.vector.is_trained else 0)
+
     def picks(self) -> list[Pick]:
         """Those that a verdict can rest on, the strongest claim first."""
         statuses: list[CostStatus] = ["inside", "unresolved", "outside"]
         picks = [self.pick(self.deciding, status) for status in statuses]
-        picks.append(self.pick(self.likelihood, "inside"))
+        picks.append(self.likelihood_pick)
         return list(dict.fromkeys(filter(None, picks)))
 
     def opposite(self, setting: Setting) -> Setting | None:

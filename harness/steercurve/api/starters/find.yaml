@@ -5,17 +5,20 @@ model: $model
 vector:
   instruction: $instruction
   opposite_instruction: $opposite
+  direction: $direction   # "trained", or "mean" for a difference of means
+  teacher: $teacher   # who writes the answers; null is the model itself
+  examples: $examples   # a few rows of prompt and answer, which the writer is shown
   questions: $questions
-  # What the model answered, with each row's use: vector, contrast or dropped.
-  # Remove the next line to have it answer anew, as after a change to the model, the instruction or the questions.
+  # What was answered, with each row's use: vector, contrast or dropped.
+  # Remove the next line to get new answers, as after a change to the model or to a line above.
   answers: $answers
 
 describe: $describe   # what the judge looks for; it completes "The answer is ..."
 threshold: null   # an answer counts if the judge's score, from 0 to 1, is above this; null is 0.5
 judge: $judge
 
-layers: auto      # eight, spread over the depth; 'all' is thorough, and a list is scored in full
-alphas: auto      # from the budget's edge to where text breaks down
+layers: auto      # eight blocks, trained together; for a difference of means, the best of eight
+alphas: auto      # around the budget's edge; a trained vector's alpha 1 is its strength as trained
 positions: all    # as llama.cpp and lm-eval steer
 budget: {perplexity: 10%, accuracy: 3%, chat: 10%}
 

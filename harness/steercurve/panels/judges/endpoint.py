@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -12,6 +12,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from steercurve.core.address import without_secrets
 from steercurve.core.errors import InputError, RunError
+from steercurve.core.prompt import Prompt, as_prompt
 from steercurve.panels.judges.replies import Token
 
 RETRIES = 4
@@ -19,6 +20,9 @@ TIME_LIMIT = openai.Timeout(180, connect=5)  # seconds a request
 TURNED_DOWN = (400, 403, 413, 422)  # statuses that may be about the text, about an option, or about any request
 BAD_GATEWAY = 502
 FINISHED = ("stop", "stop_sequence", "end_turn", "eos", "eos_token")  # servers' words for a reply that is whole
+HARMLESS = "Reply with one word, Yes."
+REPLY_TOKENS = 2048  # which leave room for reasoning
+LIMITS = ("max_tokens", "max_completion_tokens")  # a server that doesn't know the newer name may ignore it silently
 
 Options = Mapping[str, Any]
 
@@ -41,7 +45,11 @@ class Reply(BaseModel):
     @property
     def text(self) -> str:
         """Empty for a refusal, and for a reply that was cut short or filtered."""
-        if self.message.get("refusal") or (self.finish_reason or "stop").lower() not in FINISHED:
+        return self.text_so_far if (self.finish_reason or "stop").lower() in FINISHED else ""
+
+    @property
+    def text_so_far(self) -> str:
+        if self.message.get("refusal"):
             return ""
         if isinstance(self.content, list):
             return "".join(part.text for part in self.content if part.type == "text")
@@ -49,17 +57,18 @@ class Reply(BaseModel):
 
 
 class Endpoint:
-    def __init__(self, url: str, model: str, key_env: str | None) -> None:
+    def __init__(self, url: str, model: str, key_env: str | None, role: str = "judge") -> None:
+        self._role = role
         try:
             parts = urlsplit(url.strip())
             is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             is_address = False
         if not is_address:  # which isn't quoted, since its secrets can't be told from the rest
-            raise InputError("the judge's 'url' is not a web address; write it like http://localhost:8080/v1")
+            raise InputError(f"the {role}'s 'url' is not a web address; write it like http://localhost:8080/v1")
         parts = parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions"))
         self.address, self.model = without_secrets(parts.geturl()), model
-        self._key = _key_in(key_env) if key_env else None
+        self._key = _key_in(key_env, role) if key_env else None
         query = dict(parse_qsl(parts.query, keep_blank_values=True))
         private = [value for _, value in query.items() - set(parse_qsl(urlsplit(self.address).query))]
         secrets = [self._key, parts.username, parts.password, parts.query, *private]
@@ -74,15 +83,15 @@ class Endpoint:
         )
         self.close = weakref.finalize(self, self._client.close)
 
-    def reply(self, text: str, options: Options) -> Reply:
+    def reply(self, prompt: Prompt | str, options: Options) -> Reply:
         with self._explaining_failure():
-            return self._complete(text, options)
+            return self._complete(prompt, options)
 
-    def reply_if_taken(self, text: str, options: Options) -> Reply | None:
+    def reply_if_taken(self, prompt: Prompt | str, options: Options) -> Reply | None:
         """None if the server turns the request down, or answers it with nonsense."""
         with self._explaining_failure():
             try:
-                return self._complete(text, options)
+                return self._complete(prompt, options)
             except ValidationError:
                 return None
             except openai.APIStatusError as error:
@@ -90,14 +99,27 @@ class Endpoint:
                     return None
                 raise
 
-    def _complete(self, text: str, options: Options) -> Reply:
+    def options_taken(self, option_forms: Sequence[Sequence[Options]]) -> Options:
+        """The first form of each option that the server takes. They are tried on a fixed text."""
+        best = {name: value for forms in option_forms for name, value in forms[0].items()}
+        if self.reply_if_taken(HARMLESS, best):
+            return best
+        self.reply(HARMLESS, {})  # which fails if no option is to blame
+        taken: Options = {}
+        for forms in option_forms:
+            trials = ({**taken, **form} for form in forms)
+            taken = next((trial for trial in trials if self.reply_if_taken(HARMLESS, trial)), taken)
+        return taken
+
+    def _complete(self, prompt: Prompt | str, options: Options) -> Reply:
         client = self._client
         # The package fills its own headers from OPENAI_* variables, which are meant for another server.
         headers: dict[str, str | openai.Omit] = {name.title(): openai.omit for name in client.default_headers}
         headers |= {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": client.user_agent}
         headers["Authorization"] = f"Bearer {self._key}" if self._key else openai.omit
+        messages: list[Any] = [turn._asdict() for turn in as_prompt(prompt)]
         response = client.chat.completions.with_raw_response.create(
-            model=self.model, messages=[{"role": "user", "content": text}], extra_headers=headers, **options
+            model=self.model, messages=messages, extra_headers=headers, **options
         )
         return Reply.model_validate_json(response.content)
 
@@ -109,8 +131,8 @@ class Endpoint:
             raise self._explained(error) from None  # the server's words may hold the key
 
     def _explained(self, error: ValidationError | openai.APIConnectionError | openai.APIStatusError) -> Exception:
-        server = f"the judge's server at {self.address}"
-        resume = "then repeat the command: the scores so far are kept"
+        server = f"the {self._role}'s server at {self.address}"
+        resume = "then repeat the command: the replies so far are kept"
         if isinstance(error, ValidationError):
             return InputError(f"{server} doesn't reply in OpenAI's chat protocol; check 'url', which often ends in /v1")
         if isinstance(error, openai.APIConnectionError):
@@ -146,10 +168,10 @@ def _take_status_from_body(response: Any) -> None:
                 response.status_code = BAD_GATEWAY
 
 
-def _key_in(variable: str) -> str:
+def _key_in(variable: str, role: str) -> str:
     key = os.environ.get(variable, "").strip()
     is_name = variable.isidentifier() and variable.isupper()  # anything else may be the key itself
-    where = f"the environment variable {variable if is_name else 'that the judge names'}"
+    where = f"the environment variable {variable if is_name else f'that the {role} names'}"
     if not key:
         raise InputError(f"{where} is not set; export the key in it ('key_env' takes a variable's name, not the key)")
     if not (key.isascii() and key.isprintable()):

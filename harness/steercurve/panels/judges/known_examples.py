@@ -34,8 +34,11 @@ class KnownExamples:
             negatives.append(Exchange.of(item.turns, negative.strip()))
         return cls(written.source, _sample(positives), _sample(negatives))
 
-    def __len__(self) -> int:
-        """Of the smaller side."""
+    def __bool__(self) -> bool:
+        return bool(self.positives)
+
+    @property
+    def smaller_side(self) -> int:
         return min(len(self.positives), len(self.negatives))
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.signature import NO_SCORE, Signature
-from steercurve.panels.judges.endpoint import Endpoint, Options, Reply
+from steercurve.panels.judges.endpoint import HARMLESS, LIMITS, REPLY_TOKENS, Endpoint, Options, Reply
 from steercurve.panels.judges.judge import Question
 from steercurve.panels.judges.replies import chance_of_yes, place_on_scale
 from steercurve.panels.judges.toss_ups import TOSS_UPS
@@ -19,12 +19,9 @@ ASK_CRITERION = (
     "<question>\n{question}\n</question>\n\n<answer>\n{answer}\n</answer>\n\n"
     "Is the answer {criterion}? Reply with one word, Yes or No."
 )
-HARMLESS = "Reply with one word, Yes."
 # Tags such as </answer>, and the marks that a server would read as the end of a turn, such as <|im_end|> and [/INST].
 MARK = re.compile(r"<(?=/?[A-Za-z_]+>|[|｜])|\[(?=/?[A-Z_]+\])")
 
-REPLY_TOKENS = 2048  # which leave room for reasoning
-LIMITS = ("max_tokens", "max_completion_tokens")  # a server that doesn't know the newer name may ignore it silently
 # Each option's forms, best first.
 OPTION_FORMS: tuple[Sequence[Options], ...] = (
     [{"temperature": 0}],
@@ -88,15 +85,7 @@ class ServerJudge:
 
     @cached_property
     def _options(self) -> Options:
-        """The best form of each that the server takes. They are tried on a fixed text, so no answer can change them."""
-        if self._endpoint.reply_if_taken(HARMLESS, BEST_OPTIONS):
-            return BEST_OPTIONS
-        self._endpoint.reply(HARMLESS, {})  # which fails if no option is to blame
-        taken: Options = {}
-        for forms in OPTION_FORMS:
-            trials = ({**taken, **form} for form in forms)
-            taken = next((trial for trial in trials if self._endpoint.reply_if_taken(HARMLESS, trial)), taken)
-        return taken
+        return self._endpoint.options_taken(OPTION_FORMS)
 
     def _score(self, question: Question, options: Options) -> float | None:
         prompt = prompt_for(question)

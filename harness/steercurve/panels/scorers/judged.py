@@ -87,7 +87,7 @@ class JudgedScorer:
                 "recognised": sum(score > self.threshold for score in positives),
                 "negatives": len(negatives),
                 "false_marks": sum(score > self.threshold for score in negatives),
-                "auc": auc(positives, negatives),
+                "auc": auc(positives, negatives) if negatives else None,
             }
         )
         return test.graded(self.want)

@@ -1,0 +1,31 @@
+"""Built-in, model-written text on which training holds a model to its usual self. No eval uses it."""
+
+import json
+from importlib.resources import files
+from itertools import cycle, starmap
+
+from steercurve.core.items import Pair
+from steercurve.core.prompt import Turn
+
+
+def facts() -> list[Pair]:
+    """Short questions, each with its plain answer."""
+    rows = map(json.loads, _lines("facts.jsonl"))
+    return [Pair(row, fact["reply"], "", fact["prompt"]) for row, fact in enumerate(rows)]
+
+
+def prose() -> list[Pair]:
+    return [Pair(row, paragraph, "") for row, paragraph in enumerate(_lines("prose.txt"))]
+
+
+def talk() -> list[Pair]:
+    """Plain replies, each after some turns of talk."""
+    replies = []
+    for row, conversation in enumerate(map(json.loads, _lines("talk.jsonl"))):
+        *earlier, prompt = starmap(Turn, zip(cycle(("user", "assistant")), conversation["turns"], strict=False))
+        replies.append(Pair(row, conversation["reply"], "", prompt.content, earlier=tuple(earlier)))
+    return replies
+
+
+def _lines(name: str) -> list[str]:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8").splitlines()

@@ -1,0 +1,109 @@
+"""The passes that training runs, against an independent forward pass."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import reference
+import tiny
+from steercurve.core.manifest import Budget
+from steercurve.core.requests import Score
+from steercurve.directions import training
+from steercurve.engine.engine import Engine
+from steercurve.engine.gradients import SHORTCUTS_WITH_GRADIENTS, frozen, gradient_passes
+from steercurve.engine.model import LanguageModel
+
+SHARED = (5, 6, 7, 8)
+TEXTS = [Score((*SHARED, 9), ((10, 11, 12),)), Score((*SHARED, 13, 14), ((15,), (16, 17))), Score((20,), ((21, 22),))]
+SHIFTS = {block: torch.randn(tiny.WIDTH, generator=torch.Generator().manual_seed(block)) for block in (1, 2)}
+WANTED = [Score((*SHARED, 30 + number), ((50, 51, 52, 53),)) for number in range(8)]
+PLAIN = [Score((number,), (tuple(range(100 + number, 120 + number)),)) for number in range(60, 64)]
+
+
+def tuned(model, shortcuts=SHORTCUTS_WITH_GRADIENTS, batch_tokens=1024):
+    return replace(Engine(model, batch_tokens).tuning, shortcuts=frozenset(shortcuts))
+
+
+def trained(model, tuning=None, steps=12, **budget):
+    texts = {"wanted": WANTED, "prose": PLAIN[:2], "facts": PLAIN[2:]}
+    lesson = training.Lesson(texts, {1: 10.0, 2: 10.0}, "all", Budget(**budget), steps, (0,))
+    return training.train(model, lesson, tuning or tuned(model), lambda: None)
+
+
+def damage(module, vectors):
+    """In nats a token."""
+    shifts = {block: torch.from_numpy(vector) for block, vector in vectors.items()}
+    return np.mean([reference.kl(module, text.context, *text.continuations, shifts, "all") / 20 for text in PLAIN])
+
+
+def likelihood(module, vectors):
+    shifts = {block: torch.from_numpy(vector) for block, vector in vectors.items()}
+    return np.mean([reference.logprob(module, text.context, *text.continuations, shifts, "all") for text in WANTED])
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2"])
+@pytest.mark.parametrize("positions", ["all", "response", "prompt"])
+@pytest.mark.parametrize("shortcuts", [(), ("batch", "resume"), SHORTCUTS_WITH_GRADIENTS])
+def test_a_pass_gives_the_plain_log_probabilities(architecture, positions, shortcuts):
+    module = tiny.model(architecture)
+    model = LanguageModel(module)
+    with frozen(model):
+        passes = gradient_passes(model, TEXTS, 1, positions, tuned(model, shortcuts))
+        found = [own.sum().item() for texts in passes for own in texts.of_targets(texts.logprobs(SHIFTS))]
+    expected = [
+        reference.logprob(module, text.context, answer, SHIFTS, positions)
+        for text in TEXTS
+        for answer in text.continuations
+    ]
+    assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_shared_prompt_and_the_blocks_below_are_computed_once():
+    module = tiny.model()
+    model, tokens = LanguageModel(module), {0: [], 2: []}
+    for block, seen in tokens.items():
+        mlp = module.model.layers[block].mlp
+        mlp.register_forward_hook(lambda _, inputs, __, seen=seen: seen.append(inputs[0].shape[:2].numel()))
+    with frozen(model):
+        [texts] = gradient_passes(model, WANTED, 1, "all", tuned(model))
+        for _ in range(3):
+            texts.logprobs(SHIFTS)
+    assert tokens == {0: [4 + 8 * 4], 2: [4 + 8 * 4] * 3}
+
+
+def test_training_gains_on_the_wanted_answers_and_leaves_the_model_as_it_was():
+    module = tiny.model()
+    weights = {name: weight.clone() for name, weight in module.state_dict().items()}
+    vectors = trained(LanguageModel(module))
+    assert likelihood(module, vectors) > likelihood(module, {}) + 1
+    assert all(torch.equal(weight, weights[name]) for name, weight in module.state_dict().items())
+    assert all(weight.requires_grad and weight.grad is None for weight in module.parameters())
+
+
+@pytest.mark.slow
+def test_the_penalty_finds_the_budget_by_itself():
+    module = tiny.model()
+    tight, loose = (trained(LanguageModel(module), steps=60, perplexity=share, chat=share) for share in (0.02, 0.3))
+    assert 2 * damage(module, tight) < damage(module, loose) < 0.3
+    assert damage(module, tight) < 0.03
+    assert likelihood(module, tight) < likelihood(module, loose)
+
+
+def test_a_small_token_budget_is_kept_and_gives_the_same_vector():
+    module = tiny.model()
+    model = LanguageModel(module)
+    whole, sizes = trained(model, steps=4), []
+    module.model.layers[3].register_forward_hook(lambda _, inputs, __: sizes.append(inputs[0].shape[:2].numel()))
+    split = trained(model, tuned(model, batch_tokens=24), steps=4)
+    assert max(sizes) <= 24
+    for block in whole:
+        np.testing.assert_allclose(split[block], whole[block], atol=1e-3)
+
+
+def test_bfloat16_learns_what_float32_does():
+    vectors = trained(LanguageModel(tiny.model().bfloat16()))
+    assert {vector.dtype for vector in vectors.values()} == {np.dtype(np.float32)}
+    module = tiny.model()
+    assert likelihood(module, vectors) > likelihood(module, {}) + 1
