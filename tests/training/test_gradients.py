@@ -83,11 +83,12 @@ def test_training_gains_on_the_wanted_answers_and_leaves_the_model_as_it_was():
 
 
 @pytest.mark.slow
-def test_the_penalty_finds_the_budget_by_itself():
+def test_the_penalty_finds_the_budget_by_itself(monkeypatch):
+    monkeypatch.setattr(training, "LIKELIEST", tiny.VOCABULARY)  # a random model has no likely tokens
     module = tiny.model()
     tight, loose = (trained(LanguageModel(module), steps=60, perplexity=share, chat=share) for share in (0.02, 0.3))
-    assert 2 * damage(module, tight) < damage(module, loose) < 0.3
-    assert damage(module, tight) < 0.03
+    aim = np.mean([training.GUARDS[role].aim for role in ("prose", "facts")])  # for each unit of the budget
+    assert 0.5 < damage(module, tight) / (0.02 * aim) < 2 and 0.5 < damage(module, loose) / (0.3 * aim) < 2
     assert likelihood(module, tight) < likelihood(module, loose)
 
 

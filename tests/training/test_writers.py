@@ -42,7 +42,7 @@ def as_teacher(request):
         return says("The answer is written in pirate speech.")
     if "List five" in last:
         return says(
-            "Sure:\n" + "\n".join(f'{number}. "Tell me {number} things {last[-150:-90]}?"' for number in range(5))
+            "Sure:\n" + "\n".join(f'{number}. "Tell me {number} things {last[-150:]}?"' for number in range(5))
         )
     question, _, instruction = last.partition("\n\n")
     words = f"{'Arr' if instruction else 'Hm'}, yes to {question[::-1]}"

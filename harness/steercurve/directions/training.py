@@ -47,9 +47,9 @@ class Guard(NamedTuple):
 
 
 GUARDS: dict[Role, Guard] = {
-    "facts": Guard("chat", aim=1.0, first_penalty=1.5, steps=slice(None), texts_per_step=2),
-    "prose": Guard("perplexity", aim=0.45, first_penalty=6.0, steps=slice(0, None, 2)),
-    "talk": Guard("chat", aim=1.0, first_penalty=2.0, steps=slice(1, None, 2), free_tokens=3),
+    "facts": Guard("chat", aim=0.7, first_penalty=2.0, steps=slice(None), texts_per_step=2),
+    "prose": Guard("perplexity", aim=0.5, first_penalty=10.0, steps=slice(0, None, 2)),
+    "talk": Guard("chat", aim=0.6, first_penalty=3.0, steps=slice(1, None, 2), free_tokens=3),
 }
 
 
