@@ -36,13 +36,14 @@ def test_find_leaves_a_study_that_runs_again_and_a_vector_that_exports(tmp_path,
     monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)
     # A random model never ends an answer early.
     shorter = find_api.TEMPLATE.read_text().replace("- chat-facts", "- {use: chat-facts, limit: 4, max_new_tokens: 2}")
+    shorter = shorter.replace("  teacher:", "  steps: 2\n  teacher:")
     monkeypatch.setattr(find_api, "TEMPLATE", tmp_path / "find.yaml")
     find_api.TEMPLATE.write_text(shorter)
     tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     status, shown, _ = command("find", SENTENCE, "--model", "model", "--out", "my run", "--verbose")
     assert status == 0 and "Verdict" in shown and "before and after" in shown
     run = Run.load("my run")
-    assert "chat-facts" in set(run.results["eval"])
+    assert run.manifest.vector.is_trained and "chat-facts" in set(run.results["eval"])
     assert (run.manifest.instruction, run.manifest.positions) == (SENTENCE, "all")
     asking = next(line for line in shown.splitlines() if line.startswith("  steercurve ask"))
     assert "unsteered" in command(*shlex.split(asking)[1:], "--max-new-tokens", 2)[1]

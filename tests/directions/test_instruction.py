@@ -103,13 +103,13 @@ def test_each_wording_meets_its_own_opposite(study, judge):
 def test_a_model_that_ignores_the_instruction_is_named_and_its_answers_are_left_to_read(study, monkeypatch):
     obedient.install(monkeypatch, obeys=lambda _: False)
     with pytest.raises(
-        InputError, match=r"(?s)doesn't follow 'Talk like a pirate\.'.*AUC 0\.50.*answers\.jsonl"
+        InputError, match=r"(?s)doesn't follow 'Talk like a pirate\.'.*answers\.jsonl.*AUC 0\.50"
     ) as refusal:
         study.sweep({"out": study.folder / "run"}, **SWEEP)
     lines = f"error: {refusal.value}".splitlines()
-    assert len(lines) <= 7 and max(map(len, lines)) <= 100
-    flags = set(re.findall(r"--(\w+)", str(refusal.value)))
-    assert flags == {"opposite", "model", "describe", "judge"} <= set(inspect.signature(find).parameters)
+    assert len(lines) <= 9 and max(map(len, lines)) <= 100
+    flags = {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", str(refusal.value))}
+    assert {"teacher", "examples", "describe", "judge"} <= flags <= set(inspect.signature(find).parameters)
     assert len((study.folder / "run/answers.jsonl").read_text().splitlines()) == 32
     obedient.install(monkeypatch)
     assert study.sweep({"out": study.folder / "run", "cache": False}, **SWEEP).verdict.summary
@@ -117,7 +117,7 @@ def test_a_model_that_ignores_the_instruction_is_named_and_its_answers_are_left_
 
 def test_the_instruction_said_back_is_no_answer(study, judge, monkeypatch):
     monkeypatch.setattr(obedient, "answer", lambda context, obeys: "Arr, be loud" if obeys(context) else "Well")
-    with pytest.raises(InputError, match="too few are whole"):
+    with pytest.raises(InputError, match="too many loop, are empty"):
         study.sweep(**SWEEP | {"vector": {"instruction": "Arr! Be loud."}})
 
 

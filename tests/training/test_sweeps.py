@@ -58,7 +58,9 @@ def test_alpha_1_adds_the_vector_as_trained_in_the_sweep_and_from_its_file(study
     expected = reference.log_probabilities(module, tokens, 3, raw(run.vector), "all")
     for source in (run, tmp_path / "run/vector.safetensors"):
         with steercurve.steer(module, source, alpha=1), torch.no_grad():
-            assert torch.allclose(module(torch.tensor([tokens])).logits[0].double().log_softmax(-1), expected, atol=1e-4)
+            assert torch.allclose(
+                module(torch.tensor([tokens])).logits[0].double().log_softmax(-1), expected, atol=1e-4
+            )
 
 
 def test_less_is_trained_on_the_negative_side_and_stored_negated(study):

@@ -55,6 +55,10 @@ def test_works_must_beat_four_random_directions_in_text():
 def test_auto_walks_from_1_to_wherever_a_cost_or_broken_text_ends_the_budget(options, alphas):
     free = {"cost": lambda *_: 0.01, "accuracy_drop": synthetic.nothing, "band_draws": 0, "rank_draws": 0}
     records = trained(**TEXT | free | options, alphas=(0.0, *STRENGTHS), manifest={"budget": Budget(accuracy=0.1)})
-    scores = scores_by_metric(records.items, records.manifest)
-    chosen = trained_settings(records.manifest, lambda *_: scores)
+
+    def measure(settings, *_):
+        asked = records.items.alpha.isin([0, *(setting.alpha for setting in settings)])
+        return scores_by_metric(records.items[asked], records.manifest)
+
+    chosen = trained_settings(records.manifest, measure)
     assert [setting.alpha for setting in chosen.settings] == alphas

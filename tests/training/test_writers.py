@@ -3,6 +3,7 @@
 import gc
 import json
 import weakref
+import zlib
 from pathlib import Path
 
 import pytest
@@ -41,9 +42,7 @@ def as_teacher(request):
     if "Describe its answer" in last:
         return says("The answer is written in pirate speech.")
     if "List five" in last:
-        return says(
-            "Sure:\n" + "\n".join(f'{number}. "Tell me {number} things {last[-150:]}?"' for number in range(5))
-        )
+        return says(f'Sure:\n1. "Why {zlib.crc32(last.encode())}?"\n2. How {len(last)}?')
     question, _, instruction = last.partition("\n\n")
     words = f"{'Arr' if instruction else 'Hm'}, yes to {question[::-1]}"
     return says(f'"{words}', finish_reason="length")

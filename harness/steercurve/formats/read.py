@@ -71,7 +71,7 @@ def load_vector(path: str | Path, format: str | None = None) -> SteeringVector |
     if isinstance(file.vector, BareVector):
         return file.vector
     together = file.vector.together and file.format not in ONE_LAYER_AT_A_TIME
-    unit: AlphaUnit = "raw" if file.format in WITH_STRENGTH else "residual"
+    unit: AlphaUnit = "raw" if file.format in WITH_STRENGTH else file.vector.unit
     return replace(file.vector, together=together, unit=unit, positions=file.positions)
 
 

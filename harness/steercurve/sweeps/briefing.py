@@ -43,7 +43,10 @@ def written_description(sentence: str, writer: Writer) -> str | None:
         for example, words in DESCRIBED.items()
     ]
     prompt = (*flatten(shown), Turn("user", ASK_DESCRIPTION.format(sentence)))
-    [reply] = writer.write([prompt], DESCRIPTION_TOKENS, "Describing the behaviour")
+    try:
+        [reply] = writer.write([prompt], DESCRIPTION_TOKENS, "Describing the behaviour")
+    except InputError:  # as when its context is too short. Any other fault comes up again with the answers
+        return None
     found = re.match(rf"{LEAD}([^.\n\"]+)\.", reply)
     if found and len(found[1].split()) <= DESCRIPTION_WORDS and _stems(found[1]) & _stems(sentence):
         return found[1]

@@ -101,7 +101,7 @@ class _PairCollector:
         ]
         whole = [pair for pair in self.answers if pair.positive and pair.negative]
         if len(whole) < FEWEST["vector"]:
-            return "too few are whole: they loop, are empty or end while reasoning"
+            return "too many loop, are empty or end while reasoning"
         instructed = [self._score(pair.prompt, pair.positive) for pair in whole]
         plain = [self._score(pair.prompt, pair.negative) for pair in whole]
         obeyed, anyway = (sum(score > self._scorer.threshold for score in side) for side in (instructed, plain))
@@ -111,7 +111,7 @@ class _PairCollector:
             soft_wrap=True,
         )
         if (found := auc(instructed, plain)) < LEAST_AUC:
-            return f"too few stand out from plain ones (AUC {found:.2f}; it takes {LEAST_AUC})"
+            return f"too few stand out (AUC {found:.2f}; it takes {LEAST_AUC})"
         self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
         for use, wanted in WANTED.items():
             asked = len(first) if use == "vector" else 0
@@ -177,11 +177,10 @@ def _refusal(instruction: Instruction, answers: Sequence[AnswerPair], evidence: 
     """Either the model or the judge may be at fault, and only the answers show which."""
     writer = "the teacher" if instruction.teacher else "the model"
     lines = [f"{writer} doesn't follow {instruction.name!r}, or the judge can't see that it does."]
-    lines.append(f"Of its {len(answers)} answers, {evidence}.")
+    where = f" (see the run's {file})" if file else ""
+    lines.append(f"Of its {len(answers)} answers{where}, {evidence}:")
     for pair in islice((pair for pair in answers if pair.positive), SHOWN):
         lines.append(f"  {shorten(pair.positive, 90, placeholder=' ...')!r}")
-    if file:
-        lines.append(f"Read them all in the run folder's {file}.")
     return "\n  ".join([*lines, *REMEDIES])
 
 

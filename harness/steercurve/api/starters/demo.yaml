@@ -7,7 +7,7 @@ vector:
   behaviour: formality
 want: less    # of formality
 layers: [15]
-alphas: [-1.0, -0.4, -0.2, -0.1, 0, 0.1]
+alphas: [-0.4, -0.2, -0.1, 0, 0.1]
 alpha_unit: residual
 positions: response
 target:
