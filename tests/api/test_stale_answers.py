@@ -32,7 +32,9 @@ def found(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         obedient.install(patch)
         patch.setattr("steercurve.api.find.sweep", smaller)
-        steercurve.find("Talk like a pirate.", folder / "model", folder / "run", direction="mean", quiet=True, cache=False)
+        steercurve.find(
+            "Talk like a pirate.", folder / "model", folder / "run", direction="mean", quiet=True, cache=False
+        )
     return folder
 
 

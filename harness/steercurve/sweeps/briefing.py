@@ -20,7 +20,7 @@ DESCRIBED = {
     "Thank the user every time.": "thankful",
 }
 LEAD = "The answer is "
-DESCRIPTION_TOKENS, DESCRIPTION_WORDS = 16, 7
+DESCRIPTION_TOKENS, DESCRIPTION_WORDS = 48, 7
 STEM = 4  # letters
 FILLERS = {"answ", "alwa", "ever", "like", "with", "abou", "your", "repl", "resp", "user", "that", "assi"}
 
