@@ -21,7 +21,10 @@ SENTENCE = "Answer in the form of a poem."
 
 
 def check(folder, llama_server, run_folder):
-    run = steercurve.Run.load(run_folder) if run_folder else steercurve.find(SENTENCE, MODEL, folder / "run")
+    if run_folder:
+        run = steercurve.Run.load(run_folder)
+    else:
+        run = steercurve.find(SENTENCE, MODEL, folder / "run", direction="mean")
     write_model(folder / "model.gguf", AutoTokenizer.from_pretrained(MODEL))
     printed = steercurve.convert(run.folder, "gguf", folder / "vector.gguf").splitlines()[-1]
     filled = {"llama-server": llama_server, "MODEL.gguf": folder / "model.gguf"}
