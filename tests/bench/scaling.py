@@ -34,6 +34,26 @@ def gate(_, pairs):
     return _seconds(direction_gate, np.random.default_rng(0).standard_normal((pairs, 4096), dtype=np.float32))
 
 
+def when(_, examples, prompts):
+    """On a tiny model, so that the condition's own work shows. The two sides share some of their words."""
+    sys.path.append(str(Path(__file__).parents[1] / "support"))
+    import tiny
+
+    rng = np.random.default_rng(0)
+
+    def rows(count, first_word, **cells):
+        numbers = rng.integers(first_word, first_word + 55, (count, 12))
+        return [{"prompt": " ".join(f"word{number:03}" for number in row), **cells} for row in numbers]
+
+    target = {"name": "target", "kind": "contrast", "data": rows(prompts, 20, positive="good", negative="bad")}
+    spec = {"vector": np.ones(256), "layers": [1], "alphas": [1], "alpha_unit": "raw", "target": [target]}
+    spec |= {"when": {"positives": rows(examples, 0), "negatives": rows(examples, 45)}}
+    spec |= {"capability": [], "probes": [], "controls": {}}
+    loaded = {"model": tiny.model(hidden_size=256, intermediate_size=256), "tokenizer": tiny.tokenizer(tiny.TEMPLATE)}
+    sweep = steercurve.sweep  # which is imported on first use
+    return _seconds(lambda: sweep(spec, **loaded, cache=False, quiet=True))
+
+
 def history(_, nights):
     with tempfile.TemporaryDirectory() as folder:
         return _seconds(steercurve.history, [shutil.copytree(NIGHT, f"{folder}/{night}") for night in range(nights)])
@@ -59,6 +79,7 @@ SIZES = {
     scoring: {"items": 16, "alphas": 4},
     generation: {"prompts": 8, "tokens": 16},
     gate: {"pairs": 1000},
+    when: {"examples": 200, "prompts": 200},
     history: {"nights": 37},
     report: {"runs": 1},
 }

@@ -94,7 +94,8 @@ def _buys_and_costs(verdict: Verdict, manifest: Manifest) -> str:
         others = {"unsteered": tally.unsteered, "with the vector instead": tally.steered}
         buys = f"With the instruction, {_answers(tally.instructed, others, tally, manifest)}."
         return f"{buys} {_costs(verdict.prompt.costs, talk, talk.instructed if talk else None)}"
-    buys = f"With the vector at {phrases.setting(verdict.judged)}, {_gain(verdict, manifest)}."
+    only = f" for prompts like those in {manifest.when.positives}" if manifest.when else ""
+    buys = f"With the vector at {phrases.setting(verdict.judged)}{only}, {_gain(verdict, manifest)}."
     tried = talk.at(verdict.judged) if talk else None
     costs = _costs(verdict.costs, talk, tried.broken if tried else None, is_forced=bool(manifest.when))
     return " ".join([buys, costs, *_under_condition(verdict, manifest), *_other_effects(verdict)])
