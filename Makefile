@@ -60,6 +60,7 @@ peers: .venv/installed .venv-peers/installed peers-llama
 peers-llama: .venv/installed $(LLAMA_SERVER)
 	$(BIN)/python tests/peers/check_judge.py $(LLAMA_SERVER)
 	$(BIN)/python tests/peers/check_find.py $(LLAMA_SERVER)
+	$(BIN)/python tests/peers/check_checkpoint.py $(LLAMA_SERVER)
 
 .venv-llama/bin/llama-server:
 	micromamba create --yes --quiet --prefix ./.venv-llama --override-channels --channel conda-forge 'llama.cpp=*=cpu*'

@@ -24,9 +24,9 @@ def score_with_llama_cpp(llama_debug, control_vector, folder):
     return scores
 
 
-def write_model(path, tokenizer):
+def write_model(path, tokenizer, source=MODEL):
     """The model as a float32 GGUF, since llama.cpp's packages come without its converter."""
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    model = AutoModelForCausalLM.from_pretrained(source, dtype="float32")
     config = model.config
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
@@ -56,7 +56,7 @@ def write_model(path, tokenizer):
             values = (
                 values.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(weight.shape)
             )
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight", ".bias"]), values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
