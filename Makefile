@@ -22,7 +22,7 @@ LOWEST_TESTS := \
 	tests/test_cli.py::test_help_and_list_answer_without_torch \
 	tests/test_cli.py::test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints
 
-.PHONY: demo test test-quick test-lowest lint bench bench-gpu peers peers-llama
+.PHONY: demo test test-quick test-lowest lint bench bench-full bench-gpu peers peers-llama
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
@@ -45,9 +45,17 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed .venv-peers/installed
+bench bench-full: .venv/installed .venv-peers/installed
+
+bench:
 	@test -d "$(STEERCURVE_TEST_DATA)" || { echo "Set STEERCURVE_TEST_DATA: see docs/development.md"; exit 2; }
 	$(BIN)/python tests/bench/run.py $(PEERS)/python "$(STEERCURVE_TEST_DATA)"
+	$(BIN)/python tests/bench/ask.py
+
+bench-full:
+	@test -d "$(STEERCURVE_TEST_DATA)" || { echo "Set STEERCURVE_TEST_DATA: see docs/development.md"; exit 2; }
+	$(BIN)/python tests/bench/run.py $(PEERS)/python "$(STEERCURVE_TEST_DATA)" --full
+	$(BIN)/python tests/bench/ask.py
 	$(BIN)/python tests/bench/shortcuts.py "$(STEERCURVE_TEST_DATA)"
 	$(BIN)/python tests/bench/scaling.py "$(STEERCURVE_TEST_DATA)"
 

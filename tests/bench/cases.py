@@ -23,9 +23,8 @@ CASES = {
     "five-shot response": {**NINE, "sampler": "first_n", "items": 12, "positions": "response"},
     "five-shot drawn": {**NINE, "sampler": "default", "items": 6},
 }
-# A shared machine has slow spells of minutes. So that both sides meet them, they take turns: we run the whole case in
-# each turn, and the peer a part of its settings.
-TURNS = 3
+MAIN_CASES = ("all", "response", "five-shot", "even", "uneven", "four-shot")
+FEW_ITEMS = {"all": 4, "long": 2, "uneven": 2, "four-shot": 8}  # the others have a quarter of theirs
 
 
 def direction():
@@ -33,9 +32,12 @@ def direction():
     return (values / np.linalg.norm(values)).astype(np.float32)
 
 
-def settings_in_turn(case, turn):
-    settings = [(layer, alpha) for layer in case["layers"] for alpha in case["alphas"]]
-    return settings[turn * len(settings) // TURNS : (turn + 1) * len(settings) // TURNS]
+def with_few_items(name):
+    return CASES[name] | {"items": FEW_ITEMS.get(name, CASES[name]["items"] // 4)}
+
+
+def settings_of(case):
+    return [(layer, alpha) for layer in case["layers"] for alpha in case["alphas"]]
 
 
 def questions(data, count):

@@ -1,6 +1,7 @@
 """One GPU, and a random model of Llama 3 8B's shape in bfloat16: gpu.py DATA [--toy] [--tokenizer FOLDER].
 
-`--toy` tries the script on a CPU. Each side is run once to warm its kernels, and then timed.
+`--toy` tries the script on a CPU. One pass over a few tokens starts the device, and then each side is timed on its
+first run. A rehearsal of the same work would hide what a kernel spends on each new shape, which a user always pays.
 """
 
 import argparse
@@ -33,12 +34,13 @@ class Bench:
             self.unit = torch.nn.functional.normalize(torch.randn(config.hidden_size), dim=0)
         self.questions = cases.arc_questions(data, questions)
         self.prompts = [row["prompt"] for row in self.questions[:prompts]]
+        with torch.inference_mode():
+            self.model(torch.ones(1, 3, dtype=torch.long, device=self.device)).logits.cpu()
 
     def timed(self, work):
-        for _ in ("warm", "timed"):
-            started, result = time.perf_counter(), work()
-            if self.device == "cuda":
-                torch.cuda.synchronize()
+        started, result = time.perf_counter(), work()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
         return time.perf_counter() - started, result
 
     def sweep(self, **keys):

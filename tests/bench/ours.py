@@ -1,6 +1,7 @@
 """The benchmark's cases in steercurve: whole sweeps, with their self-checks, on a model that is already loaded."""
 
 import multiprocessing
+import pkgutil
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -13,11 +14,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
-from steercurve import sweep
-from steercurve.engine.generation import Rescorer
-from steercurve.sweeps.answerer import Answerer
-
-CLOCK = time.perf_counter
+TOLERANCE = 1e-3  # nats
 
 
 def loaded():
@@ -28,8 +25,10 @@ def loaded():
     return model, AutoTokenizer.from_pretrained(cases.MODEL)
 
 
-def timed_sweep(case, evaluation):
+def timed_sweep(case, evaluation, clock=time.perf_counter):
     """The run, its seconds, and the floating-point operations of its linear layers."""
+    from steercurve import sweep  # only now, so that versions.py can choose the checkout
+
     model, tokenizer = loaded()
     operations = 0
 
@@ -45,9 +44,9 @@ def timed_sweep(case, evaluation):
         for module in model.modules():
             if isinstance(module, torch.nn.Linear):
                 hooks.enter_context(module.register_forward_hook(count))
-        started = CLOCK()
+        started = clock()
         run = sweep(spec, model=model, tokenizer=tokenizer, cache=False, quiet=True)
-        return run, CLOCK() - started, operations
+        return run, clock() - started, operations
 
 
 def in_new_process(function, *arguments):
@@ -66,43 +65,48 @@ def generate_eval(rows, tokens):
 
 
 @contextmanager
-def timing_the_salad_check():
-    """It reads every answer again with the unsteered model, which `generate` has no counterpart of."""
+def timing(names, clock=time.perf_counter):
+    """The seconds of each call to these functions."""
     spent = []
 
-    def timed(own, *arguments):
-        started = CLOCK()
-        result = own(*arguments)
-        spent.append(CLOCK() - started)
+    def timed(function, *arguments):
+        started = clock()
+        result = function(*arguments)
+        spent.append(clock() - started)
         return result
 
     with ExitStack() as stack:
-        for owner, name in ((Answerer, "find_likelihoods"), (Rescorer, "rescore")):
-            stack.enter_context(
-                mock.patch.object(owner, name, autospec=True, side_effect=partial(timed, getattr(owner, name)))
-            )
+        for name in names:
+            stack.enter_context(mock.patch(name, autospec=True, side_effect=partial(timed, pkgutil.resolve_name(name))))
         yield spent
 
 
-def run_case(name, data):
-    case = cases.CASES[name]
+def run_case(case, data, clock=time.perf_counter):
+    """`values` are the texts or the scores, by setting and then by item."""
     about = {}
     if "tokens" in case:
-        with timing_the_salad_check() as spent:
-            run, seconds, operations = timed_sweep(
-                case, generate_eval(cases.open_prompts(data, case["prompts"], case["items"]), case["tokens"])
-            )
-        about = {"salad": sum(spent), "lengths": np.percentile(run.samples.tokens, [10, 50, 90]).round().tolist()}
+        rows = cases.open_prompts(data, case["prompts"], case["items"])
+        run, seconds, operations = timed_sweep(case, generate_eval(rows, case["tokens"]), clock)
+        about = {"lengths": np.percentile(run.samples.tokens, [10, 50, 90]).round().tolist()}
         values = run.samples.sort_values(["layer", "alpha", "item"]).text.tolist()
     elif "sampler" in case:
         import_module("lm_eval.tasks")  # which the peer has done before its clock starts
         with tempfile.TemporaryDirectory() as folder:
             cases.write_task(folder, data, case)
             entry = {"lm_eval": "arc", "include_path": folder, "limit": case["items"]}
-            run, seconds, operations = timed_sweep(case, {"capability": [entry]})
+            run, seconds, operations = timed_sweep(case, {"capability": [entry]}, clock)
         values = run.items.sort_values(["alpha", "item"]).value.tolist()
     else:
-        run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])))
+        run, seconds, operations = timed_sweep(case, choice_eval(cases.questions(data, case["items"])), clock)
         scores = run.items[run.items.metric == "p_correct"].sort_values(["layer", "alpha", "item"])
         values = np.log(scores.value).tolist()
     return {"seconds": seconds, "operations": operations, "values": values} | about
+
+
+def agreement(values, others):
+    """Whether two runs' texts or scores agree, and that in words."""
+    if isinstance(values[0], str):
+        same = sum(text == other for text, other in zip(values, others, strict=True))
+        return same == len(values), f"{same} of {len(values)} texts the same"
+    difference = np.abs(np.subtract(values, others)).max()
+    return bool(difference < TOLERANCE), f"largest difference {difference:.1e}"

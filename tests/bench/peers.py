@@ -1,4 +1,4 @@
-"""One turn of a case in another tool. Runs in the peers' environment: peers.py CASE TURN DATA RESULT_FILE."""
+"""A case in another tool, in the peers' environment: peers.py CASE DATA RESULT_FILE SETTING..."""
 
 import json
 import sys
@@ -70,7 +70,7 @@ def generate(rows, layer, alpha):
 
 
 if __name__ == "__main__":
-    name, turn, data, result_file = sys.argv[1:]
+    name, data, result_file, *numbers = sys.argv[1:]
     case = cases.CASES[name]
     model = AutoModelForCausalLM.from_pretrained(cases.MODEL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(cases.MODEL)
@@ -83,6 +83,6 @@ if __name__ == "__main__":
     )
     with torch.inference_mode():
         model(torch.ones(1, 8, dtype=torch.long))  # brings the weights into memory
-        runs = [tool(rows, layer, alpha) for layer, alpha in cases.settings_in_turn(case, int(turn))]
+        runs = [tool(rows, *cases.settings_of(case)[int(number)]) for number in numbers]
     result = {"seconds": sum(seconds for seconds, _ in runs), "values": [value for _, run in runs for value in run]}
     Path(result_file).write_text(json.dumps(result))

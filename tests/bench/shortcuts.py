@@ -1,49 +1,40 @@
-"""The share of a sweep's time that each shortcut saves: shortcuts.py DATA [SHORTCUT...]
+"""The share of a sweep's processor time, less its self-check, that each shortcut saves: shortcuts.py DATA [CASE...]"""
 
-The runs with and without it go side by side on a core each, so that a shared machine's slow spells meet both.
-"""
-
-import multiprocessing
 import sys
 import time
+from functools import partial
 
+import cases
 import ours
-import torch
+from turns import in_turns
 
 from steercurve.engine.batching import SHORTCUTS
 from steercurve.sweeps import answerer
 
-PATIENCE = 4  # times the usual run, after which the run without the shortcut is given up
-CASE_OF = {
-    "batch": "response",
-    "kv_cache": "even",
-    "batch_generation": "even",
-    "resume": "layers",
-    "tree": "response",
-    "tiles": "five-shot",
-    "pages": "four-shot",
-    "rescore": "uneven",
-    "onednn": "all",
+PATIENCE = 3  # times the usual run, after which a run without its shortcut is given up
+# For each shortcut, a case that it is meant for, made small.
+TRIALS = {
+    "response": ({"items": 6}, ["batch", "tree"]),
+    "layers": ({"items": 3}, ["resume"]),
+    "five-shot": ({"items": 24, "alphas": [0.0, 20.0, 40.0]}, ["tiles"]),
+    "even": ({"items": 4}, ["kv_cache", "batch_generation", "rescore", "onednn"]),
+    "four-shot": ({"items": 8, "alphas": [0.0, 20.0]}, ["pages"]),
 }
+assert sorted(name for _, names in TRIALS.values() for name in names) == sorted(SHORTCUTS)
 
 
 def seconds(case, data, without):
-    torch.set_num_threads(1)
     answerer.SHORTCUTS = [shortcut for shortcut in SHORTCUTS if shortcut != without]
-    ours.CLOCK = time.process_time
-    return ours.run_case(case, data)["seconds"]
-
-
-def saving(case, data, shortcut):
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        started = time.monotonic()
-        usual, without = (pool.apply_async(seconds, (case, data, left_out)) for left_out in (None, shortcut))
-        usual.wait()
-        without.wait((PATIENCE - 1) * (time.monotonic() - started))
-        return f"{1 - usual.get() / without.get():.0%}" if without.ready() else f"over {1 - 1 / PATIENCE:.0%}"
+    answerer.drop_wrong_shortcuts = lambda *_: {}
+    return ours.run_case(case, data, time.process_time)["seconds"]
 
 
 if __name__ == "__main__":
-    for shortcut in sys.argv[2:] or SHORTCUTS:
-        case = CASE_OF[shortcut]
-        print(f"{shortcut} saves {saving(case, sys.argv[1], shortcut)} in the case '{case}'", flush=True)
+    data, *names = sys.argv[1:]
+    for name in names or TRIALS:
+        changes, shortcuts = TRIALS[name]
+        jobs = [partial(seconds, cases.CASES[name] | changes, data, without) for without in (None, *shortcuts)]
+        usual, *others = in_turns(jobs, PATIENCE)
+        for shortcut, without in zip(shortcuts, others, strict=True):
+            saving = f"{1 - usual / without:.0%}" if without else f"over {1 - 1 / PATIENCE:.0%}"
+            print(f"{shortcut} saves {saving} in the case '{name}', which takes {usual:.1f} s", flush=True)
