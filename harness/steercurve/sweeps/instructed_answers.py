@@ -8,7 +8,7 @@ from itertools import islice
 from textwrap import shorten
 
 import numpy as np
-from more_itertools import chunked
+from more_itertools import take
 
 from steercurve.core.errors import InputError
 from steercurve.core.items import AnswerPair, Use
@@ -28,6 +28,7 @@ from steercurve.sweeps.writers import LocalWriter, Writer, teaching
 WANTED: dict[Use, int] = {"vector": 24, "contrast": 16}  # pairs
 FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
 FIRST_ROUND, ROUND = 32, 16  # questions
+SPARE = 3  # questions in a round, for each pair that is still wanted
 OUTRANKED = 0.9  # the share of plain answers that a kept instructed one must outscore
 ANSWERS_FILE = "answers.jsonl"
 SHOWN = 3  # answers, in a refusal
@@ -115,8 +116,10 @@ class _PairCollector:
         self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
         for use, wanted in WANTED.items():
             asked = len(first) if use == "vector" else 0
-            for questions in chunked(islice(self._instruction.askings(use), asked, None), ROUND):
-                if (kept := self._count(use)) >= wanted:
+            unasked = islice(self._instruction.askings(use), asked, None)
+            while (kept := self._count(use)) < wanted:
+                # A teacher is slow, so a last round is no larger than it has to be.
+                if not (questions := take(min(ROUND, SPARE * (wanted - kept)), unasked)):
                     break
                 self._extend(questions, use, plain, f"Collecting answers for the {use} ({kept} of {wanted})")
             if self._count(use) < FEWEST[use]:
