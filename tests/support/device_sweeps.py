@@ -8,13 +8,13 @@ import torch
 import tiny
 import tiny_judge
 from pretended_devices import FIRST, SECOND, pretending, spread
-from tiny_study import CHAT, QUIZ, TARGET, TEXT, THINGS, Study
+from tiny_study import CHAT, QUIZ, TEXT, THINGS, Study
 
 ANSWERS = [{"prompt": f"How was the {thing}?", "positive": "Good", "negative": "It was bad"} for thing in THINGS]
 JUDGED = CHAT | {"scorers": [{"judge": "glad"}], "temperature": 0.7, "max_new_tokens": 4}
 SWEEPS = {
     "judged": {"target": [JUDGED], "capability": [QUIZ, TEXT], "judge": "./judge", "layers": [[0, 2]]},
-    "learnt": {"vector": {"pairs": {"rows": ANSWERS}, "direction": "optimised", "steps": 2}, "target": [TARGET]},
+    "trained": {"vector": {"pairs": {"rows": ANSWERS}, "direction": "trained", "steps": 2}, "layers": [[0, 2]]},
 }
 
 
