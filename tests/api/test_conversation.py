@@ -121,7 +121,8 @@ def test_when_is_decided_at_the_first_turn_and_no_export_can_hold_it(tmp_path, c
     assert "not steered" in command("ask", "run", MISSES, "--alpha", 2, "--max-new-tokens", 1)[1]
     for to, out in (("gguf", "v.gguf"), ("lm-eval", "v.pt"), ("checkpoint", "steered")):
         assert_refused(command("convert", "run", "--to", to, "--out", out), "steers only prompts like tea.txt")
-    planted = Run(synthetic.records(manifest={"when": run.manifest.when}), Path("run"))
+    when = run.manifest.when.model_copy(update={"steered": {"target": 64, "prose": 8, "questions": 100}})
+    planted = Run(synthetic.records(manifest={"when": when}), Path("run"))
     [_, in_python] = deploy_lines(planted)
     assert "steer(model, 'run', tokenizer=tokenizer)" in in_python
 
