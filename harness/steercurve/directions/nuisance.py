@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from more_itertools import flatten
 
 from steercurve.core.data_source import DataSource
 from steercurve.core.items import ItemSet, Pair
@@ -33,13 +34,16 @@ def nuisance_directions(
 ) -> dict[str, Float32Array]:
     """Unit directions [layers, H], read in the same way as pairs of the form of `like`."""
     prompt = None if like.prompt is None else NEUTRAL_PROMPT
-    directions = {}
+    readings = {}
     for name in NUISANCE_OF:
         neutral = load_pairs(DataSource(path=Path(f"{name}.jsonl")), NEUTRAL).items
         pairs = ItemSet(name, tuple(replace(pair, prompt=prompt, are_prompts=like.are_prompts) for pair in neutral))
-        activations = read_pairs(engine, readings_of(pairs, encoder, rule), [Site(layer) for layer in layers])
-        directions[name] = unit_rows((activations[:, 0] - activations[:, 1]).mean(axis=0))
-    return directions
+        readings[name] = readings_of(pairs, encoder, rule)
+    # All in one read, since each read first checks its shortcuts.
+    activations = read_pairs(engine, list(flatten(readings.values())), [Site(layer) for layer in layers])
+    differences = activations[:, 0] - activations[:, 1]  # [pairs, layers, H]
+    names = np.repeat(list(readings), [len(texts) // 2 for texts in readings.values()])  # [pairs]
+    return {name: unit_rows(differences[names == name].mean(axis=0)) for name in readings}
 
 
 def without(activations: Float32Array, directions: Sequence[Float32Array]) -> Float32Array:
