@@ -123,8 +123,8 @@ def declared_metrics(manifest: Manifest) -> dict[MetricKey, Metric]:
 
 def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey, Scores]:
     """The matrices, in the order in which the metrics first appear. A score that is missing from one is NaN."""
-    setting_ids = items.groupby(SETTING_COLUMNS, dropna=False, sort=True).ngroup().to_numpy()
-    metric_ids = items.groupby(METRIC_COLUMNS, sort=False).ngroup().to_numpy()
+    setting_ids = _group_ids(items, SETTING_COLUMNS, sort=True)
+    metric_ids = _group_ids(items, METRIC_COLUMNS, sort=False)
     # A column is one item of one metric. Text is slow to index, so only one row of each column is looked at.
     column_ids, _ = pd.factorize(metric_ids * (items["item"].max() + 1) + items["item"].to_numpy(), sort=True)
     firsts = _one_row_of_each(column_ids)
@@ -156,6 +156,15 @@ def scores_by_metric(items: pd.DataFrame, manifest: Manifest) -> dict[MetricKey,
             is_yes_no=metric.kind == "yes-no",
         )
     return matrices
+
+
+def _group_ids(items: pd.DataFrame, columns: list[str], sort: bool) -> NDArray[np.intp]:
+    """What `groupby(columns, dropna=False, sort=sort).ngroup()` gives, in a fraction of its time."""
+    combined = np.zeros(len(items), dtype=np.intp)
+    for name in columns:
+        codes, values = pd.factorize(items[name], sort=sort)
+        combined = combined * (len(values) + 1) + np.where(codes < 0, len(values), codes)  # missing values come last
+    return np.asarray(pd.factorize(combined, sort=sort)[0])
 
 
 def _one_row_of_each(ids: NDArray[np.intp]) -> NDArray[np.intp]:

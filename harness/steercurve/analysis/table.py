@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from steercurve.analysis.scores import MetricKey, Scores, declared_metrics, scores_by_metric
 from steercurve.analysis.targets import deciding_target
@@ -29,8 +31,11 @@ def results_table(records: Records) -> pd.DataFrame:
     """A row for each setting and metric, the vector's first, in order of layer and alpha."""
     manifest = records.manifest
     scores = scores_by_metric(records.items, manifest)
-    metrics = declared_metrics(manifest)
-    table = pd.concat([_rows(key, metric, scores[key], manifest) for key, metric in metrics.items() if key in scores])
+    metrics = {key: metric for key, metric in declared_metrics(manifest).items() if key in scores}
+    # A frame for each metric would take longer to build than its numbers take to work out.
+    parts = [_columns(key, metric, scores[key], manifest) for key, metric in metrics.items()]
+    settings = pd.concat([scores[key].settings for key in metrics])
+    table = pd.DataFrame({**settings, **{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}})
 
     complete = [matrix for matrix in scores.values() if not matrix.can_be_missing]
     invalid = [matrix.settings.index[~np.isfinite(matrix.values).all(axis=1)] for matrix in complete]
@@ -68,7 +73,8 @@ def estimates(scores: Scores) -> tuple[Interval, Interval]:
     return Interval(*intervals[0]), Interval(*intervals[1])
 
 
-def _rows(key: MetricKey, metric: Metric, scores: Scores, manifest: Manifest) -> pd.DataFrame:
+def _columns(key: MetricKey, metric: Metric, scores: Scores, manifest: Manifest) -> dict[str, NDArray[Any]]:
+    """One metric's part of the table, with an entry for each of its settings."""
     panel, name, _ = key
     value, delta = (np.array(interval) for interval in estimates(scores))  # [3, S]
     # The unsteered model differs from itself by exactly nothing, whichever items were drawn.
@@ -82,7 +88,7 @@ def _rows(key: MetricKey, metric: Metric, scores: Scores, manifest: Manifest) ->
     numbers = dict(zip(VALUE_COLUMNS + DELTA_COLUMNS, [*value, *delta], strict=True))
     missing = np.isnan(scores.values).sum(axis=1) if scores.can_be_missing else 0
     about = {"panel": panel, "eval": name, "metric": metric.name, "n": len(scores.groups) - missing, "missing": missing}
-    return pd.DataFrame({**scores.settings, **about, **numbers})
+    return {column: np.full(len(scores.values), entry) for column, entry in about.items()} | numbers
 
 
 def broken_answers(info: EvalInfo, scores: Mapping[MetricKey, Scores]) -> Scores | None:

@@ -43,11 +43,12 @@ def counted(marks: pd.Series, faults: pd.Series, manifest: Manifest) -> pd.Serie
 
 def _marks(records: Records, info: EvalInfo) -> pd.DataFrame:
     answers = records.samples.loc[records.samples["eval"] == info.name, ANSWER_KEY]
-    items = records.items[records.items["eval"] == info.name]
+    items = records.items.loc[records.items["eval"] == info.name, [*ANSWER_KEY, "metric", "value"]]
+    scores = answers.assign(answer=answers.index).merge(items[np.isfinite(items["value"])])
 
     def values(metric: str) -> pd.Series:
-        found = answers.merge(items.loc[items["metric"] == metric, [*ANSWER_KEY, "value"]], how="left")["value"]
-        return found.where(np.isfinite(found)).set_axis(answers.index)
+        own = scores["metric"] == metric
+        return pd.Series(scores["value"][own].to_numpy(), scores["answer"][own].to_numpy()).reindex(answers.index)
 
     headline, count = info.headline, values(info.headline.name)
     marks = pd.DataFrame({"score": count, "counted": count, "fault": None})

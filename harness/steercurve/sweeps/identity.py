@@ -1,6 +1,7 @@
 """When two sweeps are the same sweep."""
 
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from platform import python_version
 from typing import Any
 
@@ -55,6 +56,7 @@ NOT_HASHED_AS_WRITTEN: dict[type[Section], set[str]] = {
     JudgeSpec: {"model", "labels", "url", "key_env"},
 }
 DECIDING_LIBRARIES = ("steercurve", "torch", "transformers")
+version = cache(metadata.version)  # each look-up searches the path and parses a file
 
 
 def versions() -> dict[str, str]:
