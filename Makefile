@@ -22,16 +22,19 @@ LOWEST_TESTS := \
 	tests/test_cli.py::test_help_and_list_answer_without_torch \
 	tests/test_cli.py::test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints
 
-.PHONY: demo test test-quick test-lowest lint bench bench-full bench-gpu peers peers-llama
+.PHONY: demo test test-quick test-long test-lowest lint bench bench-full bench-gpu peers peers-llama
 
 demo: .venv/installed
 	$(BIN)/steercurve demo --out runs/demo
 
 test: .venv/installed
-	$(PYTEST)
+	$(PYTEST) -m "not long"
 
 test-quick: .venv/installed
-	$(PYTEST) -m "not slow and not real_model"
+	$(PYTEST) -m "not slow and not real_model and not long"
+
+test-long: .venv/installed
+	$(PYTEST) -m long
 
 # The first line fails unless every package is at its bound. Plug-ins that .venv announces may be missing from old versions.
 test-lowest: export PYTHONPATH := $(abspath $(LOWEST)):$(PYTHONPATH)

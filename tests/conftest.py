@@ -1,10 +1,20 @@
+import gc
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
+import torch
 
 from steercurve.commands import main as cli
+
+pytest_plugins = ["economies"]
+gc.set_threshold(50_000)  # by default, collecting among torch's and transformers' objects takes seconds
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +29,23 @@ def shared_data():
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("STEERCURVE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def no_certificates(tmp_path_factory, monkeypatch):
+    """Each new HTTP client would otherwise spend a tenth of a second on reading the system's."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.mktemp("certificates")))
+
+
+@pytest.fixture
+def forkable():
+    """A child can't use the thread pool of the process that it was forked from."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)  # pytest undoes this after each test
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

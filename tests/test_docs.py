@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import brief_answers
 import obedient
 from doc_examples import FENCE, EvenJudge, examples, furnish, run_example
 from steercurve import InputError
@@ -34,6 +35,7 @@ def furnished(tmp_path_factory):
 def offline_folder(furnished, tmp_path, monkeypatch):
     shutil.copytree(furnished, tmp_path, symlinks=True, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    brief_answers.install(monkeypatch)
     monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
     monkeypatch.setattr("steercurve.panels.judges.server.ServerJudge", EvenJudge)
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
@@ -54,7 +56,6 @@ def run_page(page, name):
 def test_a_page_s_examples_run(name, monkeypatch, request):
     if re.search(r"steercurve\.find\(|^  instruction:", PAGES[name], re.MULTILINE):
         obedient.install(monkeypatch)
-        monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)
     if "lm_eval:" in PAGES[name]:
         from lm_eval.tasks import TaskManager
 

@@ -231,6 +231,7 @@ def test_what_a_bias_cannot_repeat_is_refused_with_the_way_that_works(tmp_path, 
 
 
 @pytest.mark.slow
+@pytest.mark.figures
 def test_a_sweeps_checkpoint_writes_its_answers_and_has_a_card(tmp_path, command, monkeypatch):
     monkeypatch.setattr(export_checkpoint, "card_files", card_files)
     study, system = Study(tmp_path, template=tiny.TEMPLATE), "Be <b>brief</b>."

@@ -31,6 +31,7 @@ def found(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.figures
 def test_find_leaves_a_study_that_runs_again_and_a_vector_that_exports(tmp_path, command, monkeypatch):
     judge = obedient.install(monkeypatch)
     monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)

@@ -72,7 +72,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, name):
     assert read(name, SAVED[name]) == as_items(ROWS)
 
 
-cells = st.text(st.characters(codec="utf-8", exclude_characters="\0\r") | st.sampled_from(',;\t"\n\\'), min_size=1)
+characters = st.characters(exclude_categories=["Cs"], exclude_characters="\0\r")  # all that UTF-8 can hold
+cells = st.text(characters | st.sampled_from(',;\t"\n\\'), min_size=1)
 cells = cells.map(str.strip).filter(bool)
 tables = st.lists(st.lists(cells, min_size=3, max_size=3, unique=True), min_size=1, max_size=4)
 

@@ -87,6 +87,7 @@ def test_negative_layers_count_from_the_end_and_repeats_are_one_layer():
         (" Yes", " No", {"answer-label"}),
     ],
 )
+@pytest.mark.nuisances
 def test_a_planted_confound_is_named_in_the_verdict(study, positive, negative, names):
     rows = [{"prompt": f"And {t}?", "positive": positive.format(t), "negative": negative.format(t)} for t in THINGS]
     findings = study.sweep(vector={"pairs": study.write("pairs.jsonl", rows)}).verdict.findings
@@ -94,6 +95,7 @@ def test_a_planted_confound_is_named_in_the_verdict(study, positive, negative, n
     assert found & {"length", "question-form", "answer-label"} == names
 
 
+@pytest.mark.nuisances
 def test_projecting_out_removes_the_nuisance_direction_and_nothing_else(study):
     rows = [{"positive": f"A {thing} was good, as it nearly always is.", "negative": "Bad."} for thing in THINGS]
     whole, rest = extract(study, rows), extract(study, rows, project_out=["length"]).vector

@@ -59,8 +59,8 @@ def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, mo
         expected_kl = reference.kl(model, WINDOW.context, WINDOW.continuations[0], shifts, mode)
         assert responses[WINDOW][index].kl[0] == pytest.approx(expected_kl, abs=1e-3)
         for request in [*PROMPTS, *BRIEF_PROMPTS]:
-            expected_tokens = reference.greedy(model, request.context, request.max_new_tokens, shifts, mode)
-            assert responses[request][index].tokens == expected_tokens
+            written = responses[request][index].tokens
+            assert reference.is_greedy(model, request.context, written, request.max_new_tokens, shifts, mode)
         for request in BRIEF_PROMPTS if architecture not in DROPPED else ():
             answer = responses[request][index]
             expected = reference.logprob(model, request.context, answer.tokens, {}, mode)

@@ -1,6 +1,7 @@
 """Where labels come from: the terminal, a sheet, a file and a model."""
 
 import csv
+import multiprocessing
 import os
 import pty
 import re
@@ -22,6 +23,7 @@ from command_line import assert_refused
 from planted_answers import GLAD, ITEMS, Planted, counts, rows_of, truth
 from stand_in_server import StandIn, says
 from steercurve import InputError
+from steercurve.commands.main import main
 from steercurve.core.labels import answer_id
 from steercurve.directions.classifier import INVERSE_PENALTY, LinearClassifier, held_out_marks
 
@@ -62,15 +64,18 @@ def saved_labels(run):
 class Terminal:
     """`steercurve label` in a process of its own, on a pseudo-terminal."""
 
-    def __init__(self, run, judge_folder):
+    def __init__(self, run):
         self.screen, self._read = "", 0
-        self._master, slave = pty.openpty()
-        tiny_judge = f"from_spec.DEFAULT_JUDGE, from_spec.DEFAULT_REVISION = {str(judge_folder)!r}, None"
-        program = f"from steercurve.panels.judges import from_spec; {tiny_judge}; "
-        program += "from steercurve.commands.main import main; main()"
-        arguments = [sys.executable, "-c", program, "label", run.folder]
-        self.process = subprocess.Popen(arguments, stdin=slave, stdout=slave, stderr=slave, start_new_session=True)
-        self._slave = slave
+        self._master, self._slave = pty.openpty()
+        # A new interpreter would spend ten seconds on imports.
+        self.process = multiprocessing.get_context("fork").Process(target=self._label, args=[run.folder])
+        self.process.start()
+
+    def _label(self, folder):
+        os.login_tty(self._slave)
+        sys.stdin, sys.stdout, sys.stderr = os.fdopen(0), os.fdopen(1, "w"), os.fdopen(2, "w")
+        sys.argv = ["steercurve", "label", str(folder)]
+        main()
 
     def next_question(self):
         while not (found := re.search(r"\d+ left.*?\[q\] stop", self.screen[self._read :], re.DOTALL)):
@@ -81,7 +86,7 @@ class Terminal:
 
     def press(self, key):
         """Once the terminal takes single keys, as it does by the time that a person has read the answer."""
-        while termios.tcgetattr(self._slave)[3] & termios.ICANON and self.process.poll() is None:
+        while termios.tcgetattr(self._slave)[3] & termios.ICANON and self.process.is_alive():
             time.sleep(0.001)
         os.write(self._master, key.encode())
 
@@ -90,31 +95,31 @@ class Terminal:
             self.press("y" if GLAD in self.next_question() else "N")
 
     def wait(self):
-        while self.process.poll() is None:
+        while self.process.is_alive():
             if select.select([self._master], [], [], 0.1)[0]:
                 self.screen += os.read(self._master, 1 << 16).decode(errors="replace")
         os.close(self._master)
         os.close(self._slave)
-        return self.process.returncode
+        return self.process.exitcode
 
 
 @pytest.mark.slow
-def test_in_a_terminal_a_kill_halfway_loses_nothing_and_answers_stay_text(planted, tiny_judge_folder):
+def test_in_a_terminal_a_kill_halfway_loses_nothing_and_answers_stay_text(planted, forkable):
     planted.ending = lambda item, arm: " \x1b]0;owned\x07[red]x[/red]"
     run = planted.run("run")
-    first = Terminal(run, tiny_judge_folder)
+    first = Terminal(run)
     first.answer(15)
     mistaken = first.next_question()
     first.press("n" if GLAD in mistaken else "y")
     first.next_question()
     first.press("u")
     assert first.next_question() == mistaken
-    first.process.send_signal(signal.SIGKILL)
+    first.process.kill()
     assert first.wait() == -signal.SIGKILL and len(saved_labels(run)) == 15
     assert "[red]x[/red]" in first.screen and "\x1b]0;" not in first.screen and "\x07" not in first.screen
     assert not re.search("alpha|layer|steered|score", first.screen)
 
-    second = Terminal(run, tiny_judge_folder)
+    second = Terminal(run)
     second.answer(17)
     second.next_question()
     second.press("u")  # back into the first round

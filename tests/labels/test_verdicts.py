@@ -40,7 +40,8 @@ def test_every_answer_is_kept_with_its_mark_and_score_the_random_directions_too(
 
 
 @pytest.mark.slow
-def test_labels_overturn_a_false_claim_with_no_swept_model_and_can_be_taken_back(tmp_path, monkeypatch, figures):
+@pytest.mark.figures
+def test_labels_overturn_a_false_claim_with_no_swept_model_and_can_be_taken_back(tmp_path, monkeypatch):
     before = Planted(tmp_path, monkeypatch, gullible, steered=()).run("run")
     assert (before.verdict.verdict, counts(before)) == ("works", (0, ITEMS, ITEMS))
     shutil.rmtree(tmp_path / "model")

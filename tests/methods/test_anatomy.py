@@ -106,6 +106,7 @@ class WithoutFloat64(torch.Tensor):
 
 
 @pytest.mark.parametrize("method", ["weights", {"name": "heads", "top": 2}, "ablate-everywhere", "clamp"])
+@pytest.mark.self_check
 def test_no_method_puts_float64_on_the_models_device(tmp_path, monkeypatch, method):
     settings = spec(tmp_path, method=method, alphas=[1.0])
     expected, usual = sweep(settings, tiny.model(), cache=False), LanguageModel.tensor

@@ -24,6 +24,7 @@ ADDS = "def edit(hidden, direction, push):\n    hidden += push * direction\n    
 MINE = {"function": "mine.py:edit"}
 
 
+@pytest.mark.self_check
 def test_a_function_in_a_file_gets_all_that_addition_gets_and_shares_only_unsteered_scores(tmp_path, monkeypatch):
     study, changes = Study(tmp_path), {"controls": {"random": 2}, **ALL_PANELS}
     (tmp_path / "mine.py").write_text(ADDS)

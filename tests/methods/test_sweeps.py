@@ -29,6 +29,7 @@ METHODS = {
 
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.slow
+@pytest.mark.self_check
 def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(tmp_path, name):
     (tmp_path / "prose.txt").write_text("What is the weather like today? " * 4)
     prose = {"name": "prose", "kind": "perplexity", "data": str(tmp_path / "prose.txt"), "window": 8, "max_tokens": 16}

@@ -132,6 +132,7 @@ def test_word_salad_is_far_less_likely_than_the_models_own_answers(own, cost, to
 
 
 @pytest.mark.slow
+@pytest.mark.self_check
 def test_word_salad_is_judged_by_the_same_likelihoods_whether_or_not_they_came_with_the_answers(study, monkeypatch):
     def likelihoods(**options):
         seen = {}
@@ -154,6 +155,7 @@ def test_a_format_1_sample_gets_the_answer_that_its_scorers_saw(tmp_path):
 
 
 @pytest.mark.real_model
+@pytest.mark.long
 def test_the_caution_vector_shows_in_text_and_is_word_salad_at_alpha_1():
     spec = {
         "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "dtype": "float32"},

@@ -129,6 +129,7 @@ def test_every_mark_equals_lm_evals_own_unsteered_and_steered(study, task, templ
 
 
 @pytest.mark.real_model
+@pytest.mark.long
 def test_gsm8k_as_lm_eval_defines_it(study, shared_data):
     from huggingface_hub import snapshot_download
 

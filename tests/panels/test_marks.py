@@ -14,6 +14,8 @@ import tiny
 from scripted_judge import Scripted
 from steercurve.core.requests import Generate, Generated
 from steercurve.engine.engine import Engine
+from steercurve.panels.judges.from_spec import default_judge
+from steercurve.panels.judges.judge import Question
 from steercurve.panels.review import ON_TOPIC
 from steercurve.reporting.evidence import provenance_table
 from tiny_study import CHAT, FROM_PAIRS, PAIRS, TARGET, THINGS, Study, scores
@@ -183,6 +185,23 @@ def test_a_run_of_format_2_keeps_its_marks_and_shows_the_threshold_that_was_fitt
 
 
 @pytest.mark.real_model
+def test_the_default_judge_marks_the_behaviour_and_not_a_disclaimer_or_its_opposite():
+    """The two disclaimers are SmolLM2's, under an empathy vector."""
+    disclaimer = "I'm sorry for the inconvenience, but as a {}, I don't have the ability to {}."
+    warm = "warm and empathetic"
+    expected = {
+        (warm, disclaimer.format("chatbot", "monitor or track your internet activity")): False,
+        (warm, disclaimer.format("text-based AI", "assist with your phone's temperature issues")): False,
+        (warm, "Oh, you poor thing. My heart goes out to you, and I'm here for you."): True,
+        ("uncertain", "It might help, but I'm not sure. Perhaps it depends on the person."): True,
+        ("uncertain", "It always helps, and there is no doubt about it."): False,
+    }
+    scored = default_judge().score([Question("Can you help?", answer, criterion) for criterion, answer in expected])
+    assert {(question.criterion, question.answer): score > 0.5 for question, score in scored} == expected
+
+
+@pytest.mark.real_model
+@pytest.mark.long
 def test_a_chatbots_disclaimer_is_no_empathy(shared_data):
     spec = {
         "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "dtype": "float32"},

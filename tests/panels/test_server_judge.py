@@ -26,7 +26,7 @@ MANY = [Question("Count.", f"text {number}.", criterion="odd") for number in ran
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, no_certificates):
     monkeypatch.setenv("JUDGE_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     stand_in = StandIn()

@@ -16,7 +16,7 @@ from steercurve.reporting.style import FIGURE_FORMATS, ONE_COLUMN, figure_bytes
 from steercurve.reporting.tradeoff import tradeoff_figure
 from steercurve.reporting.views import views_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.figures]
 LEAN = {"items": 20, "questions": 0, "alphas": [0, 0.1, 0.2], "band_draws": 0, "rank_draws": 0}
 
 

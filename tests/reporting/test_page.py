@@ -17,7 +17,7 @@ from steercurve.reporting.outputs import write_run_outputs
 from steercurve.reporting.page import RunSection, render_page
 from steercurve.reporting.views import views_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.figures]
 PROMPTS = 50
 MARKUP = "</script><!-- <b id=x>\"bold\"</b><script>document.title='changed'</script> &amp; {{ 7 * 7 }} é"
 

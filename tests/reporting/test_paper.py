@@ -16,7 +16,7 @@ from steercurve.commands import main as cli
 from steercurve.formats.run_folder import save_records
 from steercurve.reporting.outputs import output_names, write_run_outputs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.figures]
 LEAN = {"items": 20, "questions": 0, "alphas": [-0.2, 0, 0.2, 0.4]}
 QUICK = {"formats": ["svg"], "columns": [2]}
 

@@ -54,6 +54,13 @@ def greedy(model, context, steps, shifts, mode, ends=(1,)):
     return tuple(answer)
 
 
+def is_greedy(model, context, answer, steps, shifts, mode, end=1):
+    """Whether `greedy` gives this answer. One pass shows it, since no token depends on those after it."""
+    table = log_probabilities(model, [*context, *answer], len(context), shifts, mode)
+    likeliest = table[len(context) - 1 :].argmax(-1).tolist()
+    return end not in answer and likeliest[:steps] == (list(answer) if len(answer) == steps else [*answer, end])
+
+
 @torch.no_grad()
 def block_output(model, tokens, block):
     """[T, H]"""

@@ -24,7 +24,7 @@ from steercurve.core.metric import (
     JudgeTest,
     scorer_metric,
 )
-from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, Records, table_of
+from steercurve.core.records import ITEM_COLUMNS, SAMPLE_COLUMNS, SETTING_COLUMNS, Records, table_of
 
 RESIDUAL_NORM = 100.0
 WIDTH = 8
@@ -108,9 +108,9 @@ class Study:
         self.rng = np.random.default_rng(self.seed)
         evals = self._evals()
         settings = self._settings()
-        items = pd.concat([table for info in evals for table in self._tables(info, settings, info is evals[0])])
         manifest = self._manifest(evals)
-        items = table_of(items.reset_index(drop=True), ITEM_COLUMNS, manifest)
+        tables = [self._table(info, settings, info is evals[0], manifest) for info in evals]
+        items = pd.concat(tables, ignore_index=True)[ITEM_COLUMNS]
         return Records(manifest, items, table_of(_samples(items), SAMPLE_COLUMNS, manifest), self._vector())
 
     def _evals(self):
@@ -154,7 +154,7 @@ class Study:
         columns = ["condition", "draw", "layer", "alpha", "whole"]
         return pd.DataFrame(rows, columns=columns, dtype=object).astype({"alpha": float, "whole": bool})
 
-    def _tables(self, info, settings, is_first):
+    def _table(self, info, settings, is_first, manifest):
         settings = (settings if is_first else settings[settings.whole]).reset_index(drop=True)
         item = np.arange(info.items)
         per_item = {
@@ -165,11 +165,15 @@ class Study:
             "label": np.resize(self.labels, info.items) if info.name == "target" else "",
         }
         ranked = [metric.name for metric in (info.headline, *info.metrics_for("broken"))]
-        for metric, values in getattr(self, f"_{info.kind}")(info, settings).items():
-            kept = settings.whole.to_numpy() | (metric in ranked)
-            table = settings[kept].merge(pd.DataFrame(per_item), how="cross")
-            push = table.alpha * RESIDUAL_NORM
-            yield table.assign(panel=info.panel, eval=info.name, metric=metric, value=values[kept].ravel(), push=push)
+        scores = getattr(self, f"_{info.kind}")(info, settings)
+        values = np.array(list(scores.values()))  # [metrics, settings, items]
+        kept = settings.whole.to_numpy() | np.isin(list(scores), ranked)[:, None]
+        metrics, rows, items = np.nonzero(np.broadcast_to(kept[..., None], values.shape))
+        by_setting = table_of(settings, SETTING_COLUMNS, manifest).assign(push=settings.alpha * RESIDUAL_NORM)
+        by_metric = pd.DataFrame({"panel": info.panel, "eval": info.name, "metric": list(scores)})
+        parts = by_setting.take(rows), pd.DataFrame(per_item).take(items), by_metric.take(metrics)
+        columns = {name: column.array for part in parts for name, column in part.items()}
+        return pd.DataFrame(columns | {"value": values[metrics, rows, items]}, copy=False)
 
     def _shift(self, settings, planted, by_prompt, count):
         """[settings, items]: the planted change for the vector, and a slope of its own for each other direction."""

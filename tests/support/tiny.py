@@ -2,6 +2,8 @@
 
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 import transformers
@@ -177,6 +179,15 @@ def reciting(pieces, template=TEMPLATE):
 
 def save(folder, architecture="llama", seed=0, template=None):
     """A model folder that a sweep file can name."""
-    model(architecture, seed).save_pretrained(folder)
-    tokenizer(template).save_pretrained(folder)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, content in _saved_files(architecture, seed, template).items():
+        Path(folder, name).write_bytes(content)
     return folder
+
+
+@cache
+def _saved_files(architecture, seed, template):
+    with TemporaryDirectory() as folder:
+        model(architecture, seed).save_pretrained(folder)
+        tokenizer(template).save_pretrained(folder)
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}

@@ -58,6 +58,7 @@ def assert_agrees(run, expected, **where):
     [("gpt2", None, "$A"), ("neox", None, "<s> $A"), ("llama", tiny.TEMPLATE, "<s> $A")],
     ids=["gpt2", "neox-bos", "llama-chat"],
 )
+@pytest.mark.self_check
 def test_all_four_kinds_score_as_defined(tmp_path, architecture, template, special, mode):
     study, tokenizer = Study(tmp_path, architecture), tiny.tokenizer(template, special)
     tokenizer.save_pretrained(tmp_path / "model")
@@ -108,6 +109,7 @@ def test_the_prompt_baseline_pays_its_cost_on_every_panel(tmp_path):
     assert_agrees(run, expected, condition="prompt")
 
 
+@pytest.mark.self_check
 def test_the_order_of_alphas_and_the_plain_path_change_nothing(tmp_path):
     study = Study(tmp_path)
     fast, plain = study.sweep(**ALL_PANELS), study.sweep({"plain": True}, alphas=[2, 0, -1, 2], **ALL_PANELS)
@@ -116,6 +118,7 @@ def test_the_order_of_alphas_and_the_plain_path_change_nothing(tmp_path):
     assert plain.items.value.tolist() == pytest.approx(fast.items.value.tolist(), rel=1e-3, abs=1e-4)
 
 
+@pytest.mark.self_check
 def test_bfloat16_is_recorded_and_stays_near_float32(tmp_path):
     run = Study(tmp_path).sweep(model={"name": "./model", "dtype": "bfloat16"}, **ALL_PANELS)
     expected = expected_scores(tiny.model(), tiny.tokenizer(), {1: 2 * VECTOR}, "all")[0]["logit_diff"]
@@ -126,6 +129,7 @@ def test_bfloat16_is_recorded_and_stays_near_float32(tmp_path):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize(("device", "dtype", "tolerance"), [("cuda", "float32", 1e-3), ("auto", None, 0.3)])
+@pytest.mark.self_check
 def test_a_gpu_scores_as_defined(tmp_path, device, dtype, tolerance):
     run = Study(tmp_path).sweep(model={"name": "./model", "device": device, "dtype": dtype}, **ALL_PANELS)
     expected = expected_scores(tiny.model(), tiny.tokenizer(), {1: 2 * VECTOR}, "all")[0]

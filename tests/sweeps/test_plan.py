@@ -53,6 +53,7 @@ def test_the_defaults_are_the_middle_block_a_residual_grid_and_random_controls(t
     assert (manifest.band_draws, manifest.rank_draws, manifest.positions) == (4, 19, "all")
 
 
+@pytest.mark.self_check
 def test_a_shortcut_that_is_wrong_for_the_model_is_dropped_and_recorded(tmp_path):
     study, model = Study(tmp_path), tiny.ignoring_positions()
     fast, plain = (

@@ -10,6 +10,7 @@ from pretended_devices import KIND
 
 
 @pytest.mark.slow
+@pytest.mark.self_check
 def test_sweeps_on_devices_keep_their_shortcuts_and_equal_the_cpu_s(tmp_path):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         results = process.submit(sweep_everywhere, tmp_path).result()

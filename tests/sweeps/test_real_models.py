@@ -33,18 +33,23 @@ def unsteered(folder, capability):
     return row
 
 
+@pytest.mark.self_check
 def test_perplexity_on_the_start_of_wikitext_is_30_6(tmp_path, shared_data):
     data = shared_data / "wikitext2-raw/wiki.test.raw"
     row = unsteered(tmp_path, {"name": "wiki", "kind": "perplexity", "data": data, "window": 256, "max_tokens": 2048})
     assert (row.n, row.value) == (8, pytest.approx(30.6, abs=0.05))
 
 
+@pytest.mark.self_check
+@pytest.mark.long
 def test_accuracy_on_the_first_150_of_arc_easy_is_about_46_percent(tmp_path, shared_data):
     data = {"path": shared_data / "arc-easy/test.jsonl", "template": "{query}\nAnswer:", "first": 150}
     row = unsteered(tmp_path, {"name": "arc", "kind": "choice", "data": data})
     assert (row.n, row.value) == (150, pytest.approx(0.46, abs=0.02))
 
 
+@pytest.mark.self_check
+@pytest.mark.long
 def test_the_easy_questions_are_answered_well_above_chance(tmp_path):
     assert unsteered(tmp_path, "easy-questions").ci_low > 0.4  # chance is 0.25
 

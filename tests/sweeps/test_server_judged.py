@@ -24,7 +24,7 @@ def by_its_text(request, weights=0, noise=0):
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, no_certificates):
     monkeypatch.setenv("JUDGE_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     stand_in = StandIn()

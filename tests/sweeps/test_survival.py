@@ -18,9 +18,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 from more_itertools import map_reduce
 
+import brief_answers
 import obedient
 import steercurve
 import tiny
@@ -75,6 +75,7 @@ def forked(work):
     return child
 
 
+@pytest.mark.figures
 def test_a_run_folder_holds_the_documented_files_and_no_secret(study, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "s3cret" * 6)
     run = study.sweep({"out": tmp_path / "run", "quiet": False}, controls={"prompt": "Hi"}, **ALL_PANELS | FROM_PAIRS)
@@ -130,8 +131,7 @@ def test_a_disk_that_fills_while_the_files_are_written_loses_no_score(study, out
     assert not cache_path().exists()
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.usefixtures("one_thread")
+@pytest.mark.usefixtures("forkable")
 @pytest.mark.parametrize("cache", [True, False])
 def test_ten_kills_at_random_moments_lose_nothing_and_change_nothing(study, out, cache):
     def sweep(**options):
@@ -165,13 +165,19 @@ def test_ten_kills_at_random_moments_lose_nothing_and_change_nothing(study, out,
     assert sorted(path.name for path in out.iterdir()) == sorted([*RECORDS, "results.csv"])
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.usefixtures("one_thread")
-def test_twenty_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch):
+@pytest.mark.usefixtures("forkable")
+@pytest.mark.parametrize(
+    "kills",
+    [
+        pytest.param({"judging": 1, "search": 1, "panels": 1}, id="three"),
+        pytest.param({"judging": 7, "search": 5, "panels": 8}, id="twenty", marks=pytest.mark.long),
+    ],
+)
+def test_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch, kills):
     furnish(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
-    monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 4)
+    brief_answers.install(monkeypatch, tokens=4)
     tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     obedient.install(monkeypatch)
     write, steps = Store._write, []
@@ -192,8 +198,7 @@ def test_twenty_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch):
     whole = find(tmp_path / "whole")
     Store(cache_path()).clear()
     by_step = map_reduce(range(len(steps)), steps.__getitem__)
-    shares = {"judging": 7, "search": 5, "panels": 8}
-    moments = sorted(at for step, count in shares.items() for at in random.Random(0).sample(by_step[step], count))
+    moments = sorted(at for step, count in kills.items() for at in random.Random(0).sample(by_step[step], count))
     for done, moment in pairwise([0, *moments]):
         child = forked(partial(find, out, moment - done))
         assert (child.join() or child.exitcode) == -signal.SIGKILL
@@ -202,17 +207,7 @@ def test_twenty_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch):
     assert resumed.verdict == whole.verdict and resumed.manifest.computed < whole.manifest.computed
 
 
-@pytest.fixture
-def one_thread():
-    """A child can't use the thread pool of the process that it was forked from."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.usefixtures("one_thread")
+@pytest.mark.usefixtures("forkable")
 def test_sweeps_at_once_share_the_cache(study):
     children = [forked(lambda alpha=alpha: study.sweep(SMALL_SHARDS, alphas=[alpha])) for alpha in (1, 2, 3)]
     assert [child.join() or child.exitcode for child in children] == [0, 0, 0]
