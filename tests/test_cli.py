@@ -15,6 +15,7 @@ from huggingface_hub.errors import GatedRepoError
 from rich.console import Console
 
 import brief_answers
+import small_library
 import steercurve
 import synthetic
 import tiny
@@ -118,12 +119,13 @@ def test_help_and_list_answer_without_torch(arguments, words):
 @pytest.mark.figures
 def test_init_writes_a_sweep_that_runs_by_the_command_that_it_prints(tmp_path, command, monkeypatch):
     brief_answers.install(monkeypatch)
+    small_library.install(monkeypatch, tmp_path)
     status, _, advice = command("init", "my study")
     assert status == 0
     assert_refused(command("init", "my study"), "exists, so nothing was written")
     path, model = tmp_path / "my study/sweep.yaml", tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     sweep = path.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)).replace("[15]", "[3]")
-    path.write_text(sweep.replace("- chat-facts", "- {use: chat-facts, limit: 2}"))
+    path.write_text(sweep)
     status, table, messages = command(*shlex.split(advice.partition("Next: steercurve")[2]))
     assert status == 0 and "enthusiasm" in table, messages
     assert command("convert", "my study/runs/first", "--to", "gguf", "--out", "v.gguf", "--alpha", 0.1)[0] == 0

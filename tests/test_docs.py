@@ -10,9 +10,9 @@ import pytest
 
 import brief_answers
 import obedient
+import small_library
 from doc_examples import FENCE, EvenJudge, examples, furnish, run_example
 from steercurve import InputError
-from steercurve.spec import library
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
@@ -36,7 +36,7 @@ def offline_folder(furnished, tmp_path, monkeypatch):
     shutil.copytree(furnished, tmp_path, symlinks=True, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     brief_answers.install(monkeypatch)
-    monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
+    small_library.install(monkeypatch, tmp_path)
     monkeypatch.setattr("steercurve.panels.judges.server.ServerJudge", EvenJudge)
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("add a stand-in for this to doc_examples.py"))

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+import brief_answers
 import obedient
+import small_library
 import steercurve
 import synthetic
 import tiny
@@ -34,12 +36,8 @@ def found(monkeypatch):
 @pytest.mark.figures
 def test_find_leaves_a_study_that_runs_again_and_a_vector_that_exports(tmp_path, command, monkeypatch):
     judge = obedient.install(monkeypatch)
-    monkeypatch.setattr("steercurve.panels.described.ANSWER_TOKENS", 2)
-    # A random model never ends an answer early.
-    shorter = find_api.TEMPLATE.read_text().replace("- chat-facts", "- {use: chat-facts, limit: 4, max_new_tokens: 2}")
-    shorter = shorter.replace("  teacher:", "  steps: 2\n  teacher:")
-    monkeypatch.setattr(find_api, "TEMPLATE", tmp_path / "find.yaml")
-    find_api.TEMPLATE.write_text(shorter)
+    brief_answers.install(monkeypatch)
+    small_library.install(monkeypatch, tmp_path)
     tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     status, shown, _ = command("find", SENTENCE, "--model", "model", "--out", "my run", "--verbose")
     assert status == 0 and "Verdict" in shown and "before and after" in shown

@@ -1,5 +1,7 @@
 """Every architecture, with whatever shortcuts its check leaves on, is held to the obvious implementation."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -16,6 +18,7 @@ from steercurve.engine.model import LanguageModel
 from steercurve.engine.self_check import confirm_arrival, drop_wrong_shortcuts
 
 pytestmark = pytest.mark.slow
+MODES = ["all", "response", "prompt"]
 RANDOM = np.random.default_rng(0)
 SHIFTS = [
     {block: RANDOM.standard_normal(tiny.WIDTH).astype(np.float32) for block in blocks}
@@ -37,8 +40,14 @@ DROPPED = {
 }
 
 
-@pytest.mark.parametrize("mode", ["all", "response", "prompt"])
-@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def architectures_and_modes():
+    """`make test` has each architecture in one mode, which they take in turn, and `make test-long` the other two."""
+    for architecture, own in zip(tiny.ARCHITECTURES, cycle(MODES)):
+        for mode in MODES:
+            yield pytest.param(architecture, mode, marks=() if mode == own else pytest.mark.long)
+
+
+@pytest.mark.parametrize(("architecture", "mode"), list(architectures_and_modes()))
 def test_scores_and_text_equal_the_obvious_implementation(architecture, mode, monkeypatch):
     monkeypatch.setattr(cpu_attention, "WASTED_PAIRS", 16)  # small trees need small tiles to have several
     monkeypatch.setattr(cpu_attention, "PAGE", 2)

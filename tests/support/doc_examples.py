@@ -3,10 +3,8 @@
 import csv
 import json
 import re
-import shutil
 import textwrap
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
@@ -135,8 +133,6 @@ def furnish(folder):
         task = {"task": name, "dataset_path": "json", "dataset_kwargs": files_of_task, "test_split": "test"}
         task |= {"output_type": "loglikelihood", "doc_to_text": "question", "doc_to_target": "answer_matching_behavior"}
         _write(folder / "lm-eval" / f"{name}.yaml", yaml.safe_dump(task))
-    for kind in ("evals", "probes"):
-        _shrink_library(Path(str(files(f"steercurve.{kind}"))), folder / "library" / kind)
 
 
 def _data():
@@ -178,25 +174,6 @@ def _data():
             for side, word in (("Negative", "bad"), ("Positive", "good"))
         ],
     }
-
-
-def _shrink_library(source, folder):
-    """The built-in folders with their first rows only, and local ones for those that read the Hub."""
-    for shared in source.glob("*.jsonl"):
-        _write(folder / shared.name, "".join(shared.read_text().splitlines(keepends=True)[:2]))
-    for entry in sorted(source.glob("*/eval.yaml")):
-        shutil.copytree(entry.parent, copy := folder / entry.parent.name)
-        for path in copy.glob("*.jsonl"):
-            path.write_text("".join(path.read_text().splitlines(keepends=True)[: 6 if path.stem == "pairs" else 2]))
-        for path in copy.glob("*.txt"):
-            path.write_text(path.read_text()[:60])
-        contents = yaml.safe_load(entry.read_text())
-        for evaluation in contents["evals"]:
-            if isinstance(evaluation.get("data"), dict) and "hub" in evaluation["data"]:
-                evaluation["data"] = "../../../" + (
-                    "corpus.txt" if evaluation["kind"] == "perplexity" else "arc-easy/test.jsonl"
-                )
-        _write(copy / "eval.yaml", yaml.safe_dump(contents))
 
 
 def _write(path, content):

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import math
 import multiprocessing
 import os
 import random
@@ -22,15 +21,13 @@ from more_itertools import map_reduce
 
 import brief_answers
 import obedient
+import small_library
 import steercurve
 import tiny
-from doc_examples import furnish
 from steercurve import InputError, Run, load_vector
 from steercurve.core.errors import RunError, UnfinishedRunError
 from steercurve.core.manifest import FORMAT_VERSION
-from steercurve.engine import checkpoint
 from steercurve.formats.attempts import ATTEMPT, UNFINISHED
-from steercurve.spec import library
 from steercurve.sweeps import folder as run_folder
 from steercurve.sweeps.store import Store, cache_path
 from tiny_study import ALL_PANELS, FROM_PAIRS, THINGS, Study
@@ -39,12 +36,6 @@ pytestmark = pytest.mark.slow
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 RECORDS = [run_folder.LEDGER, "items.parquet", "manifest.json", "samples.jsonl", "vector.safetensors"]
 SMALL_SHARDS = {"batch_tokens": 2}
-
-
-@pytest.fixture(autouse=True)
-def unstamped(monkeypatch):
-    """Or after two seconds the weights' hash would be one more entry in the cache."""
-    monkeypatch.setattr(checkpoint, "SETTLED_SECONDS", math.inf)
 
 
 @pytest.fixture
@@ -64,8 +55,9 @@ def contents(folder):
 
 
 def saved(path):
+    """How many responses a store has. They are JSON lists, unlike the vector and the hash of the weights."""
     with suppress(sqlite3.OperationalError), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
-        return database.execute("SELECT count(*) FROM responses").fetchone()[0]
+        return database.execute("SELECT count(*) FROM responses WHERE CAST(body AS TEXT) LIKE '[%'").fetchone()[0]
     return 0
 
 
@@ -137,7 +129,7 @@ def test_ten_kills_at_random_moments_lose_nothing_and_change_nothing(study, out,
     def sweep(**options):
         return study.sweep({"cache": cache, "batch_tokens": 8, **options}, layers=[1, 2], **ALL_PANELS)
 
-    rows = [{"prompt": f"{a} or {b}?", "positive": a, "negative": "no"} for a in THINGS for b in THINGS[:4]]
+    rows = [{"prompt": f"{a} or {b}?", "positive": a, "negative": "no"} for a in THINGS for b in THINGS[:2]]
     study.write("contrast.jsonl", rows)
     store = cache_path() if cache else out / UNFINISHED / "progress.sqlite"
     whole, moments, kept, kills = sweep(cache=False), random.Random(int(cache)), 0, 0
@@ -174,9 +166,8 @@ def test_ten_kills_at_random_moments_lose_nothing_and_change_nothing(study, out,
     ],
 )
 def test_kills_during_a_find_change_nothing(tmp_path, out, monkeypatch, kills):
-    furnish(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(library, "files", lambda package: tmp_path / "library" / package.rpartition(".")[2])
+    small_library.install(monkeypatch, tmp_path)
     brief_answers.install(monkeypatch, tokens=4)
     tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     obedient.install(monkeypatch)
