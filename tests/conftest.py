@@ -10,6 +10,8 @@ import torch
 from steercurve.commands import main as cli
 
 pytest_plugins = ["economies"]
+# Handing a tiny tokenizer's or model's work to other threads takes longer than the work.
+os.environ.update(TOKENIZERS_PARALLELISM="false", HF_DEACTIVATE_ASYNC_LOAD="1")
 gc.set_threshold(50_000)  # by default, collecting among torch's and transformers' objects takes seconds
 
 
