@@ -9,7 +9,7 @@ CONTEXT_TOKENS = 32
 
 
 def install(monkeypatch, tokens=2):
-    """The engine reads only the end of a prompt, and cuts every answer off after this many tokens."""
+    """The engine reads only the end of a prompt, and cuts answers off after `tokens`. Training takes two steps."""
     answer = Engine.answer
 
     def shortened(request):
@@ -22,3 +22,4 @@ def install(monkeypatch, tokens=2):
         return answer(engine, list(map(shortened, requests)), interventions)
 
     monkeypatch.setattr(Engine, "answer", answer_briefly)
+    monkeypatch.setattr("steercurve.sweeps.training.STEPS", 2)
