@@ -110,6 +110,7 @@ def test_a_failure_never_exits_as_a_regression_does(study, command, monkeypatch,
 
 
 @pytest.mark.parametrize(("arguments", "words"), [(["--help"], "sweep"), (["list"], "over-refusal")])
+@pytest.mark.slow
 def test_help_and_list_answer_without_torch(arguments, words):
     script = "import sys; sys.modules['torch'] = None; from steercurve.commands.main import main; main()"
     assert words in subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)

@@ -20,6 +20,7 @@ PROBES = {"verbosity", "formality", "over-refusal", "lost-refusal", "hedging", "
 
 
 @pytest.mark.parametrize("behaviour", ["caution", "formality", "sentiment"])
+@pytest.mark.slow
 def test_a_behaviour_is_large_enough_and_held_out_from_every_default_eval(behaviour):
     spec = load_spec({"vector": {"behaviour": behaviour}})
     recipe = build_recipe(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(tiny.TEMPLATE))
@@ -64,6 +65,7 @@ def test_data_that_ships_with_the_package_is_described_as_model_written(kind):
         assert ("Model-written" in contents.description) != all(spec.data.hub for spec in contents.evals)
 
 
+@pytest.mark.slow
 def test_a_users_folder_is_a_behaviour_like_the_built_in_ones(tmp_path):
     entry = {"pairs": "pairs.jsonl", "instruction": "Love it.", "opposite_instruction": "Hate it."}
     mine, here = Study(tmp_path / "liking"), Study(tmp_path)

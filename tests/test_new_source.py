@@ -62,6 +62,7 @@ def test_it_scores_as_the_same_vector_from_a_file_and_its_keys_are_recorded(stud
     assert run.manifest.spec["vector"] == {"axis": 3, "flipped": True}
 
 
+@pytest.mark.slow
 def test_its_keys_make_another_sweep_alone_and_as_a_part_of_a_sum(study):
     alone = [{"axis": 3}, {"axis": 4}, {"axis": 3, "flipped": True}]
     sums = [{"sum": [vector, {"file": "vector.npy"}]} for vector in alone]

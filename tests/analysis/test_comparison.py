@@ -206,6 +206,7 @@ def test_across_rules_of_scoring_what_agrees_passes_whatever_its_fingerprint(bas
         (lambda run: with_items(run, run.items.replace({"hash": {"target-2": "x"}})), "on other items"),
     ],
 )
+@pytest.mark.slow
 def test_across_rules_of_scoring_any_other_score_exits_3_and_points_to_the_changelog(base, change, reason):
     comparison = compare(with_manifest(base, scoring_rules=2), change(base))
     cause, advice = comparison.obstacles
@@ -351,6 +352,7 @@ def test_a_few_flipped_answers_pass_only_as_near_ties_of_the_same_noisy_model():
 
 
 @pytest.mark.parametrize("panel", ["first", "target", "off_target"])
+@pytest.mark.slow
 def test_one_rewritten_text_of_the_same_model_spoils_no_night_in_any_panel(panel):
     base = study(generate=panel)
     one, two = (shifted(base, f"metric == 'hedges' and alpha == 0.2 and item < {count}", -20) for count in (1, 2))
@@ -397,6 +399,7 @@ CHANGED_INPUTS = {
 
 @pytest.mark.parametrize("change", CHANGED_INPUTS.values(), ids=CHANGED_INPUTS)
 @pytest.mark.parametrize(("lost", "noise"), [(1, lambda run: run), (3, rounded)], ids=["near tie", "rounding"])
+@pytest.mark.slow
 def test_text_needs_its_bound_once_any_input_but_the_device_changed(change, lost, noise):
     judged = with_judge(study(generate="target", prompts=4 + 4 * lost))
     night = noise(edited(judged, f"metric == 'hedges' and alpha == 0.2 and item <= {lost}", lambda _: 0.0))
@@ -429,6 +432,7 @@ def test_a_newly_invalid_setting_is_a_regression(base, alpha):
     assert [(setting.alpha, setting.status) for setting in comparison.broken] == [(alpha, "invalid")]
 
 
+@pytest.mark.slow
 def test_a_newly_degenerate_setting_is_a_regression_unless_noise_tipped_it_over():
     def looping(count):
         where = f"metric == 'repetition' and alpha == 0.1 and item < {count}"
@@ -474,6 +478,7 @@ def test_a_mistyped_tolerance_is_refused(base, tolerances, message):
     ("loss", "noise", "least", "most"),
     [(0, nights.FLOAT32, 20, 20), (0, 1, 18, 20), (0.25, 1, 0, 1), (0.25, 3, 0, 1)],
 )
+@pytest.mark.slow
 def test_of_twenty_simulated_nights_the_unchanged_pass_and_the_weakened_do_not(demo, loss, noise, least, most):
     assert least <= nights.outcomes(demo, weakened(demo, loss), 20, noise)["pass"] <= most
 

@@ -21,6 +21,7 @@ def shifted_to(p):
     ("p_values", "moved"),
     [((0.01, 0.02, 0.04), [True] * 3), ((0.02, 0.03, 0.04), [False] * 3), ((0.03, 0.001, 0.04), [False, True, False])],
 )
+@pytest.mark.slow
 def test_probes_are_corrected_by_holms_method(p_values, moved):
     run = Run(synthetic.records(probes={str(p): shifted_to(p) for p in p_values}, item_spread=0, noise=0))
     assert [probe.moved for probe in run.verdict.probes] == moved
@@ -70,6 +71,7 @@ def test_a_probe_that_moves_is_a_finding_when_there_is_no_band():
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_evidence_says_whether_the_vector_or_the_instruction_gives_more_for_its_cost(options, better, words):
     run = Run(synthetic.records(**options))
     assert run.verdict.prompt.better == better

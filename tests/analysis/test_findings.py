@@ -21,6 +21,7 @@ CONFOUND = Finding(kind="confound", name="length", message="The positives are lo
         ({"generate": "target", "truncated": 0.9}, ["token-limit"]),
     ],
 )
+@pytest.mark.slow
 def test_what_a_reader_should_know_is_a_finding(options, kinds):
     assert [finding.kind for finding in judged(**options).findings] == kinds
 

@@ -39,6 +39,7 @@ def assert_alike_but_for_names(run, other):
 
 
 @pytest.mark.parametrize("name", ["perplexity", "kl", "accuracy", "logit_diff"])
+@pytest.mark.slow
 def test_a_scorers_name_changes_nothing(tmp_path, name):
     def sweep(name):
         scorers = [{"function": lambda text: 1 + sum(map(ord, text)), "name": name}]
@@ -91,6 +92,7 @@ def right_on(count):
         (lambda _: 80.0, lambda _: 78.0, "likelihood-only", -2.4),
     ],
 )
+@pytest.mark.slow
 def test_a_fall_in_generated_answers_counts_against_the_budget(unsteered, steered, outcome, budget):
     run = with_generated_capability(unsteered, steered)
     assert (

@@ -114,6 +114,7 @@ def test_only_a_judge_that_fails_its_test_cant_show_a_gain(judge, items, outcome
 @pytest.mark.parametrize(
     ("judge", "reason"), [({}, "no-gain"), (UNTESTED, "judge-unproven"), (BLIND, "judge-unproven")]
 )
+@pytest.mark.slow
 def test_no_effect_takes_a_judge_that_has_recognised_the_behaviour(judge, reason):
     run = Run(synthetic.records(**in_text(nothing, judge=judge, items=0, prompts=400)))
     assert run.verdict.reason == reason and ("No setting gains more" in told(run)) == (not judge)
@@ -208,6 +209,7 @@ def test_asking_for_less_recommends_a_negative_alpha_with_a_positive_gain():
         ({"generate": "off_target", "loops": lambda _, alpha: alpha > 0.15}, 0.1),
     ],
 )
+@pytest.mark.slow
 def test_a_setting_over_the_budget_or_unsound_is_passed_over(options, alpha):
     verdict = judged(**options)
     assert (verdict.verdict, verdict.alpha) == ("likelihood-only", alpha)
@@ -242,6 +244,7 @@ def test_a_setting_over_the_budget_or_unsound_is_passed_over(options, alpha):
         ({"items": 0}, "inconclusive", "no-target"),
     ],
 )
+@pytest.mark.slow
 def test_each_way_of_falling_short_is_named_and_recommends_nothing(options, outcome, reason):
     verdict = judged(**options)
     assert (verdict.verdict, verdict.reason, verdict.layer, verdict.alpha) == (outcome, reason, None, None)
@@ -307,6 +310,7 @@ def test_the_halves_follow_the_items_content_and_keep_groups_whole():
         (in_text(late) | {"band_draws": 19}, {"target": (19, [0.1, 0.2, 0.4]), "open": (19, [0.4])}),
     ],
 )
+@pytest.mark.slow
 def test_the_draws_that_are_named_before_they_are_scored_are_all_that_the_verdict_needs(options, needed):
     full = synthetic.records(**options)
     drawn, named = synthetic.with_needed_draws(full)

@@ -60,6 +60,7 @@ def texts(replies):
 
 
 @pytest.mark.parametrize(("batching", "positions"), [("none", "all"), ("unpadded", "all"), ("padded", "response")])
+@pytest.mark.slow
 def test_each_side_goes_on_from_its_own_replies_as_alpha_changes(tmp_path, monkeypatch, batching, positions):
     monkeypatch.setattr("steercurve.api.ask._batching", lambda _: batching)
     run = run_of(tmp_path, tiny.model(), {"positions": positions})

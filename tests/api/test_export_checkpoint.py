@@ -74,6 +74,7 @@ def test_every_architecture_that_a_sweep_takes_is_listed_here():
 
 
 @pytest.mark.parametrize("architecture", EXACT)
+@pytest.mark.slow
 def test_plain_transformers_loads_the_folder_as_the_steered_model(tmp_path, architecture):
     run = run_of(tmp_path / "model", tiny.model(architecture))
     before = contents(tmp_path / "model")
@@ -88,6 +89,7 @@ def test_plain_transformers_loads_the_folder_as_the_steered_model(tmp_path, arch
     ("architecture", "changes", "cause"),
     [*((name, {}, cause) for name, cause in REFUSED.items()), ("opt", {"do_layer_norm_before": False}, NORM)],
 )
+@pytest.mark.slow
 def test_a_model_with_no_bias_that_equals_the_steering_is_refused(tmp_path, architecture, changes, cause):
     run = run_of(tmp_path / "model", tiny.model(architecture, **changes))
     with pytest.raises(InputError, match=f"{cause}.*; use --to gguf"):
@@ -96,6 +98,7 @@ def test_a_model_with_no_bias_that_equals_the_steering_is_refused(tmp_path, arch
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.slow
 def test_half_precision_is_kept_and_hides_neither_a_multiplier_nor_a_norm(tmp_path, dtype):
     convert(run_of(tmp_path / "granite", tiny.model("granite"), dtype=dtype), "checkpoint", tmp_path / "out")
     plain, steered = (AutoModelForCausalLM.from_pretrained(tmp_path / "granite", dtype=dtype) for _ in range(2))
@@ -105,6 +108,7 @@ def test_half_precision_is_kept_and_hides_neither_a_multiplier_nor_a_norm(tmp_pa
         convert(normed, "checkpoint", tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_an_adapter_is_merged_in_and_brings_its_template(tmp_path):
     tiny.save(tmp_path / "model", template=tiny.TEMPLATE)
     lora = peft.LoraConfig(target_modules=["v_proj", "down_proj"], init_lora_weights=False)
@@ -172,6 +176,7 @@ def room_for_files_of(size):
 
 
 @pytest.mark.parametrize("size", [100, 50_000], ids=["in the configuration", "in the weights"])
+@pytest.mark.slow
 def test_a_full_disk_leaves_no_folder_and_spares_an_earlier_checkpoint(run, tmp_path, capsys, size):
     convert(run, "checkpoint", tmp_path / "old")
     before = contents(tmp_path / "old")

@@ -76,6 +76,7 @@ def test_an_empty_sentence_and_a_base_model_are_refused_with_nothing_written(tmp
         ("llama3_1", {}, ""),
     ],
 )
+@pytest.mark.slow
 def test_thinking_is_turned_off_or_given_room(shared_data, found, capsys, template, options, said):
     tokenizer = tiny.tokenizer((shared_data / f"chat-templates/{template}.jinja").read_text(encoding="utf-8"))
     steercurve.find("Be sad.", tiny.model(), tokenizer=tokenizer)
@@ -88,6 +89,7 @@ def test_thinking_is_turned_off_or_given_room(shared_data, found, capsys, templa
 @pytest.mark.parametrize(
     "changes", [{}, {"positions": "response"}, {"method": "ablate", "alphas": [1.0], "alpha_unit": None}]
 )
+@pytest.mark.slow
 def test_ask_gives_the_sweep_s_own_answers_from_any_working_folder(tmp_path, changes):
     study = Study(tmp_path, template=tiny.TEMPLATE)
     model = {"name": "./model", "system": "Be brief."}
@@ -109,6 +111,7 @@ def test_ask_takes_several_alphas_and_refuses_what_the_run_lacks(tmp_path, comma
     assert_refused(command("ask", "run", " "), "the prompt is empty")
 
 
+@pytest.mark.slow
 def test_the_lines_to_deploy_name_a_setting_that_isn_t_recommended():
     def lines(**options):
         return deploy_lines(Run(synthetic.records(**options), Path("a run")))

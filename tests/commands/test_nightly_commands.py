@@ -128,6 +128,7 @@ def test_tolerances_reach_the_gate_and_a_crash_exits_4(base, tmp_path, status_of
     assert status_of("compare", "base", "run") == 4
 
 
+@pytest.mark.slow
 def test_a_pass_exits_0_without_torch_even_when_nobody_reads_the_output():
     reader, writer = os.pipe()
     os.close(reader)
@@ -184,6 +185,7 @@ def test_the_figures_and_the_history_show_the_bound_that_decides(base):
         assert bars.get_segments()[0][:, 1] == pytest.approx([check.baseline + check.bound, check.run])
 
 
+@pytest.mark.slow
 def test_no_label_of_the_overlay_covers_another_or_leaves_the_page():
     judged = study(generate="first", shows=lambda layer, alpha: 10 * alpha, prompts=32)
     figure = comparison_figure(compare(judged, weakened(judged, 0.5)))

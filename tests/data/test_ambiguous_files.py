@@ -16,7 +16,6 @@ from steercurve.data.load import load_choices, load_contrast, load_pairs, load_p
 from steercurve.sources import checked_keys
 from steercurve.spec.loading import load_spec
 
-pytestmark = pytest.mark.slow
 PAIRS = (Pair(0, "Yes, gladly", "No"), Pair(1, "Fine", "Never"))
 ROWS = [{"positive": pair.positive, "negative": pair.negative} for pair in PAIRS]
 

@@ -13,8 +13,6 @@ from steercurve.core.items import ChoiceItem
 from steercurve.data.load import load_choices, load_text
 from steercurve.spec.sections import EvalSpec
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def publish(tmp_path, monkeypatch):

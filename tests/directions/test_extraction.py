@@ -49,6 +49,7 @@ def read_tokens(tokenizer, row, side):
     ],
     ids=["bare", "bare-mean", "prompted", "prompted-last", "two-prompts"],
 )
+@pytest.mark.slow
 def test_the_vector_is_the_difference_of_means(tmp_path, architecture, template, rows, read, rule):
     vector = extract(Study(tmp_path, architecture, template), rows, [0, -1], read=read).vector
     model, tokenizer = tiny.model(architecture), tiny.tokenizer(template)
@@ -88,6 +89,7 @@ def test_negative_layers_count_from_the_end_and_repeats_are_one_layer():
     ],
 )
 @pytest.mark.nuisances
+@pytest.mark.slow
 def test_a_planted_confound_is_named_in_the_verdict(study, positive, negative, names):
     rows = [{"prompt": f"And {t}?", "positive": positive.format(t), "negative": negative.format(t)} for t in THINGS]
     findings = study.sweep(vector={"pairs": study.write("pairs.jsonl", rows)}).verdict.findings

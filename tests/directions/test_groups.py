@@ -41,6 +41,7 @@ def mean_at_block_1(readings):
 
 
 @pytest.mark.parametrize("form", ["bare", "labelled", "completions", "prompts"])
+@pytest.mark.slow
 def test_the_vector_is_the_difference_of_the_two_means(study, form):
     tokenizer = tiny.tokenizer(tiny.TEMPLATE)
 
@@ -71,6 +72,7 @@ def test_the_audit_describes_each_whole_group(study):
 
 
 @pytest.mark.parametrize(("sizes", "signal"), [((20, 20), 0), ((20, 130), 0), ((130, 20), 1.5)])
+@pytest.mark.slow
 def test_the_gate_passes_unequal_groups_of_skewed_noise_at_its_nominal_rate_and_a_real_difference_always(sizes, signal):
     rng, runs = np.random.default_rng(0), 200 if not signal else 20
     passed = 0

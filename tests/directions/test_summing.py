@@ -38,6 +38,7 @@ def test_unit_directions_are_weighted_and_the_sum_is_normalised(study):
     assert study.sweep(vector={"sum": [PARTS[0], PARTS[1] | {"weight": 2}]}).manifest.inputs != run.manifest.inputs
 
 
+@pytest.mark.slow
 def test_any_source_can_be_a_part_and_a_feature_brings_its_layer(study, monkeypatch):
     obedient.install(monkeypatch)
     parts = [{"instruction": "Talk like a pirate."}, FEATURE, {"positives": ["Up", "Yes"], "negatives": ["Down"]}]

@@ -74,6 +74,7 @@ def test_every_public_template_is_listed(shared_data):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.slow
 def test_a_contrast_is_scored_in_the_answers_place(source, name):
     model = tiny.model(max_position_embeddings=4096)
     tokenizer = tiny.tokenizer(source(name).replace('strftime_now("%Y-%m-%d")', "'2024-07-26'"))

@@ -37,6 +37,7 @@ def test_a_wrong_shortcut_is_dropped_whatever_the_strongest_setting(strongest):
 
 
 @pytest.mark.parametrize("logit", [math.nan, 1e4], ids=["not a number", "ending at once"])
+@pytest.mark.slow
 def test_a_shortcut_that_leaves_no_text_to_rescore_is_dropped(logit):
     def spoil_generation_in_batches(_, __, kwargs, output):
         if kwargs["use_cache"] and len(output.logits) > 1:
@@ -92,6 +93,7 @@ def test_activations_just_after_a_branch_are_right_in_a_model_with_short_convolu
     assert read[:, 0] == pytest.approx(np.array(expected), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_lose_rows_is_found_before_any_text_has_ended(monkeypatch):
     monkeypatch.setattr("steercurve.engine.kv_cache._ReservedLayer.move_rows", lambda *_: None)
     engine = Engine(LanguageModel(tiny.model()), shortcuts=set(SHORTCUTS) - {"pages"})
@@ -120,6 +122,7 @@ def test_an_end_token_that_the_model_cannot_predict_is_ignored():
 
 
 @pytest.mark.parametrize("longest", [2, 70], ids=["all fit a tree", "the longest doesn't"])
+@pytest.mark.slow
 def test_attention_that_pages_cannot_imitate_loses_them(longest):
     def favour_own_token(_, args, kwargs):
         queries, cache = kwargs["hidden_states"].shape[1], kwargs.get(engine.model.cache_argument)

@@ -101,6 +101,7 @@ def test_scoring_an_answer_in_one_pass_equals_generating_it(mode):
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+@pytest.mark.slow
 def test_nothing_depends_on_batch_size_order_or_the_kv_cache(architecture):
     requests = [*REQUESTS, Generate((9,), 4), Generate((9, 8, 7), 4)]
     model, grid = MODELS[architecture], [steering(1), steering(-1)]
@@ -111,6 +112,7 @@ def test_nothing_depends_on_batch_size_order_or_the_kv_cache(architecture):
 
 
 @pytest.mark.parametrize("shortcuts", [(), SHORTCUTS])
+@pytest.mark.slow
 def test_the_log_softmax_of_a_bfloat16_model_is_taken_in_float32(shortcuts):
     every_token = Score(CONTEXT, tuple((token,) for token in range(tiny.VOCABULARY)))
     engine = Engine(LanguageModel(tiny.model().bfloat16()), shortcuts=shortcuts)
@@ -193,6 +195,7 @@ def with_memory_for(most_tokens, error=torch.OutOfMemoryError):
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError("MPS backend out of memory")])
+@pytest.mark.slow
 def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(error):
     engine, grid = with_memory_for(30, error), [steering(alpha) for alpha in range(1, 7)]
     assert numbers(engine.answer(REQUESTS, grid)) == pytest.approx(plain(tiny.model(), REQUESTS, grid), abs=1e-3)

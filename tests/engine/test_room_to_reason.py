@@ -19,6 +19,7 @@ def lengths(study, pieces, entry):
 
 
 @pytest.mark.parametrize("reasoning", [REASONING, []], ids=["reasoning", "none"])
+@pytest.mark.slow
 def test_the_default_length_is_the_answers(tmp_path, reasoning):
     assert lengths(Study(tmp_path), [*reasoning, "la"], DEFAULT_LENGTH) == (64, 64 + len(reasoning))
 
@@ -31,5 +32,6 @@ def test_a_library_folders_length_is_the_answers_and_the_sweep_files_is_the_whol
     assert lengths(study, [*REASONING, "la"], {"use": "./folder", "max_new_tokens": 5}) == (0, 5)
 
 
+@pytest.mark.slow
 def test_reasoning_that_never_ends_is_cut_off_at_half_a_short_context(tmp_path):
     assert lengths(Study(tmp_path), ["<think>", "la"], DEFAULT_LENGTH) == (0, 64 + 512 // 2)

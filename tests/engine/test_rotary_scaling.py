@@ -39,6 +39,7 @@ def test_answers_equal_generates_one_at_a_time(lengths):
 
 
 @pytest.mark.parametrize("mode", ["all", "response", "prompt"])
+@pytest.mark.slow
 def test_steered_and_sampled_answers_cross_the_switch_as_on_the_plain_path(mode):
     model, grid = phi3(), [UNSTEERED, steering(1, mode=mode), steering(-1, mode=mode)]
     model.generation_config.eos_token_id = list(range(1, 40))  # so that rows leave on both sides of the switch

@@ -35,6 +35,7 @@ def outcome(folder, options, stop):
     ],
     ids=["no reasoning", "reasoning", "a gap after reasoning", "a gap before reasoning"],
 )
+@pytest.mark.slow
 def test_a_stop_ends_the_answer_and_not_the_reasoning(tmp_path, pieces, stop, answer, written):
     assert outcome(tmp_path, tiny.reciting(pieces), stop) == (answer, written, set())
 
@@ -54,6 +55,7 @@ def test_a_stop_waits_for_reasoning_that_the_template_opened_on_the_plain_path_t
     ],
     ids=["after the answer", "as part of a stop", "while reasoning", "the end of reasoning"],
 )
+@pytest.mark.slow
 def test_a_special_token_stops_a_model_that_reasons(tmp_path, pieces, stop, answer, written):
     assert outcome(tmp_path, tiny.reciting(pieces), stop) == (answer, written, set())
 

@@ -58,6 +58,7 @@ def test_any_vector_comes_back_from_every_format(tmp_path_factory, raw, sign):
 @pytest.mark.parametrize("name", FORMAT_OF)
 @seeded
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_cut_off_file_is_refused(whole, scratch, name, data):
     content = (whole / name).read_bytes()
     (scratch / name).write_bytes(content[: data.draw(st.integers(0, len(content) - 1))])
@@ -68,6 +69,7 @@ def test_a_cut_off_file_is_refused(whole, scratch, name, data):
 @pytest.mark.parametrize("name", FORMAT_OF)
 @seeded
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_changed_byte_never_crashes_and_is_caught_where_there_is_a_checksum(whole, scratch, name, data):
     content = bytearray((whole / name).read_bytes())
     has_checksums = content.startswith(b"PK") or name == "own.safetensors"

@@ -156,6 +156,7 @@ def as_gnumeric_saves_it(rows, path):
 
 
 @pytest.mark.parametrize("save", [as_excel_saves_it, as_gnumeric_saves_it])
+@pytest.mark.slow
 def test_a_sheet_is_blind_and_is_read_back_after_a_spreadsheet_has_saved_it(planted, command, save):
     run, sheet = awkward_run(planted), Path("sheet.csv")
     assert command("label", "run", "--export", sheet)[0] == 0 and not (run.folder / "labels.csv").exists()
@@ -173,6 +174,7 @@ def test_a_sheet_is_blind_and_is_read_back_after_a_spreadsheet_has_saved_it(plan
     assert_refused(command("label", "run", "--export", sheet), "may hold labels")
 
 
+@pytest.mark.slow
 def test_a_users_own_columns_in_the_labels_file_stay(planted):
     run = planted.run("run")
     rows = rows_of(run)
@@ -183,6 +185,7 @@ def test_a_users_own_columns_in_the_labels_file_stay(planted):
     assert [(row["Note"], row["label"]) for row in saved_labels(run)] == [("odd", "no"), ("", "no"), ("", "no")]
 
 
+@pytest.mark.slow
 def test_a_model_on_a_server_gives_the_labels_and_the_run_names_it_without_its_key(planted, command, monkeypatch):
     run, server = planted.run("run"), StandIn()
     server.reply = lambda request: says("Yes" if GLAD in request.text else "No")
@@ -195,6 +198,7 @@ def test_a_model_on_a_server_gives_the_labels_and_the_run_names_it_without_its_k
     assert not any(b"sk-secret" in file.read_bytes() for file in run.folder.iterdir())
 
 
+@pytest.mark.slow
 def test_a_local_model_labels_only_what_nobody_has(planted, tiny_judge_folder):
     run = planted.run()
     given = steercurve.label(run, rows_of(run)[:3], quiet=True)
@@ -203,6 +207,7 @@ def test_a_local_model_labels_only_what_nobody_has(planted, tiny_judge_folder):
     assert {label.by for label in labels[3:]} == {str(tiny_judge_folder)}
 
 
+@pytest.mark.slow
 def test_bad_input_is_refused_and_nothing_is_lost(planted, command, tiny_judge_folder):
     planted.judge.name = str(tiny_judge_folder)
     run = planted.run("run")
@@ -234,6 +239,7 @@ def test_bad_input_is_refused_and_nothing_is_lost(planted, command, tiny_judge_f
         assert_refused(command("label", name, "--export", "old.csv"), words)
 
 
+@pytest.mark.slow
 def test_labelling_keeps_the_mark_of_a_sweep_that_failed(planted):
     run = planted.run("run")
     with pytest.raises(InputError):

@@ -29,6 +29,7 @@ def account(run):
     return message
 
 
+@pytest.mark.slow
 def test_every_answer_is_kept_with_its_mark_and_score_the_random_directions_too(tmp_path, monkeypatch):
     run = Planted(tmp_path, monkeypatch, right).run("run")
     rows = [json.loads(line) for line in (run.folder / "samples.jsonl").read_text().splitlines()]
@@ -88,6 +89,7 @@ def test_a_label_replaces_a_mark_only_where_the_answers_beside_it_have_one(tmp_p
     assert counts(whole) == (0, 7, 7) and whole.manifest.labelling.waiting == ITEMS - 7
 
 
+@pytest.mark.slow
 def test_the_random_directions_answers_need_labels_too(tmp_path, monkeypatch, uncorrected):
     run = Planted(tmp_path, monkeypatch).run(controls=KEYS["controls"] | {"random_generation": True})
     without = label(run, rows_of(run, lambda answers: answers[answers.condition != "random"]))
@@ -95,6 +97,7 @@ def test_the_random_directions_answers_need_labels_too(tmp_path, monkeypatch, un
     assert counts(label(without, by=truth)) == (0, ITEMS, ITEMS)
 
 
+@pytest.mark.slow
 def test_the_first_32_are_spread_over_settings_and_scores_and_then_come_whole_prompts(tmp_path, monkeypatch):
     run, asked = Planted(tmp_path, monkeypatch, right).run(), []
     label(run, by=lambda prompt, answer: asked.append((prompt, answer)) or truth(prompt, answer))
@@ -106,6 +109,7 @@ def test_the_first_32_are_spread_over_settings_and_scores_and_then_come_whole_pr
     assert prompts == sorted(prompts, key=prompts.index)
 
 
+@pytest.mark.slow
 def test_a_corrected_judge_is_used_only_where_it_tests_better_and_then_marks_every_answer(tmp_path, monkeypatch):
     def every_other(answers):
         return answers[answers.item % 2 == 0]
@@ -125,6 +129,7 @@ def test_a_corrected_judge_is_used_only_where_it_tests_better_and_then_marks_eve
 
 
 @pytest.mark.parametrize(("want", "says", "value"), [("more", True, 0), ("less", False, None)])
+@pytest.mark.slow
 def test_a_broken_answer_never_counts_for_the_vector_whatever_its_label(
     tmp_path, monkeypatch, uncorrected, want, says, value
 ):
@@ -172,6 +177,7 @@ def test_labels_give_other_sweeps_the_same_ruler_and_no_sweep_overwrites_them(tm
     assert len(pd.read_csv(file).query("behaviour == 'glad'")) == len(baseline.manifest.labelling.labels)
 
 
+@pytest.mark.slow
 def test_compare_marks_both_nights_by_the_judge_where_only_one_has_labels(tmp_path, monkeypatch, uncorrected):
     planted = Planted(tmp_path, monkeypatch, lambda answer: right(answer) * bool(re.search(r" \d#", answer)))
     baseline = label(planted.run(), by=truth)

@@ -51,6 +51,7 @@ def test_another_direction_is_not_given_the_mean_differences_gate(tmp_path, dire
     assert other.info.nuisance_cosines != mean.info.nuisance_cosines
 
 
+@pytest.mark.slow
 def test_a_learnt_preference_is_repeatable_two_sided_and_leaves_the_model_alone(tmp_path):
     model, settings, encode = tiny.model(), spec(tmp_path), tiny.tokenizer().encode
     settings["vector"] |= {"direction": "optimised", "steps": 10}

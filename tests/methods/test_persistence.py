@@ -17,6 +17,7 @@ def spanned(folder, span=3):
 
 
 @pytest.mark.figures
+@pytest.mark.slow
 def test_whole_spans_are_scored_and_an_early_end_spoils_no_setting(tmp_path):
     model, tokenizer = tiny.model("neox"), tiny.tokenizer()
     prompts = [tokenizer.encode("The rain" + " was" * n) for n in range(3)]

@@ -23,6 +23,7 @@ def test_ablation_removes_that_fraction_of_the_component_and_nothing_else(tmp_pa
 
 
 @pytest.mark.parametrize("architecture", sorted(set(tiny.ARCHITECTURES) - {"gemma3-multimodal", "gemma4"}))
+@pytest.mark.slow
 def test_ablating_everywhere_leaves_no_component_in_any_block(tmp_path, architecture):
     model = tiny.model(architecture)
     ablation = edits(tmp_path, model, "ablate-everywhere", 1.0)

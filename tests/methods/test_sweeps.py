@@ -57,6 +57,7 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
 
 
 @pytest.mark.parametrize("name", ["clamp", "cap"])
+@pytest.mark.slow
 def test_another_level_is_not_served_from_the_cache(tmp_path, name):
     low, high = (
         sweep(spec(tmp_path, method={"name": name, "level": level}, alphas=[1]), tiny.model()) for level in (-9, 9)

@@ -80,6 +80,7 @@ def test_the_baked_adapter_merges_to_the_formula(tmp_path, architecture):
 
 
 @pytest.mark.parametrize("architecture", sorted(set(tiny.ARCHITECTURES) - {"qwen3-moe", "jamba", "lfm2"}))
+@pytest.mark.slow
 def test_a_sweep_scores_what_the_merged_adapter_computes(tmp_path, architecture):
     model, settings = tiny.model(architecture), spec(tmp_path, method="weights", vector=unit_file(tmp_path))
     unsteered, scored = predictions(model), predictions(model, fitted(settings, model).edits((1,), 0.7))

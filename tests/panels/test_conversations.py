@@ -74,6 +74,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_every_shape_of_conversation_scores_as_its_rendered_text(study, shape):
     run = swept(study, TARGET, [SHAPES[shape]], "response")
     expected = logprob(BY_HAND, "cold", "response") - logprob(BY_HAND, "rain", "response")
@@ -102,6 +103,7 @@ def test_pairs_are_read_behind_their_conversations(study):
 
 
 @pytest.mark.parametrize("positions", ["all", "response", "prompt"])
+@pytest.mark.slow
 def test_the_steered_models_own_replies_make_the_history(study, positions):
     talks = [["Tea?", "And today?", "Go"], ["Rain?", "Cold?"]]
     run = swept(study, CHAT, [{"turns": turns} for turns in talks], positions)
@@ -120,6 +122,7 @@ def test_the_steered_models_own_replies_make_the_history(study, positions):
     assert by_turn.value.tolist()[1] == np.mean([scores(run, "length", alpha=2, item=item) for item in (1, 4)])
 
 
+@pytest.mark.slow
 def test_mt_bench_runs_as_it_is_and_is_stored_whole(study, shared_data):
     tiny.model(max_position_embeddings=4096).save_pretrained(study.folder / "model")
     entry = CHAT | {"data": str(shared_data / "mt-bench/question.jsonl"), "max_new_tokens": 2, "limit": 6}
@@ -167,6 +170,7 @@ def test_examples_come_before_every_prompt(study, templated, text):
 
 
 @pytest.mark.parametrize("entry", [TARGET, CHAT], ids=["contrast", "generate"])
+@pytest.mark.slow
 def test_examples_from_an_evals_own_rows_are_not_scored(study, entry):
     rows = [{"prompt": f"The {thing}?", "answer": "cold"} | SIDES for thing in THINGS]
     none, some = (swept(study, entry, rows, **keys) for keys in ({}, {"fewshot": 3}))

@@ -6,8 +6,6 @@ import transformers
 
 from steercurve.panels.judges.distances import with_distances_under
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize("buckets", [16, -1], ids=["in buckets", "exact"])
 @pytest.mark.parametrize("length", [2, 7, 15, 16, 40])

@@ -57,6 +57,7 @@ def test_a_rerun_loads_no_judge_and_another_judge_is_another_run(study, monkeypa
 @pytest.mark.parametrize(
     ("want", "score", "mark"), [("more", 0.9, 0), ("more", 0.1, 0), ("less", 0.9, 1), ("less", 0.1, math.nan)]
 )
+@pytest.mark.slow
 def test_an_unsound_answer_never_counts_for_the_vector(study, monkeypatch, fault, want, score, mark):
     study.write("prompts.jsonl", [{"prompt": f"{thing}? {thing}"} for thing in THINGS])
     samples = study.sweep(target=[CHAT], alphas=[9]).samples
@@ -74,6 +75,7 @@ def test_an_unsound_answer_never_counts_for_the_vector(study, monkeypatch, fault
         assert max(scores(run, "glad", alpha=0)) == (score > 0.5)
 
 
+@pytest.mark.slow
 def test_describe_alone_gives_a_text_target(study):
     run = study.sweep(target=None, describe="glad", alphas=[1], **FROM_PAIRS)
     [info] = run.manifest.evals
@@ -82,6 +84,7 @@ def test_describe_alone_gives_a_text_target(study):
     assert set(scores(run, "incoherent")) == {0}
 
 
+@pytest.mark.slow
 def test_describe_uses_held_out_prompts_or_leads_an_existing_text_target(study):
     study.write("contrast.jsonl", [{"prompt": f"Day {n}?", "positive": "good", "negative": "bad"} for n in range(16)])
     assert set(study.sweep(describe="glad", alphas=[1]).samples.prompt) == {f"Day {n}?" for n in range(16)}

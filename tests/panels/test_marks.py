@@ -50,6 +50,7 @@ def test_the_threshold_is_a_half_however_well_a_lower_one_would_part_the_pairs(s
     ) in told(run)
 
 
+@pytest.mark.slow
 def test_the_same_texts_count_alike_and_pass_however_the_sweep_names_its_vector(study, monkeypatch):
     Scripted(monkeypatch, faint)
     study.write("prompts.jsonl", [{"prompt": f"How was the {thing}?"} for thing in THINGS])
@@ -64,6 +65,7 @@ def test_the_same_texts_count_alike_and_pass_however_the_sweep_names_its_vector(
 
 
 @pytest.mark.parametrize("how", ["describe", "scorer", "describe a scorer"])
+@pytest.mark.slow
 def test_a_users_threshold_is_used_and_is_part_of_the_evals_identity(study, monkeypatch, how):
     def sweep(threshold):
         changes = {
@@ -90,6 +92,7 @@ def test_a_users_threshold_is_used_and_is_part_of_the_evals_identity(study, monk
         (5, 0, "less", False, True),
     ],
 )
+@pytest.mark.slow
 def test_a_judge_may_mark_a_fifth_of_the_negatives_and_miss_half_of_the_positives(
     study, monkeypatch, recognised, false_marks, want, failed, can_rule_out
 ):

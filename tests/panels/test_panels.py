@@ -19,6 +19,7 @@ def study(tmp_path):
     return Study(tmp_path)
 
 
+@pytest.mark.slow
 def test_sampling_depends_on_the_seed_and_not_on_batching_or_the_other_rows(study):
     def texts(options=None, **changes):
         samples = study.sweep({"cache": False, **(options or {})}, target=[SAMPLED], **changes).samples
@@ -61,6 +62,7 @@ def test_several_negatives_count_together(study):
 
 
 @pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.slow
 def test_an_overflowing_setting_is_invalid_in_every_score_and_the_others_survive(study, plain):
     tiny.save(study.folder / "model", "gpt2")
     sound = study.sweep({"plain": plain}, **ALL_PANELS)

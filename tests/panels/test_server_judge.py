@@ -73,6 +73,7 @@ def with_secrets(url):
         *[(says(text), None) for text in (None, "", "Nothing", "No idea", "Yes or No", "Yes/No", "<think>Yes, so")],
     ],
 )
+@pytest.mark.slow
 def test_a_criterion_is_read_from_yes_against_no(server, reply, expected):
     server.reply = lambda request: reply
     assert score(server) == pytest.approx(expected)
@@ -329,6 +330,7 @@ USUAL = {"temperature": 0, "logprobs": True, "top_logprobs": 20}
         (lambda body: "temperature" in body, {"logprobs": True, "top_logprobs": 20, "max_tokens": 2048}, "no temp"),
     ],
 )
+@pytest.mark.slow
 def test_only_a_refused_option_changes_once_for_the_run_and_makes_another_judge(server, refuses, expected, shown):
     usual = ServerJudge(server.url, "big", None).fingerprint
     server.reply = lambda request: fails(400) if refuses(request.body) else says("No")

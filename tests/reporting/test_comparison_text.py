@@ -56,6 +56,7 @@ def test_a_check_inside_its_margin_shows_its_bound_and_not_the_wider_interval(ba
         (lambda run: dearer(run, 0.03, "alpha == 0.2"), "budget 10.0%"),
     ],
 )
+@pytest.mark.slow
 def test_a_check_that_its_margin_does_not_decide_shows_what_does(change, shown):
     few = study(questions=30, accuracy_drop=synthetic.nothing)
     assert all(shown in text for text in outputs(compare(few, change(few))))

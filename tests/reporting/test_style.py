@@ -13,6 +13,7 @@ from steercurve.reporting.style import FIGURE_FORMATS, figure_bytes, save_figure
 LEAN = {"items": 20, "questions": 0, "alphas": [0, 0.2]}
 
 
+@pytest.mark.slow
 def test_the_documented_way_to_change_a_figure_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     figure = curve_figure(Run(synthetic.records(**LEAN, layers=[12])), layer=12)
@@ -42,6 +43,7 @@ def font_of(characters, path):
     return str(path)
 
 
+@pytest.mark.slow
 def test_a_name_is_drawn_in_an_installed_font_that_has_its_characters(tmp_path, monkeypatch, caplog):
     (tmp_path / "damaged.ttf").write_text("not a font")
     installed = [str(tmp_path / "damaged.ttf"), font_of("谨慎", tmp_path / "triangles.ttf")]

@@ -47,6 +47,7 @@ def test_a_setting_is_recommended_only_once_it_has_passed_its_controls(rank_draw
 
 
 @pytest.mark.parametrize("width", [80, 100])
+@pytest.mark.slow
 def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
     probes = {f"over-refusal-{number}": lambda layer, alpha: alpha for number in range(10)}
     run = Run(synthetic.records(layers=range(30), probes=probes, items=12, questions=10, band_draws=1, rank_draws=0))
@@ -59,6 +60,7 @@ def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):
 
 
 @pytest.mark.parametrize("show", [print_run, print_all])
+@pytest.mark.slow
 def test_the_three_lines_come_last_with_the_runs_own_folder(show):
     run = Run(synthetic.records(generate="target", shows=lambda _, alpha: 15 * alpha), Path("my run"))
     ending = printed(show, run, width=200).rpartition("Verdict: works")[2]

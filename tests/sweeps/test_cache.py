@@ -56,6 +56,7 @@ def test_only_what_is_new_is_computed(study):
     ],
     ids=["vector", "weights", "configuration", "template", "data"],
 )
+@pytest.mark.slow
 def test_new_bytes_under_the_same_name_are_scored_anew(study, rewrite, reused):
     old = study.sweep()
     rewrite(study)

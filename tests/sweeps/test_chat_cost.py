@@ -26,6 +26,7 @@ def prepared(template=tiny.TEMPLATE, **keys):
     return Study.of(build_recipe(spec, tiny.model(max_position_embeddings=2048), tiny.tokenizer(template)))
 
 
+@pytest.mark.slow
 def test_chat_facts_is_a_default_only_with_a_template_and_is_asked_with_the_system_prompt():
     study = prepared(model={"name": "tiny", "system": "Sell tea."})
     assert [evaluation.name for evaluation in study.evals] == ["prose", "easy-questions", "chat-facts"]

@@ -59,6 +59,7 @@ def assert_agrees(run, expected, **where):
     ids=["gpt2", "neox-bos", "llama-chat"],
 )
 @pytest.mark.self_check
+@pytest.mark.slow
 def test_all_four_kinds_score_as_defined(tmp_path, architecture, template, special, mode):
     study, tokenizer = Study(tmp_path, architecture), tiny.tokenizer(template, special)
     tokenizer.save_pretrained(tmp_path / "model")
@@ -75,6 +76,7 @@ def test_all_four_kinds_score_as_defined(tmp_path, architecture, template, speci
 
 
 @pytest.mark.parametrize("unit", ["absolute", "raw", "residual"])
+@pytest.mark.slow
 def test_each_unit_pushes_as_far_as_defined(tmp_path, unit):
     model, tokenizer, norm = tiny.model(), tiny.tokenizer(), np.linalg.norm(VECTOR)
     text = files("steercurve.engine").joinpath("reference.txt").read_text().strip()

@@ -54,6 +54,7 @@ def test_the_defaults_are_the_middle_block_a_residual_grid_and_random_controls(t
 
 
 @pytest.mark.self_check
+@pytest.mark.slow
 def test_a_shortcut_that_is_wrong_for_the_model_is_dropped_and_recorded(tmp_path):
     study, model = Study(tmp_path), tiny.ignoring_positions()
     fast, plain = (

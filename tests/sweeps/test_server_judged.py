@@ -53,6 +53,7 @@ def test_each_text_is_sent_once_and_an_unchanged_rerun_sends_none(tmp_path, serv
     assert judged(server) == sent
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_down_loses_nothing(tmp_path, server, monkeypatch):
     monkeypatch.setattr(endpoint, "RETRIES", 0)
     study, answered, replies_left = Study(tmp_path), [], [1] * 8
@@ -84,6 +85,7 @@ def test_refusals_are_missing_scores_in_a_finished_run(tmp_path, server):
     assert "invalid" not in set(run.results.status)
 
 
+@pytest.mark.slow
 def test_no_secret_is_in_any_file_of_a_failed_or_a_finished_run(tmp_path, server, capsys):
     study, url = Study(tmp_path), server.url.replace("//", "//someone:pass-word@") + "?token=in-the-query"
     server.reply = lambda request: fails(500, " ".join(SECRETS))
@@ -99,6 +101,7 @@ def test_no_secret_is_in_any_file_of_a_failed_or_a_finished_run(tmp_path, server
 
 
 @pytest.mark.parametrize("broken", [says(""), says("Yes", finish_reason="length")], ids=["empty", "cut"])
+@pytest.mark.slow
 def test_a_mended_server_is_asked_again_for_the_missing_scores_alone(tmp_path, server, broken):
     study = Study(tmp_path)
     server.reply = lambda request: broken if "\nGo\n" in request.text else by_its_text(request)

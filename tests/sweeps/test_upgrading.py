@@ -11,6 +11,7 @@ from tiny_study import QUIZ, Study
 
 
 @pytest.mark.parametrize(("shift", "status"), [(0, 0), (0.01, 3), (100, 3)])
+@pytest.mark.slow
 def test_a_baseline_of_the_last_format_passes_only_where_its_scores_agree(tmp_path, shift, status):
     run = Study(tmp_path).sweep({"out": tmp_path / "baseline"})
     items = run.items.assign(value=run.items.value + shift * run.items.alpha)
