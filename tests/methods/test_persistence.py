@@ -36,6 +36,7 @@ def test_whole_spans_are_scored_and_an_early_end_spoils_no_setting(tmp_path):
     assert "Persistence" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.figures
 def test_a_fall_that_comes_only_from_answers_ending_is_told_apart(tmp_path):
     records = sweep(spanned(tmp_path), tiny.model()).records
     samples = records.samples.query("alpha == 0").assign(spans=[{"len": [9.0]}, {"len": [3.0, 3.0]}, {"len": []}])

@@ -90,7 +90,7 @@ def test_a_weight_edit_of_the_sinks_own_direction_is_refused_with_a_remedy_that_
 
 
 @pytest.mark.real_model
-@pytest.mark.parametrize(("want", "sign"), [("less", -1), ("more", 1)])
+@pytest.mark.parametrize(("want", "sign"), [("less", -1), pytest.param("more", 1, marks=pytest.mark.long)])
 def test_clamping_moves_a_real_models_sentiment_the_wanted_way(want, sign):
     settings = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "vector": {"behaviour": "sentiment", "limit": 12}}
     settings |= {"method": "clamp", "layers": [15], "alphas": [1], "want": want, "controls": {}}

@@ -49,7 +49,7 @@ def test_a_method_takes_every_shortcut_agrees_with_the_plain_path_and_is_cached(
     moved = (fast.items.assign(value=fast.items.value + shift * steered) for shift in (-100, 100))
     nights = (steercurve.Run(replace(fast.records, items=items)) for items in moved)
     assert {steercurve.compare(fast, night).outcome for night in nights} != {"pass"}
-    with pytest.raises(steercurve.InputError, match="other tools can only add"):
+    with pytest.raises(steercurve.InputError, match="an export can only add"):
         steercurve.convert(fast, "gguf", tmp_path / "v.gguf", alpha=1)
     steering = fitted(settings, model)
     edits, weaker = (steering.edits(tuple(fast.vector.layers), alpha) for alpha in (1.0, 0.5))
