@@ -18,7 +18,7 @@ TRIALS = {
     "layers": ({"items": 3}, ["resume"]),
     "five-shot": ({"items": 24, "alphas": [0.0, 20.0, 40.0]}, ["tiles"]),
     "even": ({"items": 4}, ["kv_cache", "batch_generation", "rescore", "onednn"]),
-    "four-shot": ({"items": 8, "alphas": [0.0, 20.0]}, ["pages"]),
+    "four-shot": ({"items": 6, "positions": "response"}, ["pages"]),
 }
 assert sorted(name for _, names in TRIALS.values() for name in names) == sorted(SHORTCUTS)
 

@@ -25,7 +25,7 @@ def in_turns(jobs, patience=math.inf):
                 if not receiver.poll(TURN_SECONDS):
                     os.kill(process.pid, signal.SIGSTOP)
                     continue
-                results[number] = receiver.recv()
+                results[number] = _result(process, receiver)
                 del running[number]
                 if number == 0:
                     most_turns = patience * turns
@@ -46,6 +46,14 @@ def _paused(job):
     os.kill(process.pid, signal.SIGSTOP)
     sender.close()  # so that a job that fails ends the wait
     return process, receiver
+
+
+def _result(process, receiver):
+    try:
+        return receiver.recv()
+    except EOFError:
+        process.join()
+        raise RuntimeError(f"a job ended with status {process.exitcode} and no result") from None
 
 
 def matrix_limit(clock=time.perf_counter):
