@@ -46,6 +46,7 @@ def likelihood(module, vectors):
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2"])
 @pytest.mark.parametrize("positions", ["all", "response", "prompt"])
 @pytest.mark.parametrize("shortcuts", [(), ("batch", "resume"), SHORTCUTS_WITH_GRADIENTS])
+@pytest.mark.slow
 def test_a_pass_gives_the_plain_log_probabilities(architecture, positions, shortcuts):
     module = tiny.model(architecture)
     model = LanguageModel(module)

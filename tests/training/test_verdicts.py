@@ -25,12 +25,14 @@ def verdict_of(records):
 
 
 @pytest.mark.parametrize("options", [{"shows": synthetic.nothing}, {"judge": {"failed": True, "false_marks": 9}}])
+@pytest.mark.slow
 def test_likelihood_is_no_claim_where_text_was_measured(options):
     assert synthetic.judged(**TEXT | options).verdict == "likelihood-only"
     assert verdict_of(trained(**TEXT | options)).verdict in ("no-effect", "inconclusive")
     assert verdict_of(trained()).verdict == "likelihood-only"
 
 
+@pytest.mark.slow
 def test_works_must_beat_four_random_directions_in_text():
     assert synthetic.judged(**TEXT, band_draws=2).verdict == "works"
     assert verdict_of(trained(**TEXT, band_draws=2)).reason == "no-random"

@@ -84,6 +84,7 @@ def test_an_instruction_is_never_advised_since_it_acts_on_every_prompt():
         (lambda: AnalysedRun(synthetic.records()), "cannot-tell", "only the baseline has 'when'"),
     ],
 )
+@pytest.mark.slow
 def test_a_night_regresses_by_its_forced_cost_or_by_what_the_condition_steers(night, outcome, words):
     comparison = steercurve.compare(planted(), night())
     assert comparison.outcome == outcome and words in " ".join(reasons(comparison))

@@ -45,6 +45,7 @@ def expected(turns, is_steered, system=None):
     return steered if is_steered else plain
 
 
+@pytest.mark.slow
 def test_each_row_of_a_batch_is_steered_or_not_by_its_first_message(run):
     model = tiny.model()
     chats = [[prompt] for prompt in PROMPTS] + [[MEETS, "Yes.", MISSES], [MISSES, "Yes.", MEETS]]
