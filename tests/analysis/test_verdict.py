@@ -344,3 +344,8 @@ def test_no_effect_says_how_large_a_gain_could_be():
     verdict = run.verdict
     assert verdict.detectable == pytest.approx(2.8 * 5 * 0.2 / np.sqrt(200), rel=0.1)
     assert f"No setting gains more than {phrases.number(verdict.at_most, 'nats')}" in told(run)
+
+
+def test_with_too_few_items_the_verdict_speaks_of_a_setting_inside_the_budget():
+    verdict = judged(items=6)  # the gain is largest at 0.4, which costs 38%
+    assert (verdict.reason, verdict.judged.alpha) == ("too-few-items", 0.2)

@@ -123,7 +123,8 @@ def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     likely = selection.likelihood_pick
     if likely and likely in shown.values():
         return "likelihood-only", "text-unmeasured" if likely.gains is deciding else "text-unconfirmed", likely
-    best = selection.pick(deciding)
+    # More items could only ever recommend a setting that the budget allows.
+    best = selection.pick(deciding, "inside") or selection.pick(deciding)
     assert best is not None
     can_rule_out = _sees_behaviour(selection) and not _is_rarely_steered(selection)
     if can_rule_out and max(map(deciding.at_most, selection.wanted)) < deciding.min_gain:

@@ -80,7 +80,7 @@ WORDINGS: dict[Reason, Wording] = {
     "unstable": Wording(f"{SEEMS} the examples that it was built from don't clearly agree on it.", MORE_PAIRS),
     "like-shuffled": Wording(f"{SEEMS} vectors built from muddled examples do as well.", MORE_PAIRS),
     "no-random": Wording(
-        f"{SEEMS} too few random vectors had the same test to rule out chance.",
+        f"{SEEMS} without more random vectors to compare it with, that may be chance.",
         "sweep again with `controls: {{random: 4}}`",
     ),
     "no-budget": Wording(f"{SEEMS} no test could show what that costs.", "sweep again with `prose` under `capability`"),
