@@ -8,6 +8,8 @@ import steercurve
 import tiny
 from planted_chat import ChatWorld
 from steercurve import Run
+from steercurve.analysis.scores import scores_by_metric
+from steercurve.analysis.verdict.budget import Spending
 from steercurve.formats.run_folder import save_records
 from tiny_study import Study
 
@@ -56,6 +58,13 @@ def test_if_every_setting_breaks_down_none_is_recommended_whatever_the_budget():
     verdict = swept(lambda _, alpha: alpha > 0, budget={"chat": "100%", "perplexity": "100%"}).verdict
     assert (verdict.verdict, verdict.reason, verdict.alpha) == ("too-costly", "breaks-in-talk", None)
     assert len(verdict.talk.tried) == 2 and all(cost.inside for cost in verdict.costs)
+
+
+def test_a_stronger_setting_whose_cost_is_unresolved_is_no_hope_once_a_weaker_one_broke_down():
+    run = swept(lambda _, alpha: alpha > 0, alphas=[-0.1, 0.1, 0.178])
+    scores = scores_by_metric(run.items, run.manifest)
+    assert Spending(run.manifest, scores).status(run.manifest.settings[-1]) == "unresolved"
+    assert (run.verdict.reason, run.verdict.judged.alpha) == ("breaks-in-talk", 0.1)
 
 
 def test_a_model_that_loops_as_much_unsteered_is_not_held_against_the_vector():

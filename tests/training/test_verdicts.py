@@ -33,6 +33,12 @@ def test_likelihood_is_no_claim_where_text_was_measured(options):
 
 
 @pytest.mark.slow
+def test_the_next_step_is_other_training_and_not_a_search_for_layers():
+    flat = {"effect": synthetic.nothing, "item_spread": 0.1}
+    assert "`layers: auto`" in synthetic.judged(**flat).summary[2]
+    assert "train the vector on more" in verdict_of(trained(**flat)).summary[2]
+
+
 def test_works_must_beat_four_random_directions_in_text():
     assert synthetic.judged(**TEXT, band_draws=2).verdict == "works"
     assert verdict_of(trained(**TEXT, band_draws=2)).reason == "no-random"

@@ -113,9 +113,11 @@ def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
     labelling = selection.manifest.labelling
     if labelling and labelling.sweep_command and (unchecked := next(iter(doubts), None)) and doubts[unchecked]:
         return "inconclusive", "no-random", unchecked  # labels showed a gain whose controls were never scored
-    if outside and not inside and not unresolved:
+    if outside and not inside:
         breaks = selection.spending.breaks_in_talk(outside.setting)
-        return "too-costly", "breaks-in-talk" if breaks else "over-budget", outside
+        # An unresolved cost leaves hope, but not at a stronger push than one that has broken down already.
+        if not unresolved or (breaks and _is_stronger(unresolved.setting, outside.setting)):
+            return "too-costly", "breaks-in-talk" if breaks else "over-budget", outside
     worst = Pick(deciding, min(selection.wanted, key=deciding.to_choose_by))
     gains = map(deciding.overall, selection.wanted)
     if deciding.loses(worst.setting) and not any(map(deciding.matters, gains)):
@@ -131,6 +133,10 @@ def _first_claim(selection: Selection) -> tuple[Outcome, Reason, Pick]:
         return "no-effect", "no-gain", best
     closest = next(iter(doubts), best)
     return "inconclusive", _shortfall(selection, closest), closest
+
+
+def _is_stronger(setting: Setting, other: Setting) -> bool:
+    return setting.layer == other.layer and abs(setting.alpha) > abs(other.alpha)
 
 
 def _sees_behaviour(selection: Selection) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from steercurve.analysis.verdict import phrases
-from steercurve.analysis.verdict.reasons import LABEL, OTHER_LAYERS, WORDINGS
+from steercurve.analysis.verdict.reasons import LABEL, OTHER_LAYERS, OTHER_TRAINING, WORDINGS
 from steercurve.analysis.verdict.result import Advantage, Cost, JudgedSetting, Level, Talk, Tally, Verdict
 from steercurve.core.labels import FIRST_LABELS
 from steercurve.core.manifest import Manifest
@@ -211,8 +211,8 @@ def _next_step(verdict: Verdict, manifest: Manifest) -> str:
         return LABEL
     step = WORDINGS[verdict.reason].step
     if "{budget}" in step and not _budget_needed(verdict, manifest, ""):
-        return OTHER_LAYERS
-    return step
+        step = OTHER_LAYERS
+    return OTHER_TRAINING if step == OTHER_LAYERS and manifest.vector.is_trained else step
 
 
 def _items_needed(verdict: Verdict) -> int:
