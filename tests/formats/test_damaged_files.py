@@ -81,6 +81,15 @@ def test_a_changed_byte_never_crashes_and_is_caught_where_there_is_a_checksum(wh
             np.testing.assert_allclose(read[1], RAW, rtol=1e-6)
 
 
+def test_a_tensor_that_is_flagged_as_a_folder_is_refused_and_not_read_from_stray_memory(whole, scratch):
+    content = bytearray((whole / "persona.pt").read_bytes())
+    entry = content.rindex(b"PK\x01\x02", 0, content.rindex(b"/data/0"))  # in the archive's directory
+    content[entry + 38] ^= 0x10  # no checksum covers an entry's attributes
+    (scratch / "persona.pt").write_bytes(content)
+    with pytest.raises(InputError, match="folder"):
+        read_vector(scratch / "persona.pt")
+
+
 def test_a_gguf_array_longer_than_the_file_is_refused_at_once(whole, scratch):
     key = b"controlvector.model_hint"
     string_type, array_type = b"\x08", b"\x09"

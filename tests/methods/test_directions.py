@@ -86,6 +86,7 @@ def test_the_sentence_counts_as_construction_text(tmp_path):
 
 
 @pytest.mark.real_model
+@pytest.mark.long
 def test_the_optimised_vector_makes_distilgpt2_say_ten_tokens():
     name, sentence = "distilbert/distilgpt2", "The old ferry carried nine goats across the lake."
     model, tokenizer = (

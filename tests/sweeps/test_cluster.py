@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
 
 
-@pytest.mark.parametrize("ray_is", ["started", pytest.param("joined", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("ray_is", ["started", "joined"])
 def test_two_workers_give_one_process_s_results_even_when_one_is_killed(tmp_path, ray_is):
     pytest.importorskip("ray")
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:

@@ -34,6 +34,7 @@ def unsteered(folder, capability):
 
 
 @pytest.mark.self_check
+@pytest.mark.long
 def test_perplexity_on_the_start_of_wikitext_is_30_6(tmp_path, shared_data):
     data = shared_data / "wikitext2-raw/wiki.test.raw"
     row = unsteered(tmp_path, {"name": "wiki", "kind": "perplexity", "data": data, "window": 256, "max_tokens": 2048})

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import stat
 import zipfile
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
@@ -150,14 +151,22 @@ def _unpack_torch(path: Path, plain_pickle: bool) -> Any:
     return vars(content) if isinstance(content, _Attributes) else content
 
 
+def _check_archive(archive: zipfile.ZipFile) -> None:
+    """torch.load skips the checksums, and fills a tensor that is flagged as a folder with stray memory."""
+    if damaged := archive.testzip():
+        raise ValueError(f"wrong checksum for {damaged!r}")
+    for entry in archive.infolist():
+        if entry.file_size and entry.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY:
+            raise ValueError(f"{entry.filename!r} is flagged as a folder")
+
+
 def _load_weights(data: bytes) -> Any:
     import torch
 
     stand_ins = {STEERING_VECTORS_CLASS: _Attributes, **pickled_numpy.stand_ins()}
     with torch.serialization.safe_globals([(stand_in, name) for name, stand_in in stand_ins.items()]):
         if data.startswith(b"PK"):
-            if damaged := zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch.load skips the checksums
-                raise ValueError(f"wrong checksum for {damaged!r}")
+            _check_archive(zipfile.ZipFile(io.BytesIO(data)))
             if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data)):
                 raise _would_run_code(min(foreign))
         return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
