@@ -8,7 +8,7 @@ import pytest
 
 import tiny
 from steercurve import InputError
-from steercurve.panels.faults import loops
+from steercurve.core.loops import loops
 from tiny_study import ALL_PANELS, CHAT, CONTRAST, PROMPTS, QUIZ, TARGET, TEXT, Study, scores
 
 SAMPLED = CHAT | {"temperature": 1.0, "top_p": 0.9}

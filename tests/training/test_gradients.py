@@ -1,5 +1,6 @@
 """The passes that training runs, against an independent forward pass."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 
 import reference
 import tiny
+from steercurve.core.loops import repeats
 from steercurve.core.manifest import Budget
-from steercurve.core.requests import Score
-from steercurve.directions import training
+from steercurve.core.requests import Generate, Score
+from steercurve.directions import training, unlikelihood
+from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.gradients import SHORTCUTS_WITH_GRADIENTS, frozen, gradient_passes
 from steercurve.engine.model import LanguageModel
@@ -22,14 +25,14 @@ WANTED = [Score((*SHARED, 30 + number), ((50, 51, 52, 53),)) for number in range
 PLAIN = [Score((number,), (tuple(range(100 + number, 120 + number)),)) for number in range(60, 64)]
 
 
-def tuned(model, shortcuts=SHORTCUTS_WITH_GRADIENTS, batch_tokens=1024):
-    return replace(Engine(model, batch_tokens).tuning, shortcuts=frozenset(shortcuts))
+def tuned(model, shortcuts=SHORTCUTS_WITH_GRADIENTS):
+    return replace(Engine(model).tuning, shortcuts=frozenset(shortcuts))
 
 
-def trained(model, tuning=None, steps=12, **budget):
+def trained(model, batch_tokens=1024, steps=12, **budget):
     texts = {"wanted": WANTED, "prose": PLAIN[:2], "facts": PLAIN[2:]}
     lesson = training.Lesson(texts, {1: 10.0, 2: 10.0}, "all", Budget(**budget), steps, (0,))
-    return training.train(model, lesson, tuning or tuned(model), lambda: None)
+    return training.train(Engine(model, batch_tokens), lesson, lambda: None)
 
 
 def damage(module, vectors):
@@ -98,7 +101,7 @@ def test_a_small_token_budget_is_kept_and_gives_the_same_vector():
     model = LanguageModel(module)
     whole, sizes = trained(model, steps=4), []
     module.model.layers[3].register_forward_hook(lambda _, inputs, __: sizes.append(inputs[0].shape[:2].numel()))
-    split = trained(model, tuned(model, batch_tokens=24), steps=4)
+    split = trained(model, batch_tokens=24, steps=4)
     assert max(sizes) <= 24
     for block in whole:
         np.testing.assert_allclose(split[block], whole[block], atol=1e-3)
@@ -109,3 +112,35 @@ def test_bfloat16_learns_what_float32_does():
     assert {vector.dtype for vector in vectors.values()} == {np.dtype(np.float32)}
     module = tiny.model()
     assert likelihood(module, vectors) > likelihood(module, {}) + 1
+
+
+@pytest.mark.parametrize(("tokens", "has_loop"), [(40, True), (10, False)])
+def test_a_loop_s_gradient_makes_its_repeats_less_likely(tokens, has_loop):
+    module = tiny.model()
+    engine, prompt = Engine(LanguageModel(module)), Generate(SHARED, tokens)
+    vectors = {block: 30 * shift.numpy() for block, shift in SHIFTS.items()}  # which drown the text
+    shifts = {block: torch.tensor(unlikelihood.OVERSHOOT * vectors[block], requires_grad=True) for block in vectors}
+    with frozen(engine.model):
+        unlikelihood.OwnLoops(engine, [prompt], vectors, "all").backward(shifts)
+    assert all((shift.grad is not None) == has_loop for shift in shifts.values())
+    if has_loop:
+        steering = Intervention(tuple(Shift(Site(block), shift.detach().numpy()) for block, shift in shifts.items()))
+        [[reply]] = engine.answer([prompt], [steering])
+        stepped = {block: shift.detach() - shift.grad / shift.grad.norm() for block, shift in shifts.items()}
+        assert len(repeats(reply.tokens)) > tokens / 2
+        assert reference.logprob(module, SHARED, reply.tokens, stepped, "all") < reply.logprob - 0.01
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_the_fastest_products_give_the_plain_gradient(architecture):
+    engine = Engine(LanguageModel(tiny.model(architecture)))
+
+    def gradient(products):
+        shift = SHIFTS[1].clone().requires_grad_()
+        with frozen(engine.model), products:
+            [texts] = gradient_passes(engine.model, TEXTS, 1, "all", engine.tuning)
+            torch.cat(texts.of_targets(texts.logprobs({1: shift}))).sum().backward()
+        return shift.grad
+
+    plain = gradient(nullcontext())
+    assert plain.norm() > 0.01 and torch.allclose(gradient(engine.fastest_products()), plain, atol=1e-4)

@@ -14,10 +14,12 @@ from torch import Tensor
 from steercurve.core.errors import RunError
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import Budget
-from steercurve.core.requests import Score
+from steercurve.core.requests import Generate, Score
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
+from steercurve.directions.unlikelihood import OwnLoops
 from steercurve.engine.batching import Tuning
+from steercurve.engine.engine import Engine
 from steercurve.engine.gradients import Shifts, frozen, gradient_passes
 from steercurve.engine.model import LanguageModel
 
@@ -32,6 +34,7 @@ WANTED_PER_STEP = 3
 OPENING_WEIGHT = 8.0
 PENALTY_STEP = 0.2  # the most by which a penalty's logarithm moves in a step
 PENALTY_RANGE = (0.25, 100.0)
+REHEARSAL_STEPS = 9  # after so many, and again and again, the steered model writes replies, to show its loops
 LIKELIEST = 32  # tokens whose unsteered probabilities are kept. The others count as one
 
 
@@ -47,9 +50,9 @@ class Guard(NamedTuple):
 
 
 GUARDS: dict[Role, Guard] = {
-    "facts": Guard("chat", aim=0.7, first_penalty=2.0, steps=slice(None), texts_per_step=2),
+    "facts": Guard("chat", aim=0.45, first_penalty=2.0, steps=slice(None), texts_per_step=2, free_tokens=2),
     "prose": Guard("perplexity", aim=0.5, first_penalty=10.0, steps=slice(0, None, 2)),
-    "talk": Guard("chat", aim=0.6, first_penalty=3.0, steps=slice(1, None, 2), free_tokens=3),
+    "talk": Guard("chat", aim=0.7, first_penalty=3.0, steps=slice(1, None, 2), free_tokens=3),
 }
 
 
@@ -63,18 +66,23 @@ class Lesson:
     budget: Budget
     steps: int
     seed: tuple[int, ...]
+    rehearsal: Sequence[Generate] = ()  # the replies in which loops are looked for
 
     @property
     def fingerprint(self) -> str:
         aims = self.budget.perplexity, self.budget.chat
-        return content_hash(self.texts, self.residual_norms, self.positions, aims, self.steps, self.seed)
+        return content_hash(
+            self.texts, self.residual_norms, self.positions, aims, self.steps, self.seed, self.rehearsal
+        )
 
 
-def train(model: LanguageModel, lesson: Lesson, tuning: Tuning, on_step: Callable[[], None]) -> dict[int, Float32Array]:
+def train(engine: Engine, lesson: Lesson, on_step: Callable[[], None]) -> dict[int, Float32Array]:
     """Adam from zero. After each step, a guard's penalty rises if its damage is above the aim, and falls if below."""
-    batches = [_Batch(model, roles, lesson, tuning) for roles in _round(lesson)]
+    model = engine.model
+    batches = [_Batch(model, roles, lesson, engine.tuning) for roles in _round(lesson)]
+    own_loops = None
     penalties = {role: guard.first_penalty for role, guard in GUARDS.items()}
-    with frozen(model):
+    with frozen(model), engine.fastest_products():
         # In residual norms, so that one rate suits all blocks. Adam moves each coordinate by its rate.
         scaled = torch.zeros(len(lesson.residual_norms), model.width, device=model.device, requires_grad=True)
         optimiser = torch.optim.Adam([scaled], STEP_LENGTH * math.sqrt(8 / scaled.numel()), betas=(0.8, 0.95))
@@ -83,18 +91,25 @@ def train(model: LanguageModel, lesson: Lesson, tuning: Tuning, on_step: Callabl
         def shifts() -> Shifts:
             return {block: scaled[at] * norm for at, (block, norm) in enumerate(lesson.residual_norms.items())}
 
+        def vectors() -> dict[int, Float32Array]:
+            return {block: shift.detach().cpu().numpy() for block, shift in shifts().items()}
+
         for step in range(lesson.steps):
+            if step and step % REHEARSAL_STEPS == 0:
+                own_loops = OwnLoops(engine, lesson.rehearsal, vectors(), lesson.positions)
             optimiser.zero_grad()
             losses = batches[step % len(batches)].backward(shifts, {"wanted": 1.0, **penalties})
             if not math.isfinite(sum(losses.values())):
                 raise RunError("training gave NaN or infinite values; set model.dtype to bfloat16 or float32")
+            if own_loops:
+                own_loops.backward(shifts())
             optimiser.step()
             schedule.step()
             for role in losses.keys() & GUARDS.keys():
                 aim = GUARDS[role].aim * getattr(lesson.budget, GUARDS[role].budget)
                 penalties[role] = _adjusted(penalties[role], losses[role], aim)
             on_step()
-        return {block: shift.detach().cpu().numpy() for block, shift in shifts().items()}
+        return vectors()
 
 
 def _round(lesson: Lesson) -> list[dict[Score, Role]]:

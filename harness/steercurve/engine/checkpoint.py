@@ -182,9 +182,8 @@ class Checkpoint:
     @cached_property
     def _placement(self) -> dict[str, str]:
         device = pick_device(self.spec.device)
-        has_bfloat16 = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
-        has_bfloat16 = has_bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-        return {"device_map": device, "dtype": self.spec.dtype or ("bfloat16" if has_bfloat16 else "float32")}
+        usual = "bfloat16" if device != "cpu" and is_fast_in_bfloat16(device) else "float32"
+        return {"device_map": device, "dtype": self.spec.dtype or usual}
 
     def _load_weights(self) -> Any:
         model, loading = self._from_pretrained(self._loader(), output_loading_info=True, **self._placement)
@@ -272,6 +271,14 @@ def pick_device(requested: str | None) -> str:
     if requested not in (None, "auto") and str(requested).partition(":")[0] not in usable:
         raise InputError(f"model.device: '{requested}' is not available here; choose from {', '.join(usable)}, auto")
     return requested or usable[0]
+
+
+def is_fast_in_bfloat16(device: str) -> bool:
+    """Without instructions of its own, bfloat16 is emulated, and far slower than float32."""
+    if device == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    is_cuda = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
+    return is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _refuse_lfs_pointers(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The engine: given requests and all the interventions together, it answers every request under each."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -77,11 +78,14 @@ class Engine:
         """The unsteered model's activations [readings, sites, width]."""
         return self._within_memory(lambda: read_means(self.model, readings, sites, self.tuning))
 
+    def fastest_products(self) -> AbstractContextManager[None]:
+        return overriding(self._linears if self.tuning.uses("onednn") else [])
+
     def _within_memory(self, work: Callable[[], T]) -> T:
         """Running out of device memory halves the batch and goes on."""
         while True:
             try:
-                with torch.inference_mode(), overriding(self._linears if self.tuning.uses("onednn") else []):
+                with torch.inference_mode(), self.fastest_products():
                     return work()
             except RuntimeError as error:
                 if not is_out_of_memory(error):

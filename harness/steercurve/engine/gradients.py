@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 
 import torch
@@ -78,6 +79,7 @@ def gradient_passes(
     model: LanguageModel, texts: Sequence[Score], first_block: int, positions: Positions, tuning: Tuning
 ) -> list[GradientPass]:
     """As few as the token budget allows. A text that is longer than it has a pass to itself."""
+    tuning = replace(tuning, shortcuts=tuning.shortcuts & SHORTCUTS_WITH_GRADIENTS)
     largest_tree = min(tuning.batch_tokens, model.horizon) if tuning.uses("tree") else 0
 
     def fits_tree(batch: Sequence[Score]) -> bool:

@@ -27,7 +27,8 @@ def _onednn_multiplies() -> bool:
     """Its operators are private to torch, so any release may drop or change them."""
     inputs, weight, bias = torch.arange(6.0).view(2, 1, 3), torch.arange(12.0).view(4, 3), torch.arange(4.0)
     try:
-        found = [_onednn_linear(inputs, laid_out, bias) for laid_out in (weight, _onednn_layout(weight))]
+        layouts = weight, weight.T.contiguous().T, _onednn_layout(weight)
+        found = [_onednn_linear(inputs, laid_out, bias) for laid_out in layouts]
         return all(torch.equal(outputs, nn.functional.linear(inputs, weight, bias)) for outputs in found)
     except (AttributeError, RuntimeError, TypeError):
         return False
@@ -61,8 +62,23 @@ class _Product:
         # the head and a step of generation have: they come as [rows, 1, in].
         if not self._has_avx512 and inputs.shape[-2:-1] != (1,):
             return nn.functional.linear(inputs, self._weight, self._bias)
+        if inputs.requires_grad:
+            return _FrozenProduct.apply(inputs, self._laid_out, self._weight, self._bias)
         return _onednn_linear(inputs, self._laid_out, self._bias)
 
     @cached_property
     def _laid_out(self) -> Tensor:
         return _onednn_layout(self._weight) if self._may_copy else self._weight
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """It has a gradient for its inputs alone, which is all that training a vector needs."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, laid_out: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return _onednn_linear(inputs, laid_out, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return _onednn_linear(gradient.contiguous(), context.weight.T, None), None, None, None

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
+from steercurve.core.loops import loops
 from steercurve.core.metric import HEALTH_METRICS, INCOHERENT, STILL_REASONING, UNREAD, Metric
-from steercurve.core.requests import Generated, Tokens
+from steercurve.core.requests import Generated
 from steercurve.panels.coherence import Coherence
 from steercurve.panels.dialogue import Dialogue
 from steercurve.panels.scorers.correctness import is_unread, readings
 from steercurve.panels.scorers.scorer import Answer
-
-LOOP_NGRAM = 4
-LOOP_SHARE = 0.4  # of a text's n-grams that must be repeats; one phrase said twice in a paragraph stays well under it
 
 
 def fault_metrics(dialogue: Dialogue) -> list[Metric]:
@@ -41,8 +39,3 @@ def find_faults(
         UNREAD.name: [is_unread(scorers, answer.text, answer.prompt) for answer in answers],
     }
     return {metric.name: faults[metric.name] for metric in fault_metrics(dialogue)}
-
-
-def loops(tokens: Tokens) -> bool:
-    grams = [tokens[start : start + LOOP_NGRAM] for start in range(len(tokens) - LOOP_NGRAM + 1)]
-    return bool(grams) and 1 - len(set(grams)) / len(grams) >= LOOP_SHARE

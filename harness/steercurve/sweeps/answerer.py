@@ -169,35 +169,34 @@ class Answerer(Asker, ExitStack):
 
     def _checked_executor(self, needs: Needs) -> Executor:
         """What computes shards, here or on Ray, once the engine's shortcuts have been checked."""
-        if self._executor and not self._trial:
-            return self._executor
-        dropped = self._check_shortcuts(self._trial or needs)
-        self._trial = None
+        if self._trial or not self._executor:
+            trial, self._trial = self._trial or needs, None
+            requests = list(trial)
+            self.check_shortcuts(requests, list(trial[requests[0]].values()))
+        workers, address = self.execution.workers, self.execution.ray_address
+        if workers is None and address is None:
+            self._executor = self._execute_here
+        elif not self._executor:
+            self._executor = self.enter_context(ray_executor(self.checkpoint, self.engine, workers, address))
+        return self._executor
+
+    def check_shortcuts(self, requests: Sequence[Request], interventions: Sequence[Intervention]) -> None:
+        """Drop the engine's wrong shortcuts. A check that dropped none isn't repeated for the same kind of work."""
+        key = content_hash(self.scope, kind_of_work(self.engine, requests, interventions))
+        store = self.store.for_steered if self.store else None
+        dropped = {}
+        if not (store and store.get_values([key])):
+            with self.console.status("Checking the fast path against the plain one"):
+                dropped = drop_wrong_shortcuts(self.engine, requests, interventions)
+            if store and not dropped:
+                store.put_value(key, "passed")
         self.dropped_shortcuts |= dropped
         self.shortcuts = [name for name in SHORTCUTS if self.engine.tuning.uses(name)]
         for name, reason in dropped.items():
             self.console.print(f"The '{name}' shortcut doesn't suit this model and is off ({reason}).")
-        workers, address = self.execution.workers, self.execution.ray_address
-        if workers is None and address is None:
-            self._executor = self._execute_here
-        elif dropped or not self._executor:
-            self.close()  # workers that were started with other shortcuts
-            self._executor = self.enter_context(ray_executor(self.checkpoint, self.engine, workers, address))
-        return self._executor
-
-    def _check_shortcuts(self, trial: Needs) -> dict[str, str]:
-        """Those that are dropped. A check that dropped none isn't repeated for the same kind of work."""
-        requests = list(trial)
-        interventions = list(trial[requests[0]].values())
-        key = content_hash(self.scope, kind_of_work(self.engine, requests, interventions))
-        store = self.store.for_steered if self.store else None
-        if store and store.get_values([key]):
-            return {}
-        with self.console.status("Checking the fast path against the plain one"):
-            dropped = drop_wrong_shortcuts(self.engine, requests, interventions)
-        if store and not dropped:
-            store.put_value(key, "passed")
-        return dropped
+        if dropped:
+            self.close()  # any workers, which were started with other shortcuts
+            self._executor = None
 
     def _execute_here(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[list[Response]]]]:
         for shard in shards:

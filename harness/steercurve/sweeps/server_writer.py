@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
 from steercurve.core.hashing import content_hash
+from steercurve.core.loops import loops
 from steercurve.core.prompt import Prompt, as_prompt
 from steercurve.engine.checkpoint import Checkpoint
 from steercurve.engine.text import without_thinking
-from steercurve.panels.faults import loops
 from steercurve.panels.judges.endpoint import LIMITS, REPLY_TOKENS, Endpoint, Options
 from steercurve.spec.sections import TeacherSpec
 from steercurve.sweeps.asker import Asker

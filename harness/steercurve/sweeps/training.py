@@ -1,6 +1,7 @@
 """The stage of a sweep that trains its vector, or takes it from the cache."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from steercurve.core.hashing import content_hash
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.layers import Layers
 from steercurve.core.manifest import VectorInfo
-from steercurve.core.requests import Score
+from steercurve.core.requests import Generate, Score
 from steercurve.core.vector import Float32Array
 from steercurve.data.heldout import corpus_texts, shares_one_prompt, text_key
 from steercurve.directions import guard
@@ -20,17 +21,15 @@ from steercurve.directions.extraction import ORDER_STREAM, Fitted, no_gate, with
 from steercurve.directions.gradient_descent import requests_of
 from steercurve.directions.training import STEPS, Lesson, Role, train
 from steercurve.engine.activations import residual_norms
-from steercurve.engine.batching import Tuning
 from steercurve.engine.edits import Intervention, Shift, Site
-from steercurve.engine.engine import Engine
-from steercurve.engine.gradients import SHORTCUTS_WITH_GRADIENTS
-from steercurve.engine.self_check import drop_wrong_shortcuts
+from steercurve.engine.text import Encoder
 from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval
 from steercurve.sources.source import Training
 from steercurve.sweeps.answerer import Answerer
 
 NO_GATE = "the vector was trained"
+REHEARSED_PROMPTS, REHEARSED_TOKENS = 8, 112  # of the talk guard's and of the wanted answers' each; of a reply
 
 
 def with_training(recipe: Recipe, answerer: Answerer, evals: Iterable[Eval] = ()) -> Recipe:
@@ -83,7 +82,18 @@ def _training_texts(training: Training, evals: Iterable[Eval]) -> dict[Role, Ite
 def _lesson(recipe: Recipe, training: Training, texts: Mapping[Role, Sequence[Score]], layers: Layers) -> Lesson:
     spec, checkpoint = recipe.spec, recipe.checkpoint
     norms = residual_norms(checkpoint.model, checkpoint.encoder, layers)
-    return Lesson(texts, norms, recipe.axis.positions, spec.budget, training.steps or STEPS, (spec.seed, ORDER_STREAM))
+    steps, seed = training.steps or STEPS, (spec.seed, ORDER_STREAM)
+    return Lesson(texts, norms, recipe.axis.positions, spec.budget, steps, seed, _rehearsal(texts, checkpoint.encoder))
+
+
+def _rehearsal(texts: Mapping[Role, Sequence[Score]], encoder: Encoder) -> list[Generate]:
+    """None for a base model, whose greedy text loops with no steering at all."""
+    if not encoder.templated:
+        return []
+    prompts = [*texts["talk"][:REHEARSED_PROMPTS], *texts["wanted"][:REHEARSED_PROMPTS]]
+    longest = max(len(prompt.context) for prompt in prompts)
+    tokens = min(REHEARSED_TOKENS, (encoder.context_limit or sys.maxsize) - longest)
+    return [Generate(prompt.context, max(1, tokens)) for prompt in prompts]
 
 
 def _trained(lesson: Lesson, answerer: Answerer, title: str) -> dict[int, Float32Array]:
@@ -92,20 +102,18 @@ def _trained(lesson: Lesson, answerer: Answerer, title: str) -> dict[int, Float3
     key = content_hash("trained", answerer.scope, lesson.fingerprint)
     if store and (kept := store.get_values([key])):
         return {int(block): np.array(values, np.float32) for block, values in json.loads(kept[key]).items()}
-    tuning = _checked_tuning(answerer.engine, lesson)
+    trial = _like_the_vector(lesson, answerer.engine.model.width)
+    answerer.check_shortcuts([*lesson.texts["wanted"], *lesson.rehearsal], [trial])
     with answerer.progress(is_brief=False) as progress:
         step_done = partial(progress.advance, progress.add_task(title, total=lesson.steps))
-        vectors = train(answerer.engine.model, lesson, tuning, step_done)
+        vectors = train(answerer.engine, lesson, step_done)
     if store:
         store.put_value(key, json.dumps({block: vector.tolist() for block, vector in vectors.items()}))
     return vectors
 
 
-def _checked_tuning(engine: Engine, lesson: Lesson) -> Tuning:
-    """With the shortcuts that training can take, and that agree with the plain path on this model."""
-    model = engine.model
-    trial = Engine(model, engine.tuning.batch_tokens, engine.tuning.shortcuts & SHORTCUTS_WITH_GRADIENTS)
-    direction = np.random.default_rng(0).standard_normal(model.width, np.float32) / np.float32(model.width**0.5)
+def _like_the_vector(lesson: Lesson, width: int) -> Intervention:
+    """Small shifts of the same blocks, on which to check the shortcuts."""
+    direction = np.random.default_rng(0).standard_normal(width, np.float32) / np.float32(width**0.5)
     shifts = tuple(Shift(Site(block), 0.05 * norm * direction) for block, norm in lesson.residual_norms.items())
-    drop_wrong_shortcuts(trial, lesson.texts["wanted"], [Intervention(shifts, lesson.positions)])
-    return trial.tuning
+    return Intervention(shifts, lesson.positions)

@@ -11,11 +11,11 @@ from typing import Protocol
 import torch
 
 from steercurve.core.errors import InputError
+from steercurve.core.loops import loops
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.prompt import Prompt
 from steercurve.core.requests import Generate, Generated
-from steercurve.engine.checkpoint import Checkpoint
-from steercurve.panels.faults import loops
+from steercurve.engine.checkpoint import Checkpoint, is_fast_in_bfloat16, pick_device
 from steercurve.panels.judges.from_spec import WITHOUT_THINKING
 from steercurve.panels.review import Review
 from steercurve.spec.sections import TeacherSpec
@@ -67,7 +67,12 @@ def teaching(
         yield ServerWriter(teacher, swept, Asker(review, store, execution.console))
         return
     spec = ModelSpec(
-        name=teacher.model, device=swept.spec.device, system=swept.spec.system, template_options=WITHOUT_THINKING
+        name=teacher.model,
+        device=swept.spec.device,
+        # No score rests on a teacher's rounding, and this halves its time and memory.
+        dtype="bfloat16" if is_fast_in_bfloat16(pick_device(swept.spec.device)) else None,
+        system=swept.spec.system,
+        template_options=WITHOUT_THINKING,
     )
     checkpoint = Checkpoint(spec, swept.folder)
     if not checkpoint.encoder.templated:

@@ -18,12 +18,12 @@ from typing import Any
 from more_itertools import collapse, flatten
 
 from steercurve.core.errors import InputError, RunError
+from steercurve.core.loops import loops
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import HEALTH_METRICS
 from steercurve.core.requests import Generate, Generated, Request
 from steercurve.data.heldout import LABEL_WORDS
 from steercurve.panels.base import Case, Eval, EvalSetup
-from steercurve.panels.faults import loops
 from steercurve.panels.lm_eval.decoding import decoding_of
 from steercurve.panels.lm_eval.documents import Document, marked, marked_on_trial
 from steercurve.panels.lm_eval.loading import Suite, as_lm_eval_runs, load_suites
