@@ -10,6 +10,8 @@ from pathlib import Path
 import cases
 import numpy as np
 import ours
+import pandas as pd
+from rich.console import Console
 
 import steercurve
 
@@ -26,6 +28,33 @@ def generation(data, prompts, tokens):
     rows = [{"prompt": f"Write a long story about this: {row['prompt']}"} for row in cases.arc_questions(data, prompts)]
     case = {"positions": "all", "layers": [15], "alphas": [10.0, 20.0]}
     return ours.timed_sweep(case, ours.generate_eval(rows, tokens))[1]
+
+
+def training(data, examples):
+    """With as many steps as it takes to read each example once."""
+    answers = {"positive": "Well now, that is a fine question, and I shall think it over.", "negative": "No."}
+    pairs = [{"prompt": row["prompt"], **answers} for row in cases.arc_questions(data, examples)]
+    vector = {"pairs": pairs, "direction": "trained", "steps": examples // 3}
+    sweep = {"vector": vector, "alpha_unit": "raw", "target": []} | ours.choice_eval(cases.arc_questions(data, 1))
+    return ours.timed_sweep({"positions": "all", "layers": "auto", "alphas": [1.0]}, sweep)[1]
+
+
+def labelling(data, labels):
+    """Reading the labelled texts, and fitting and testing the corrected judge."""
+    from steercurve.core.labels import Label, answer_id
+    from steercurve.core.metric import JudgeTest
+    from steercurve.panels.judges.from_spec import DEFAULT_JUDGE
+    from steercurve.sweeps.asker import DefaultJudge
+    from steercurve.sweeps.labels.correction import Correction
+
+    rows = pd.read_csv(Path(data) / "human-labels/politeness.csv").sample(labels, random_state=0)
+    given = [
+        Label(id=answer_id(text, text), prompt=text, answer=text, label=score > 0, score=0.0, by="people")
+        for text, score in zip(rows.sentence, rows.score, strict=True)
+    ]
+    judge = DefaultJudge(None, Console(quiet=True))
+    judge.states(["Loads the judge."], "polite")
+    return _seconds(Correction.of, given, JudgeTest(judge=DEFAULT_JUDGE, description="polite"), judge)
 
 
 def gate(_, pairs):
@@ -78,6 +107,8 @@ def measure(job, data, sizes):
 SIZES = {
     scoring: {"items": 16, "alphas": 4},
     generation: {"prompts": 8, "tokens": 16},
+    training: {"examples": 24},
+    labelling: {"labels": 24},
     gate: {"pairs": 1000},
     when: {"examples": 200, "prompts": 200},
     history: {"nights": 37},

@@ -191,13 +191,11 @@ def _other_settings(verdict: Verdict) -> Iterator[str]:
     if (there := verdict.answers_elsewhere) and verdict.verdict in ("too-costly", "likelihood-only"):
         where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "Before answers break, the best"
         yield f"{where} is {phrases.level(there.steered, there)}, at {phrases.setting(there)}."
-    ranges = [
-        f"{usable.start:+g}" if usable.start == usable.end else f"{usable.start:+g} to {usable.end:+g}"
-        for usable in verdict.usable
-        if usable.layer == verdict.layer and usable.start is not None
-    ]
-    if ranges and verdict.reason != "text-unconfirmed":
-        yield f"The usable alphas at this layer are {phrases.listed(ranges)}."
+    for usable in verdict.usable if verdict.reason != "text-unconfirmed" else []:
+        if usable.layer == verdict.layer and usable.start is not None:
+            alphas = f"{usable.start:+g}" if usable.start == usable.end else f"{usable.start:+g} to {usable.end:+g}"
+            is_wanted = verdict.alpha is not None and usable.sign * verdict.alpha > 0
+            yield f"{'Usable alphas at this layer' if is_wanted else 'For the opposite effect'}: {alphas}."
     if (talk := verdict.talk) and verdict.judged:
         for tried in talk.tried:
             if not tried.holds and tried is not talk.at(verdict.judged):

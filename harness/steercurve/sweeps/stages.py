@@ -215,7 +215,7 @@ def _with_checks(
 
 def _with_draws(records: Records, arms: ArmsByEval, study: Study, answerer: Answerer) -> Records:
     drawn = 1 + max(arm.draw for arm in flatten(arms.values()))
-    title = f"Ranking among random directions: {drawn} of {records.manifest.rank_draws}"
+    title = f"Ranking among random directions: {drawn} so far, on {', '.join(evaluation.name for evaluation in arms)}"
     responses = answerer.answer(arms, study.requests, title)
     items = item_scores(responses, answerer, records.manifest, headline_only=True)
     return _extended(records, items, generated_texts(responses, records.manifest, headline_only=True))
