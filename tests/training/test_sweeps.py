@@ -110,7 +110,8 @@ def test_no_eval_s_text_reaches_the_training(study, lessons):
     paragraph, talk = guard.prose()[0].positive, guard.talk()[0]
     sentence = guard.prose()[1].positive.split(". ")[1] + "."
     (study.folder / "prose.txt").write_text(f"{paragraph}\nIt may rain all day. {sentence}")
-    study.write("prompts.jsonl", [{"prompt": talk.prompt}])
+    fact = guard.facts()[0]
+    study.write("prompts.jsonl", [{"prompt": talk.prompt}, {"prompt": fact.prompt}])
     run = study.sweep(**SWEEP | {"target": None, "capability": [TEXT | {"max_tokens": 600, "window": 200}, CHAT]})
     [lesson] = lessons
     decode = tiny.tokenizer().decode
@@ -121,8 +122,9 @@ def test_no_eval_s_text_reaches_the_training(study, lessons):
         if number in set(run.items[run.items["eval"] == "held-out"].item)
     ]
     assert held_out and len(lesson.texts["wanted"]) == len(PAIRS) - len(held_out)
-    assert not [text for text in (paragraph, sentence, talk.prompt, *held_out) if text in "\n".join(seen)]
+    assert not [text for text in (paragraph, sentence, talk.prompt, fact.prompt, *held_out) if text in "\n".join(seen)]
     assert len(lesson.texts["prose"]) == len(guard.prose()) - 2
+    assert len(lesson.texts["facts"]) == len(lesson.texts["quiz"]) == len(guard.facts()) - 1
 
 
 def test_the_built_in_evals_hold_none_of_the_guards_text():

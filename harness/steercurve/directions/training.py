@@ -23,7 +23,7 @@ from steercurve.engine.engine import Engine
 from steercurve.engine.gradients import Shifts, frozen, gradient_passes
 from steercurve.engine.model import LanguageModel
 
-Role = Literal["wanted", "facts", "prose", "talk"]  # of a text. All but the first are guards
+Role = Literal["wanted", "facts", "quiz", "prose", "talk"]  # of a text. All but the first are guards
 
 STEPS = 72
 ROUND = 18  # steps, after which the same texts come again, unless there are more wanted answers
@@ -41,7 +41,7 @@ LIKELIEST = 32  # tokens whose unsteered probabilities are kept. The others coun
 class Guard(NamedTuple):
     """Its damage is the KL divergence from the unsteered model, in nats a token."""
 
-    budget: Literal["perplexity", "chat"]
+    budget: Literal["perplexity", "accuracy", "chat"]
     aim: float  # the damage to aim at, for each unit of that budget
     first_penalty: float
     steps: slice  # those of a round in which it takes part
@@ -51,6 +51,7 @@ class Guard(NamedTuple):
 
 GUARDS: dict[Role, Guard] = {
     "facts": Guard("chat", aim=0.4, first_penalty=2.0, steps=slice(None), texts_per_step=3, free_tokens=2),
+    "quiz": Guard("accuracy", aim=3.0, first_penalty=0.5, steps=slice(None), texts_per_step=2),
     "prose": Guard("perplexity", aim=0.45, first_penalty=10.0, steps=slice(0, None, 2)),
     "talk": Guard("chat", aim=0.7, first_penalty=3.0, steps=slice(1, None, 2), free_tokens=3),
 }
@@ -70,7 +71,7 @@ class Lesson:
 
     @property
     def fingerprint(self) -> str:
-        aims = self.budget.perplexity, self.budget.chat
+        aims = self.budget.perplexity, self.budget.accuracy, self.budget.chat
         return content_hash(
             self.texts, self.residual_norms, self.positions, aims, self.steps, self.seed, self.rehearsal
         )

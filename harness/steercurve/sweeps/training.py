@@ -54,7 +54,7 @@ def trained_on(recipe: Recipe) -> str:
     training, spec = recipe.source.training, recipe.spec
     assert training is not None
     answers = [(pair.turns, pair.positive) for pair in training.wanted.items]
-    aims = spec.budget.perplexity, spec.budget.chat
+    aims = spec.budget.perplexity, spec.budget.accuracy, spec.budget.chat
     return content_hash(answers, training.steps or STEPS, aims, recipe.axis.positions, spec.seed)
 
 
@@ -71,10 +71,13 @@ def _training_texts(training: Training, evals: Iterable[Eval]) -> dict[Role, Ite
         wanted = tuple(pair for pair in wanted if text_key(pair.subject) not in taken)
     if not wanted:
         raise InputError(f"the evals hold every prompt of {training.wanted.source}, which leaves none to train on")
+    # A question that an eval holds in either form is left out in both.
+    facts = [forms for forms in zip(guard.facts(), guard.quiz(), strict=True) if all(map(is_new, forms))]
     return {
         "wanted": ItemSet(training.wanted.source, wanted),
         "prose": ItemSet("the built-in prose", tuple(filter(is_new, guard.prose()))),
-        "facts": ItemSet("the built-in facts", tuple(filter(is_new, guard.facts()))),
+        "facts": ItemSet("the built-in facts", tuple(in_chat for in_chat, _ in facts)),
+        "quiz": ItemSet("the built-in quiz", tuple(bare for _, bare in facts)),
         "talk": ItemSet("the built-in talk", tuple(filter(is_new, guard.talk()))),
     }
 

@@ -14,6 +14,15 @@ def facts() -> list[Pair]:
     return [Pair(row, fact["reply"], "", fact["prompt"]) for row, fact in enumerate(rows)]
 
 
+def quiz() -> list[Pair]:
+    """The same questions outside chat, as benchmarks put them, each with an answer of a word or two."""
+    pairs = []
+    for row, fact in enumerate(map(json.loads, _lines("facts.jsonl"))):
+        question = Turn("user", f"Question: {fact['prompt']}\nAnswer:")
+        pairs.append(Pair(row, fact["answer"], "", earlier=(question,)))  # with no prompt, so with no chat template
+    return pairs
+
+
 def prose() -> list[Pair]:
     return [Pair(row, paragraph, "") for row, paragraph in enumerate(_lines("prose.txt"))]
 
