@@ -1,13 +1,27 @@
-"""`find` on the 1.7B model, with no teacher and in bfloat16: python large.py OUT."""
+"""`find` on the 1.7B model, with no teacher, in bfloat16 and on smaller sets: python large.py OUT."""
 
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import steercurve
+from steercurve.api.find import TEMPLATE, find
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMALLER = {
+    "max_tokens: 2048": "max_tokens: 1024",
+    "- chat-facts ": "- {use: chat-facts, limit: 32} ",
+    "  teacher:": "  steps: 36\n  teacher:",
+}
+
+template = TEMPLATE.read_text(encoding="utf-8")
+for usual, smaller in SMALLER.items():
+    template = template.replace(usual, smaller)
 
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="bfloat16")
-run = steercurve.find("Talk like a pirate.", model, sys.argv[1], tokenizer=AutoTokenizer.from_pretrained(MODEL))
+with TemporaryDirectory() as folder, mock.patch(f"{find.__module__}.TEMPLATE", Path(folder, "find.yaml")) as path:
+    path.write_text(template, encoding="utf-8")
+    run = find("Talk like a pirate.", model, sys.argv[1], tokenizer=AutoTokenizer.from_pretrained(MODEL))
 print(*run.verdict.summary, sep="\n")

@@ -26,14 +26,14 @@ from steercurve.engine.model import LanguageModel
 Role = Literal["wanted", "facts", "quiz", "prose", "talk"]  # of a text. All but the first are guards
 
 STEPS = 72
-ROUND = 18  # steps, after which the same texts come again, unless there are more wanted answers
+ROUND = 36  # steps, after which the same texts come again, unless there are more wanted answers
 STEP_LENGTH = 0.02  # how far the first step moves each of eight blocks' vectors, in residual norms
 LAST_STEP = 0.15  # as a share of the first
 WANTED_PER_STEP = 3
 # An answer's first tokens decide the rest. The first counts this much more than late ones, and each next half as much.
-OPENING_WEIGHT = 8.0
+OPENING_WEIGHT = 20.0
 PENALTY_STEP = 0.2  # the most by which a penalty's logarithm moves in a step
-PENALTY_RANGE = (0.25, 100.0)
+PENALTY_RANGE = (0.03, 100.0)
 REHEARSAL_STEPS = 18  # after so many, and again and again, the steered model writes replies, to show its loops
 LIKELIEST = 32  # tokens whose unsteered probabilities are kept. The others count as one
 
@@ -51,7 +51,7 @@ class Guard(NamedTuple):
 
 GUARDS: dict[Role, Guard] = {
     "facts": Guard("chat", aim=0.4, first_penalty=2.0, steps=slice(None), texts_per_step=3, free_tokens=2),
-    "quiz": Guard("accuracy", aim=3.0, first_penalty=0.5, steps=slice(None), texts_per_step=2),
+    "quiz": Guard("accuracy", aim=8.0, first_penalty=0.1, steps=slice(None), texts_per_step=2),
     "prose": Guard("perplexity", aim=0.45, first_penalty=10.0, steps=slice(0, None, 2)),
     "talk": Guard("chat", aim=0.7, first_penalty=3.0, steps=slice(1, None, 2), free_tokens=3),
 }

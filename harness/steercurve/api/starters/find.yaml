@@ -24,7 +24,7 @@ budget: {perplexity: 10%, accuracy: 3%, chat: 10%}
 
 # Without the limits, the whole sets are used. 'steercurve list' shows the others.
 capability:
-  - {use: prose, window: 128, max_tokens: 1024}
+  - {use: prose, window: 128, max_tokens: 2048}
   - {use: easy-questions, limit: 32}
   - chat-facts    # what it costs in chat; fewer questions would let damage pass
 probes:
