@@ -1,4 +1,4 @@
-"""Repeat a `find` run with its vector trained on answers that had no instruction: python uninstructed.py RUN WRITER OUT.
+"""Repeat a `find` run, training on answers that had no instruction: python uninstructed.py RUN WRITER OUT.
 
 The targets stay as they were, so a `works` would show that training alone can pass for the behaviour.
 """
