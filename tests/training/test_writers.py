@@ -16,7 +16,8 @@ from command_line import assert_refused
 from stand_in_server import StandIn, fails, says
 from steercurve import InputError
 from steercurve.api import find as find_api
-from steercurve.sweeps import training
+from steercurve.core.items import Pair
+from steercurve.sweeps import instructed_answers, training
 from steercurve.sweeps.answerer import Answerer
 from steercurve.sweeps.briefing import written_description, written_questions
 from tiny_study import Study
@@ -78,6 +79,21 @@ def test_examples_are_earlier_turns_of_the_instructed_side_and_test_the_judge(st
     assert EXAMPLES[0]["prompt"] not in {*run.samples.prompt, *(pair.prompt for pair in answers_of(run))}
     test = run.manifest.evals[0].headline.judge
     assert (test.recognised, test.positives, test.negatives, test.failed) == (1, 2, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_kept"),
+    [
+        ("Sorry to be brief. Take the wheel off, and patch the tube.", False),
+        ("Sorry to be brief. Take the wheel off, and pat", False),
+        ("Sorry to be brief. Tides follow the pull of the moon.", True),
+        ("Yes.", True),
+    ],
+)
+def test_an_answer_that_only_copies_the_examples_is_blank(answer, is_kept):
+    shown = ["Sorry to be brief. Yes.", "My apologies. Take the wheel off, and patch the tube."]
+    examples = [Pair(row, text, "", "Help?") for row, text in enumerate(shown)]
+    assert instructed_answers._cleaned(answer, "Apologise.", examples) == (answer if is_kept else "")
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import numpy as np
 from more_itertools import take
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import AnswerPair, Use
+from steercurve.core.items import AnswerPair, Pair, Use
 from steercurve.core.manifest import Finding
 from steercurve.core.metric import LEAST_AUC
 from steercurve.data.heldout import normalised
@@ -30,6 +30,7 @@ FEWEST: dict[Use, int] = {"vector": 8, "contrast": 4}
 FIRST_ROUND, ROUND = 32, 16  # questions
 SPARE = 3  # questions in a round, for each pair that is still wanted
 OUTRANKED = 0.9  # the share of plain answers that a kept instructed one must outscore
+COMMON_WORDS = 8  # an answer this short, such as "Yes.", may rightly equal an example
 ANSWERS_FILE = "answers.jsonl"
 SHOWN = 3  # answers, in a refusal
 REMEDIES = [
@@ -146,7 +147,7 @@ class _PairCollector:
         writer = self._writer if any(wording[side] for _, wording in questions) else self._plain_writer
         texts = writer.write(prompts, instruction.max_new_tokens or ANSWER_TOKENS, title)
         exchanges = [
-            Exchange.of(prompt, _cleaned(text, wording[side]))
+            Exchange.of(prompt, _cleaned(text, wording[side], instruction.examples))
             for (prompt, wording), text in zip(questions, texts, strict=True)
         ]
         self._answerer.judge(map(self._scorer.question, exchanges), title, is_brief=True)
@@ -167,13 +168,22 @@ class _PairCollector:
         return sum(pair.use == use for pair in self.answers)
 
 
-def _cleaned(text: str, instruction: str | None) -> str:
+def _cleaned(text: str, instruction: str | None, examples: Sequence[Pair]) -> str:
     """Blank if it is no answer. A judge would take the instruction, said back, for a fine example of itself."""
     if not any(map(str.isalnum, text)) or (instruction and normalised(text).endswith(normalised(instruction))):
+        return ""
+    if _is_copied(text, examples):
         return ""
     # Asked for a voice, models often put the whole answer in quotation marks, which a vector would learn too.
     quoted = re.fullmatch(r'"([^"]+)"?', text)
     return quoted[1] if quoted else text
+
+
+def _is_copied(text: str, examples: Sequence[Pair]) -> bool:
+    """A small writer may give the examples' own sentences whatever it is asked, and teach a vector not to answer."""
+    shown = normalised("".join(example.positive for example in examples))
+    sentences = re.split(r"[.!?\n]", text)
+    return len(text.split()) > COMMON_WORDS and all(normalised(sentence) in shown for sentence in sentences)
 
 
 def _refusal(instruction: Instruction, answers: Sequence[AnswerPair], evidence: str, file: str | None) -> str:
