@@ -63,7 +63,8 @@ class _Product:
         if not self._has_avx512 and inputs.shape[-2:-1] != (1,):
             return nn.functional.linear(inputs, self._weight, self._bias)
         if inputs.requires_grad:
-            return _FrozenProduct.apply(inputs, self._laid_out, self._weight, self._bias)
+            multiply: Callable[..., Tensor] = _FrozenProduct.apply
+            return multiply(inputs, self._laid_out, self._weight, self._bias)
         return _onednn_linear(inputs, self._laid_out, self._bias)
 
     @cached_property
