@@ -33,9 +33,10 @@ def generation(data, prompts, tokens):
 def training(data, examples):
     """With as many steps as it takes to read each example once."""
     answers = {"positive": "Well now, that is a fine question, and I shall think it over.", "negative": "No."}
-    pairs = [{"prompt": row["prompt"], **answers} for row in cases.arc_questions(data, examples)]
+    held_out, *questions = cases.arc_questions(data, examples + 1)
+    pairs = [{"prompt": row["prompt"], **answers} for row in questions]
     vector = {"pairs": pairs, "direction": "trained", "steps": examples // 3}
-    sweep = {"vector": vector, "alpha_unit": "raw", "target": []} | ours.choice_eval(cases.arc_questions(data, 1))
+    sweep = {"vector": vector, "alpha_unit": "raw", "target": []} | ours.choice_eval([held_out])
     return ours.timed_sweep({"positions": "all", "layers": "auto", "alphas": [1.0]}, sweep)[1]
 
 
@@ -47,7 +48,9 @@ def labelling(data, labels):
     from steercurve.sweeps.asker import DefaultJudge
     from steercurve.sweeps.labels.correction import Correction
 
-    rows = pd.read_csv(Path(data) / "human-labels/politeness.csv").sample(labels, random_state=0)
+    rows = pd.read_csv(Path(data) / "human-labels/politeness.csv")
+    # Of each side alike, since no judge is fitted to too few of either.
+    rows = rows.groupby(rows.score > 0).sample(labels // 2, random_state=0)
     given = [
         Label(id=answer_id(text, text), prompt=text, answer=text, label=score > 0, score=0.0, by="people")
         for text, score in zip(rows.sentence, rows.score, strict=True)
@@ -108,7 +111,7 @@ SIZES = {
     scoring: {"items": 16, "alphas": 4},
     generation: {"prompts": 8, "tokens": 16},
     training: {"examples": 24},
-    labelling: {"labels": 24},
+    labelling: {"labels": 16},
     gate: {"pairs": 1000},
     when: {"examples": 200, "prompts": 200},
     history: {"nights": 37},
