@@ -191,8 +191,8 @@ def _other_settings(verdict: Verdict) -> Iterator[str]:
     if (there := verdict.answers_elsewhere) and verdict.verdict in ("too-costly", "likelihood-only"):
         where = "Inside the budget, the best" if verdict.verdict == "too-costly" else "Before answers break, the best"
         yield f"{where} is {phrases.level(there.steered, there)}, at {phrases.setting(there)}."
-    for usable in verdict.usable if verdict.reason != "text-unconfirmed" else []:
-        if usable.layer == verdict.layer and usable.start is not None:
+    for usable in verdict.usable:
+        if usable.layer == verdict.layer and usable.start is not None and verdict.reason != "text-unconfirmed":
             alphas = f"{usable.start:+g}" if usable.start == usable.end else f"{usable.start:+g} to {usable.end:+g}"
             is_wanted = verdict.alpha is not None and usable.sign * verdict.alpha > 0
             yield f"{'Usable alphas at this layer' if is_wanted else 'For the opposite effect'}: {alphas}."
