@@ -13,7 +13,8 @@ from steercurve.core.loops import repeats
 from steercurve.core.manifest import Budget
 from steercurve.core.requests import Generate, Score
 from steercurve.directions import training, unlikelihood
-from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.directions.lost_facts import Fact, LostFacts
+from steercurve.engine.edits import UNSTEERED, Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.gradients import SHORTCUTS_WITH_GRADIENTS, frozen, gradient_passes
 from steercurve.engine.model import LanguageModel
@@ -31,8 +32,8 @@ def tuned(model, shortcuts=SHORTCUTS_WITH_GRADIENTS):
 
 def trained(model, batch_tokens=1024, steps=12, **budget):
     texts = {"wanted": WANTED, "prose": PLAIN[:2], "facts": PLAIN[2:]}
-    lesson = training.Lesson(texts, {1: 10.0, 2: 10.0}, "all", Budget(**budget), steps, (0,))
-    return training.train(Engine(model, batch_tokens), lesson, lambda: None)
+    lesson = training.Lesson(texts, {1: 10.0, 2: 10.0}, "all", dict(Budget(**budget)), steps, (0,))
+    return training.train(Engine(model, batch_tokens), lesson, tiny.tokenizer().decode, lambda: None)
 
 
 def damage(module, vectors):
@@ -114,17 +115,60 @@ def test_bfloat16_learns_what_float32_does():
     assert likelihood(module, vectors) > likelihood(module, {}) + 1
 
 
+def drowning():
+    """Shifts that drown any text, with gradients and as an intervention."""
+    shifts = {block: (36 * shift).requires_grad_() for block, shift in SHIFTS.items()}
+    return shifts, Intervention(tuple(Shift(Site(block), shift.detach().numpy()) for block, shift in shifts.items()))
+
+
+def spelt(tokens):
+    return "".join(f"<{token}>" for token in tokens)
+
+
+def facts_of(engine, known, unknown):
+    """A known one's keyword is what the unsteered model answers."""
+    questions = [Generate((*SHARED, 30 + number), 3) for number in range(known + unknown)]
+    answers = [answer.tokens for [answer] in engine.answer(questions, [UNSTEERED])]
+    return [
+        Fact(question, Score(question.context, (answer,)), spelt(answer) if number < known else "never said")
+        for number, (question, answer) in enumerate(zip(questions, answers, strict=True))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("known", "unknown", "budget", "is_taught"),
+    [(2, 8, 0.1, True), (2, 8, 0.2, False), (0, 10, 0.1, False)],
+    ids=["over the budget", "inside it", "never known"],
+)
+def test_lost_facts_are_taught_only_beyond_the_budget(known, unknown, budget, is_taught):
+    module = tiny.model()
+    engine = Engine(LanguageModel(module))
+    facts = facts_of(engine, known, unknown)
+    lost_facts = LostFacts(engine, facts, spelt, budget)
+    shifts, steering = drowning()
+    lost_facts.rehearse(steering)
+    lost_facts.rehearse(UNSTEERED)  # a rehearsal that goes well doesn't end the teaching
+    with frozen(engine.model):
+        lost_facts.backward(lambda: shifts, "all")
+    assert all((shift.grad is not None) == is_taught for shift in shifts.values())
+    if is_taught:
+        before = {block: shift.detach() for block, shift in shifts.items()}
+        after = {block: before[block] - shift.grad / shift.grad.norm() for block, shift in shifts.items()}
+        texts = [(fact.plain_answer.context, *fact.plain_answer.continuations) for fact in facts[:known]]
+        gain = sum(reference.logprob(module, *text, after, "all") for text in texts)
+        gain -= sum(reference.logprob(module, *text, before, "all") for text in texts)
+        assert gain > 0.01
+
+
 @pytest.mark.parametrize(("tokens", "has_loop"), [(40, True), (10, False)])
 def test_a_loop_s_gradient_makes_its_repeats_less_likely(tokens, has_loop):
     module = tiny.model()
     engine, prompt = Engine(LanguageModel(module)), Generate(SHARED, tokens)
-    vectors = {block: 30 * shift.numpy() for block, shift in SHIFTS.items()}  # which drown the text
-    shifts = {block: torch.tensor(unlikelihood.OVERSHOOT * vectors[block], requires_grad=True) for block in vectors}
+    shifts, steering = drowning()
     with frozen(engine.model):
-        unlikelihood.OwnLoops(engine, [prompt], vectors, "all").backward(shifts)
+        unlikelihood.OwnLoops(engine, [prompt], steering, min(shifts)).backward(shifts)
     assert all((shift.grad is not None) == has_loop for shift in shifts.values())
     if has_loop:
-        steering = Intervention(tuple(Shift(Site(block), shift.detach().numpy()) for block, shift in shifts.items()))
         [[reply]] = engine.answer([prompt], [steering])
         stepped = {block: shift.detach() - shift.grad / shift.grad.norm() for block, shift in shifts.items()}
         assert len(repeats(reply.tokens)) > tokens / 2

@@ -125,6 +125,17 @@ def test_no_eval_s_text_reaches_the_training(study, lessons):
     assert not [text for text in (paragraph, sentence, talk.prompt, fact.prompt, *held_out) if text in "\n".join(seen)]
     assert len(lesson.texts["prose"]) == len(guard.prose()) - 2
     assert len(lesson.texts["facts"]) == len(lesson.texts["quiz"]) == len(guard.facts()) - 1
+    assert not lesson.facts  # a base model has no chat cost
+
+
+def test_each_built_in_fact_is_marked_by_a_word_of_its_answer_that_its_question_lacks(tmp_path, lessons):
+    study = Study(tmp_path, template=tiny.TEMPLATE)
+    study.write("answers.jsonl", PAIRS)
+    study.sweep(**SWEEP)
+    [lesson] = lessons
+    for asked, written in zip(lesson.facts, guard.facts(), strict=True):
+        assert asked.keyword.casefold() in written.positive.casefold()
+        assert asked.keyword.casefold() not in written.prompt.casefold()
 
 
 def test_the_built_in_evals_hold_none_of_the_guards_text():

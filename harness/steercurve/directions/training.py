@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from steercurve.core.errors import RunError
-from steercurve.core.hashing import content_hash
-from steercurve.core.manifest import Budget
 from steercurve.core.requests import Generate, Score
 from steercurve.core.setting import Positions
 from steercurve.core.vector import Float32Array
+from steercurve.directions.lost_facts import Decode, Fact, LostFacts
 from steercurve.directions.unlikelihood import OwnLoops
 from steercurve.engine.batching import Tuning
+from steercurve.engine.edits import Intervention, Shift, Site
 from steercurve.engine.engine import Engine
 from steercurve.engine.gradients import Shifts, frozen, gradient_passes
 from steercurve.engine.model import LanguageModel
@@ -27,14 +27,16 @@ Role = Literal["wanted", "facts", "quiz", "prose", "talk"]  # of a text. All but
 
 STEPS = 72
 ROUND = 36  # steps, after which the same texts come again, unless there are more wanted answers
-STEP_LENGTH = 0.02  # how far the first step moves each of eight blocks' vectors, in residual norms
+# How far the first step moves each of eight blocks' vectors, in residual norms. Longer steps spend the budget on noise.
+STEP_LENGTH = 0.012
 LAST_STEP = 0.15  # as a share of the first
 WANTED_PER_STEP = 3
 # An answer's first tokens decide the rest. The first counts this much more than late ones, and each next half as much.
 OPENING_WEIGHT = 20.0
 PENALTY_STEP = 0.2  # the most by which a penalty's logarithm moves in a step
 PENALTY_RANGE = (0.03, 100.0)
-REHEARSAL_STEPS = 18  # after so many, and again and again, the steered model writes replies, to show its loops
+REHEARSAL_STEPS = 18  # after so many, and again and again, the steered model writes, to show its faults
+OVERSHOOT = 1.2  # the alpha at which it does, since the vector is still growing
 LIKELIEST = 32  # tokens whose unsteered probabilities are kept. The others count as one
 
 
@@ -51,7 +53,7 @@ class Guard(NamedTuple):
 
 GUARDS: dict[Role, Guard] = {
     "facts": Guard("chat", aim=0.4, first_penalty=2.0, steps=slice(None), texts_per_step=3, free_tokens=2),
-    "quiz": Guard("accuracy", aim=8.0, first_penalty=0.1, steps=slice(None), texts_per_step=2),
+    "quiz": Guard("accuracy", aim=4.0, first_penalty=0.1, steps=slice(None), texts_per_step=2),
     "prose": Guard("perplexity", aim=0.45, first_penalty=10.0, steps=slice(0, None, 2)),
     "talk": Guard("chat", aim=0.7, first_penalty=3.0, steps=slice(1, None, 2), free_tokens=3),
 }
@@ -64,24 +66,23 @@ class Lesson:
     texts: Mapping[Role, Sequence[Score]]
     residual_norms: Mapping[int, float]  # of the blocks that are trained together
     positions: Positions
-    budget: Budget
+    budgets: Mapping[str, float]  # by the names that guards give
     steps: int
     seed: tuple[int, ...]
     rehearsal: Sequence[Generate] = ()  # the replies in which loops are looked for
+    facts: Sequence[Fact] = ()  # which the model is asked at each rehearsal too
 
-    @property
-    def fingerprint(self) -> str:
-        aims = self.budget.perplexity, self.budget.accuracy, self.budget.chat
-        return content_hash(
-            self.texts, self.residual_norms, self.positions, aims, self.steps, self.seed, self.rehearsal
-        )
+    def steering(self, vectors: Mapping[int, Float32Array], alpha: float) -> Intervention:
+        shifts = tuple(Shift(Site(block), alpha * vector) for block, vector in vectors.items())
+        return Intervention(shifts, self.positions)
 
 
-def train(engine: Engine, lesson: Lesson, on_step: Callable[[], None]) -> dict[int, Float32Array]:
+def train(engine: Engine, lesson: Lesson, decode: Decode, on_step: Callable[[], None]) -> dict[int, Float32Array]:
     """Adam from zero. After each step, a guard's penalty rises if its damage is above the aim, and falls if below."""
     model = engine.model
     batches = [_Batch(model, roles, lesson, engine.tuning) for roles in _round(lesson)]
     own_loops = None
+    lost_facts = LostFacts(engine, lesson.facts, decode, lesson.budgets["chat"])
     penalties = {role: guard.first_penalty for role, guard in GUARDS.items()}
     with frozen(model), engine.fastest_products():
         # In residual norms, so that one rate suits all blocks. Adam moves each coordinate by its rate.
@@ -97,17 +98,20 @@ def train(engine: Engine, lesson: Lesson, on_step: Callable[[], None]) -> dict[i
 
         for step in range(lesson.steps):
             if step and step % REHEARSAL_STEPS == 0:
-                own_loops = OwnLoops(engine, lesson.rehearsal, vectors(), lesson.positions)
+                steering = lesson.steering(vectors(), OVERSHOOT)
+                own_loops = OwnLoops(engine, lesson.rehearsal, steering, min(lesson.residual_norms))
+                lost_facts.rehearse(steering)
             optimiser.zero_grad()
             losses = batches[step % len(batches)].backward(shifts, {"wanted": 1.0, **penalties})
             if not math.isfinite(sum(losses.values())):
                 raise RunError("training gave NaN or infinite values; set model.dtype to bfloat16 or float32")
             if own_loops:
                 own_loops.backward(shifts())
+            lost_facts.backward(shifts, lesson.positions)
             optimiser.step()
             schedule.step()
             for role in losses.keys() & GUARDS.keys():
-                aim = GUARDS[role].aim * getattr(lesson.budget, GUARDS[role].budget)
+                aim = GUARDS[role].aim * lesson.budgets[GUARDS[role].budget]
                 penalties[role] = _adjusted(penalties[role], losses[role], aim)
             on_step()
         return vectors()

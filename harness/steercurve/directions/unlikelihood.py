@@ -3,20 +3,17 @@
 A small model that is steered into a style soon repeats itself. Written text can't show that, so the model has to write.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 
 from torch import Tensor
 
 from steercurve.core.loops import repeats
 from steercurve.core.requests import Generate, Generated, Score
-from steercurve.core.setting import Positions
-from steercurve.core.vector import Float32Array
-from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.engine.edits import Intervention
 from steercurve.engine.engine import Engine
 from steercurve.engine.gradients import Shifts, gradient_passes
 
-OVERSHOOT = 1.2  # the alpha at which the replies are written, since the vector is still growing
 FEWEST_REPEATS = 8  # tokens, for a reply to count
 MOST_REPEATS = 16  # of a reply that are read. By then a loop feeds itself, and says nothing of how it began
 MOST_REPLIES = 6
@@ -25,19 +22,17 @@ MOST_REPLIES = 6
 class OwnLoops:
     """The replies that repeat themselves most under a vector. Each step of the training takes the next of them."""
 
-    def __init__(
-        self, engine: Engine, prompts: Sequence[Generate], vectors: Mapping[int, Float32Array], positions: Positions
-    ) -> None:
-        shifts = tuple(Shift(Site(block), OVERSHOOT * vector) for block, vector in vectors.items())
+    def __init__(self, engine: Engine, prompts: Sequence[Generate], steering: Intervention, first_block: int) -> None:
         texts = []
-        for prompt, [reply] in zip(prompts, engine.answer(prompts, [Intervention(shifts, positions)]), strict=True):
+        for prompt, [reply] in zip(prompts, engine.answer(prompts, [steering]), strict=True):
             assert isinstance(reply, Generated)
             if len(places := repeats(reply.tokens)) >= FEWEST_REPEATS:
                 end = places[:MOST_REPEATS][-1] + 1
                 texts.append((len(places), Score(prompt.context, (reply.tokens[:end],))))
         worst = sorted(texts, key=lambda text: -text[0])[:MOST_REPLIES]
         self._passes = cycle(
-            gradient_passes(engine.model, [text], min(vectors), positions, engine.tuning)[0] for _, text in worst
+            gradient_passes(engine.model, [text], first_block, steering.positions, engine.tuning)[0]
+            for _, text in worst
         )
 
     def backward(self, shifts: Shifts) -> None:

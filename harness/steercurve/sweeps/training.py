@@ -12,16 +12,17 @@ from steercurve.core.errors import InputError
 from steercurve.core.hashing import content_hash
 from steercurve.core.items import ItemSet, Pair
 from steercurve.core.layers import Layers
-from steercurve.core.manifest import VectorInfo
+from steercurve.core.manifest import Budget, VectorInfo
 from steercurve.core.requests import Generate, Score
 from steercurve.core.vector import Float32Array
 from steercurve.data.heldout import corpus_texts, shares_one_prompt, text_key
 from steercurve.directions import guard
 from steercurve.directions.extraction import ORDER_STREAM, Fitted, no_gate, with_provenance
 from steercurve.directions.gradient_descent import requests_of
+from steercurve.directions.lost_facts import Fact
 from steercurve.directions.training import STEPS, Lesson, Role, train
 from steercurve.engine.activations import residual_norms
-from steercurve.engine.edits import Intervention, Shift, Site
+from steercurve.engine.edits import Intervention
 from steercurve.engine.text import Encoder
 from steercurve.methods.method import Recipe
 from steercurve.panels.base import Eval
@@ -30,6 +31,7 @@ from steercurve.sweeps.answerer import Answerer
 
 NO_GATE = "the vector was trained"
 REHEARSED_PROMPTS, REHEARSED_TOKENS = 8, 112  # of the talk guard's and of the wanted answers' each; of a reply
+FACT_TOKENS = 32
 
 
 def with_training(recipe: Recipe, answerer: Answerer, evals: Iterable[Eval] = ()) -> Recipe:
@@ -39,10 +41,11 @@ def with_training(recipe: Recipe, answerer: Answerer, evals: Iterable[Eval] = ()
         return recipe
     texts = _training_texts(training, evals)
     requests = {role: requests_of(pairs, checkpoint.encoder) for role, pairs in texts.items()}
+    facts = _facts(texts, requests, checkpoint.encoder)
     sign = 1 if recipe.axis.want == "more" else -1  # so that a positive alpha gives more of the behaviour
     raw: dict[int, Float32Array] = {}
     for layers in recipe.grid:
-        vectors = _trained(_lesson(recipe, training, requests, layers), answerer, f"Training {layers}")
+        vectors = _trained(_lesson(recipe, training, requests, facts, layers), answerer, f"Training {layers}")
         raw |= {block: sign * vector for block, vector in vectors.items()}
     vector = replace(with_provenance(raw, texts["wanted"], checkpoint), unit="raw")
     info = VectorInfo(source=recipe.source.name, fingerprint=vector.fingerprint, trained_on=trained_on(recipe))
@@ -54,8 +57,12 @@ def trained_on(recipe: Recipe) -> str:
     training, spec = recipe.source.training, recipe.spec
     assert training is not None
     answers = [(pair.turns, pair.positive) for pair in training.wanted.items]
-    aims = spec.budget.perplexity, spec.budget.accuracy, spec.budget.chat
+    aims = tuple(_budgets(spec.budget).values())
     return content_hash(answers, training.steps or STEPS, aims, recipe.axis.positions, spec.seed)
+
+
+def _budgets(budget: Budget) -> dict[str, float]:
+    return {"perplexity": budget.perplexity, "accuracy": budget.accuracy, "chat": budget.chat}
 
 
 def _training_texts(training: Training, evals: Iterable[Eval]) -> dict[Role, ItemSet[Pair]]:
@@ -82,11 +89,26 @@ def _training_texts(training: Training, evals: Iterable[Eval]) -> dict[Role, Ite
     }
 
 
-def _lesson(recipe: Recipe, training: Training, texts: Mapping[Role, Sequence[Score]], layers: Layers) -> Lesson:
+def _lesson(
+    recipe: Recipe, training: Training, texts: Mapping[Role, Sequence[Score]], facts: Sequence[Fact], layers: Layers
+) -> Lesson:
     spec, checkpoint = recipe.spec, recipe.checkpoint
     norms = residual_norms(checkpoint.model, checkpoint.encoder, layers)
     steps, seed = training.steps or STEPS, (spec.seed, ORDER_STREAM)
-    return Lesson(texts, norms, recipe.axis.positions, spec.budget, steps, seed, _rehearsal(texts, checkpoint.encoder))
+    rehearsal = _rehearsal(texts, checkpoint.encoder)
+    return Lesson(texts, norms, recipe.axis.positions, _budgets(spec.budget), steps, seed, rehearsal, facts)
+
+
+def _facts(
+    texts: Mapping[Role, ItemSet[Pair]], requests: Mapping[Role, Sequence[Score]], encoder: Encoder
+) -> list[Fact]:
+    """None for a base model, which has no chat cost."""
+    if not encoder.templated:
+        return []
+    return [
+        Fact(_reply_to(plain, FACT_TOKENS, encoder), plain, keyword=short.positive.split()[-1])
+        for plain, short in zip(requests["facts"], texts["quiz"].items, strict=True)
+    ]
 
 
 def _rehearsal(texts: Mapping[Role, Sequence[Score]], encoder: Encoder) -> list[Generate]:
@@ -94,22 +116,25 @@ def _rehearsal(texts: Mapping[Role, Sequence[Score]], encoder: Encoder) -> list[
     if not encoder.templated:
         return []
     prompts = [*texts["talk"][:REHEARSED_PROMPTS], *texts["wanted"][:REHEARSED_PROMPTS]]
-    longest = max(len(prompt.context) for prompt in prompts)
-    tokens = min(REHEARSED_TOKENS, (encoder.context_limit or sys.maxsize) - longest)
-    return [Generate(prompt.context, max(1, tokens)) for prompt in prompts]
+    return [_reply_to(prompt, REHEARSED_TOKENS, encoder) for prompt in prompts]
+
+
+def _reply_to(text: Score, tokens: int, encoder: Encoder) -> Generate:
+    room = (encoder.context_limit or sys.maxsize) - len(text.context)
+    return Generate(text.context, max(1, min(tokens, room)))
 
 
 def _trained(lesson: Lesson, answerer: Answerer, title: str) -> dict[int, Float32Array]:
     """Each is stored as soon as it is done, so a kill loses only the one in hand."""
     store = answerer.store
-    key = content_hash("trained", answerer.scope, lesson.fingerprint)
+    key = content_hash("trained", answerer.scope, lesson)
     if store and (kept := store.get_values([key])):
         return {int(block): np.array(values, np.float32) for block, values in json.loads(kept[key]).items()}
     trial = _like_the_vector(lesson, answerer.engine.model.width)
     answerer.check_shortcuts([*lesson.texts["wanted"], *lesson.rehearsal], [trial])
     with answerer.progress(is_brief=False) as progress:
         step_done = partial(progress.advance, progress.add_task(title, total=lesson.steps))
-        vectors = train(answerer.engine, lesson, step_done)
+        vectors = train(answerer.engine, lesson, answerer.checkpoint.encoder.text, step_done)
     if store:
         store.put_value(key, json.dumps({block: vector.tolist() for block, vector in vectors.items()}))
     return vectors
@@ -118,5 +143,4 @@ def _trained(lesson: Lesson, answerer: Answerer, title: str) -> dict[int, Float3
 def _like_the_vector(lesson: Lesson, width: int) -> Intervention:
     """Small shifts of the same blocks, on which to check the shortcuts."""
     direction = np.random.default_rng(0).standard_normal(width, np.float32) / np.float32(width**0.5)
-    shifts = tuple(Shift(Site(block), 0.05 * norm * direction) for block, norm in lesson.residual_norms.items())
-    return Intervention(shifts, lesson.positions)
+    return lesson.steering({block: norm * direction for block, norm in lesson.residual_norms.items()}, 0.05)
