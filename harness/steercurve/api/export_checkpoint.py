@@ -20,8 +20,10 @@ from steercurve.engine import plain
 from steercurve.engine.activations import reference_text
 from steercurve.engine.anatomy import Anatomy
 from steercurve.engine.bias import NoSuchBias, fold_into_biases
-from steercurve.engine.checkpoint import Checkpoint, explaining_failure, locate, pick_device
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.devices import pick_device
 from steercurve.engine.edits import UNSTEERED, Intervention
+from steercurve.engine.loading import explaining_failure, locate
 from steercurve.engine.model import LanguageModel, weights_digest
 from steercurve.engine.text import Encoder
 from steercurve.formats.checkpoint_folder import CONFIG, filling, save_model

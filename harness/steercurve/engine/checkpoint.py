@@ -1,38 +1,28 @@
 """Loading a model in stages, so that a sweep can be checked against it before its weights are read."""
 
 import copy
-import json
-import re
 import time
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 from pydantic import BaseModel
-from transformers.models.auto.tokenization_auto import get_tokenizer_config
-from transformers.utils import CHAT_TEMPLATE_FILE, cached_file, has_file
 
-from steercurve.core.errors import InputError, RunError, first_line
+from steercurve.core.errors import InputError, RunError
 from steercurve.core.files import typed_path
 from steercurve.core.hashing import content_hash
 from steercurve.core.manifest import ModelInfo
 from steercurve.core.model_spec import ModelSpec
-from steercurve.core.text_files import opened_bytes
-from steercurve.engine.batching import LESS_MEMORY, is_out_of_memory
+from steercurve.engine.adapter import Adapter
+from steercurve.engine.devices import is_fast_in_bfloat16, pick_device
+from steercurve.engine.loading import explaining_failure, locate, processor_template, require_all_weights
 from steercurve.engine.model import LanguageModel, context_limit
 from steercurve.engine.text import Encoder
-
-VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-
-PROCESSOR_FILES = ("processor_config.json", "chat_template.json")  # in transformers' order of preference
 
 SETTLED_SECONDS = 2  # a file system's clock may tick this slowly, and a second write within a tick wouldn't show
 
@@ -230,7 +220,7 @@ class Checkpoint:
         return tokenizer
 
     @cached_property
-    def _adapter(self) -> "Adapter | None":
+    def _adapter(self) -> Adapter | None:
         return Adapter(self.spec.adapter, locate(self.spec.adapter, self.folder)) if self.spec.adapter else None
 
     def _explaining_adapter(self) -> AbstractContextManager[None]:
@@ -244,158 +234,6 @@ class Checkpoint:
                 trust_remote_code=self.spec.trust_remote_code,
                 **options,
             )
-
-
-def locate(name: str, folder: Path) -> str:
-    """A folder beside the sweep file if there is one by that name, and otherwise a Hub id."""
-    local = folder / typed_path(name)
-    if local.is_dir():
-        return str(local)
-    if name.startswith((".", "/", "~")) or Path(name).is_dir():
-        raise InputError(f"there is no folder '{name}' relative to the sweep file; correct the path")
-    return name
-
-
-def require_all_weights(what: str, loading: dict[str, Any]) -> None:
-    if missing := sorted(loading["missing_keys"]):
-        raise InputError(
-            f"{what} lacks {len(missing)} weight(s), such as {missing[0]}, which would be filled at random; "
-            "use a complete checkpoint that was trained for this task"
-        )
-
-
-def pick_device(requested: str | None) -> str:
-    """The best device there is, unless one is named. `auto` spreads the model over all GPUs."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    usable = [kind for kind, present in available.items() if present]
-    if requested not in (None, "auto") and str(requested).partition(":")[0] not in usable:
-        raise InputError(f"model.device: '{requested}' is not available here; choose from {', '.join(usable)}, auto")
-    return requested or usable[0]
-
-
-def is_fast_in_bfloat16(device: str) -> bool:
-    """Without instructions of its own, bfloat16 is emulated, and far slower than float32."""
-    if device == "cpu":
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    is_cuda = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
-    return is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
-def _refuse_lfs_pointers(folder: Path) -> None:
-    for path in sorted(filter(Path.is_file, folder.glob("*"))):
-        with opened_bytes(path, str(path)):  # which refuses a pointer
-            pass
-
-
-@contextmanager
-def explaining_failure(what: str, folder: Path | None = None) -> Iterator[None]:
-    """Load quietly, and turn the many ways in which loading fails into one line."""
-    verbosity = transformers.logging.get_verbosity()
-    had_bars = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise RunError(f"{what} doesn't fit in memory; {LESS_MEMORY}") from error
-        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
-            raise InputError(f"{what} is gated; accept its terms on the Hub, then run 'hf auth login'") from error
-        if "trust_remote_code" in str(error):
-            remedy = "set model.trust_remote_code, or for ask and convert, pass --trust-remote-code"
-            raise InputError(f"{what} runs its own code; if you trust it, {remedy}") from error
-        if folder:
-            _refuse_lfs_pointers(folder)
-        raise InputError(f"{what} can't be loaded ({first_line(error)}); check the Hub id or folder") from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if had_bars:
-            transformers.logging.enable_progress_bar()
-
-
-class Adapter:
-    """A PEFT adapter that a sweep file names, with whatever else its folder or Hub repository brings."""
-
-    def __init__(self, name: str, location: str) -> None:
-        self._name, self._location = name, location
-
-    @property
-    def names_a_language_model(self) -> bool:
-        """Whether it was trained on the class that holds a text model beside an image encoder."""
-        return any(".language_model." in name for name in self._shapes)
-
-    def tokenizer(self, config: Any, trust_remote_code: bool) -> Any:
-        """None unless it brings a vocabulary."""
-        if not any(has_file(self._location, name) for name in VOCABULARY_FILES):
-            return None
-        return transformers.AutoTokenizer.from_pretrained(
-            self._location, config=config, trust_remote_code=trust_remote_code
-        )
-
-    def chat_template(self) -> Any:
-        if has_file(self._location, CHAT_TEMPLATE_FILE):
-            return Path(str(cached_file(self._location, CHAT_TEMPLATE_FILE))).read_text(encoding="utf-8-sig")
-        return get_tokenizer_config(self._location).get("chat_template") or processor_template(self._location)
-
-    def applied_to(self, model: Any, tokenizer: Any) -> Any:
-        self._fit_vocabulary(model, tokenizer)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*missing adapter keys")  # peft would go on without them
-            try:
-                adapted = _peft().PeftModel.from_pretrained(model, self._location)
-            except UserWarning as missing:
-                lacked = re.findall(r"\['(.*?)'", str(missing))[0]
-                raise InputError(f"adapter '{self._name}' lacks {lacked}; use one made for this model") from None
-        # Merged into quantised weights, the change would be rounded away.
-        stays_apart = adapted.active_peft_config.is_prompt_learning or getattr(model, "is_quantized", False)
-        return adapted if stays_apart else adapted.merge_and_unload()
-
-    def _fit_vocabulary(self, model: Any, tokenizer: Any) -> None:
-        """An adapter that was trained with added tokens holds the whole, longer table of embeddings."""
-        table = model.get_input_embeddings()
-        path = next(path for path, module in model.named_modules() if module is table)
-        for name in (f"base_model.model.{path}.weight", f"base_model.model.{path}.base_layer.weight"):
-            if name in self._shapes and self._shapes[name][0] != len(table.weight):
-                model.resize_token_embeddings(self._shapes[name][0], mean_resizing=False)
-        rows = len(model.get_input_embeddings().weight)
-        for token, number in tokenizer.get_added_vocab().items():
-            if number >= rows and token in str(tokenizer.chat_template):
-                raise InputError(
-                    f"the chat template of adapter '{self._name}' uses the token {token!r}, which has no embedding; "
-                    "save the adapter again with save_embedding_layers=True"
-                )
-
-    @cached_property
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        weights = _peft().load_peft_weights(self._location, device="cpu")
-        return {name: tuple(weight.shape) for name, weight in weights.items()}
-
-
-def _peft() -> Any:
-    try:
-        import peft
-    except ImportError:
-        raise InputError("model.adapter needs the peft package; install steercurve's 'peft' extra") from None
-    return peft
-
-
-def processor_template(location: str, revision: str | None = None) -> Any:
-    """The chat template that a folder or Hub repository keeps for a processor, where the tokenizer doesn't look."""
-    for name in PROCESSOR_FILES:
-        try:
-            path = (
-                Path(location, name) if Path(location).is_dir() else hf_hub_download(location, name, revision=revision)
-            )
-            template = json.loads(Path(path).read_bytes()).get("chat_template")
-        except (FileNotFoundError, EntryNotFoundError):
-            continue
-        except json.JSONDecodeError as error:
-            raise InputError(f"{name} of '{location}' isn't JSON ({first_line(error)}); mend it") from error
-        if template:
-            return template
-    return None
 
 
 class Memory(Protocol):

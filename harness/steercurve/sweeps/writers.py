@@ -15,7 +15,8 @@ from steercurve.core.loops import loops
 from steercurve.core.model_spec import ModelSpec
 from steercurve.core.prompt import Prompt
 from steercurve.core.requests import Generate, Generated
-from steercurve.engine.checkpoint import Checkpoint, is_fast_in_bfloat16, pick_device
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.devices import is_fast_in_bfloat16, pick_device
 from steercurve.panels.judges.from_spec import WITHOUT_THINKING
 from steercurve.panels.review import Review
 from steercurve.spec.sections import TeacherSpec

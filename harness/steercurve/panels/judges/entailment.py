@@ -15,8 +15,8 @@ from steercurve.core.errors import InputError
 from steercurve.core.vector import Floats
 from steercurve.engine import onednn
 from steercurve.engine.batching import default_batch_tokens, greedily
-from steercurve.engine.checkpoint import explaining_failure, require_all_weights
 from steercurve.engine.edits import overriding
+from steercurve.engine.loading import explaining_failure, require_all_weights
 from steercurve.engine.model import context_limit
 from steercurve.engine.self_check import FLOAT32_TOLERANCE
 from steercurve.panels.judges.distances import with_distances_under

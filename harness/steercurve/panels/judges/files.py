@@ -8,7 +8,8 @@ import xxhash
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.model_spec import ModelSpec
-from steercurve.engine.checkpoint import Checkpoint, explaining_failure, locate
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.loading import explaining_failure, locate
 
 BLOCK_BYTES = 1 << 24
 

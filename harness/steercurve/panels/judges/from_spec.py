@@ -8,7 +8,8 @@ from pydantic import JsonValue
 
 from steercurve.core.hashing import content_hash
 from steercurve.core.model_spec import ModelSpec
-from steercurve.engine.checkpoint import Checkpoint, pick_device
+from steercurve.engine.checkpoint import Checkpoint
+from steercurve.engine.devices import pick_device
 from steercurve.engine.text import Encoder
 from steercurve.panels.judges.chat import ChatJudge
 from steercurve.panels.judges.entailment import EntailmentJudge

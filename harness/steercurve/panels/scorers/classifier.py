@@ -9,7 +9,7 @@ import transformers
 
 from steercurve.core.errors import InputError, suggestion
 from steercurve.core.hashing import content_hash
-from steercurve.engine.checkpoint import explaining_failure, locate, require_all_weights
+from steercurve.engine.loading import explaining_failure, locate, require_all_weights
 from steercurve.engine.model import context_limit, weights_digest
 from steercurve.panels.pieces import mean_over, pieces_of
 
