@@ -46,6 +46,12 @@ def test_a_setting_is_recommended_only_once_it_has_passed_its_controls(rank_draw
     assert rows(text, "0.2")[0].endswith(word)
 
 
+def test_the_alphas_that_give_the_opposite_effect_are_not_called_usable():
+    text = " ".join(printed(print_all, Run(synthetic.records())).split())
+    assert "Usable alphas at this layer: +0.1 to +0.2." in text
+    assert "For the opposite effect: -0.1 to -0.2." in text
+
+
 @pytest.mark.parametrize("width", [80, 100])
 @pytest.mark.slow
 def test_thirty_layers_and_ten_probes_fit_with_no_number_cut(width):

@@ -63,7 +63,9 @@ WORDINGS: dict[Reason, Wording] = {
         "if `model.dtype` is float16, which overflows, sweep again with bfloat16 or float32",
     ),
     "nothing-sound": Wording(f"{NO} every strength that might give {{aim}} breaks the model's answers.", SMALLER),
-    "too-few-items": Wording(f"{NOT_YET} there were too few prompts to tell whether it gives {{aim}}.", MORE_ITEMS),
+    "too-few-items": Wording(
+        f"{NOT_YET} these prompts don't show that it gives {{aim}}, though more might.", MORE_ITEMS
+    ),
     "rarely-steered": Wording(
         f"{NOT_YET} it isn't seen to give {{aim}}, but most of the target's prompts didn't meet the condition.",
         "sweep again with prompts under `target` that are like the positives of `when`",
