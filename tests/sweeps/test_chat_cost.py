@@ -29,7 +29,7 @@ def prepared(template=tiny.TEMPLATE, **keys):
 @pytest.mark.slow
 def test_chat_facts_is_a_default_only_with_a_template_and_is_asked_with_the_system_prompt():
     study = prepared(model={"name": "tiny", "system": "Sell tea."})
-    assert [evaluation.name for evaluation in study.evals] == ["prose", "easy-questions", "chat-facts"]
+    assert [evaluation.name for evaluation in study.evals] == ["prose", "easy-questions", "chat-facts", "chat-requests"]
     asked = [tiny.tokenizer().decode(request.context) for request in study.requests["chat-facts", None]]
     assert len(set(asked)) == 128
     assert all("[system] Sell tea.\n[user] " in text and text.endswith("[assistant]\n") for text in asked)

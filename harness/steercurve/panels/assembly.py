@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from steercurve.core.errors import InputError
-from steercurve.core.items import ContrastItem, ItemSet, Pair
+from steercurve.core.items import ContrastItem, ItemSet, Pair, PromptItem
 from steercurve.core.manifest import Finding, Panel
 from steercurve.core.metric import BEHAVIOUR
+from steercurve.core.prompt import Prompt
 from steercurve.data.heldout import Origins, text_key
 from steercurve.data.load import load_choices, load_contrast, load_prompts
 from steercurve.methods.method import Recipe
@@ -33,8 +34,8 @@ from steercurve.sources.source import VectorSource
 from steercurve.spec.library import LibraryKind, LocatedEval, built_in, library_folder, resolve
 from steercurve.spec.sections import EvalSpec, ScorerSpec
 
-CHAT_FACTS = "chat-facts"
-DEFAULT_CAPABILITY = ("prose", "easy-questions")  # and CHAT_FACTS, for a model with a chat template
+CHAT_COSTS = ("chat-facts", "chat-requests")  # defaults too, for a model with a chat template
+DEFAULT_CAPABILITY = ("prose", "easy-questions")
 HELD_OUT_NAME = "held-out"
 ENOUGH_EXAMPLES = 8  # of each side, to test a judge on
 
@@ -60,7 +61,7 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
         return [located for entry in entries for located in resolve(entry, spec.folder, library)]
 
     target = listed(spec.target, [str(source.behaviour.folder)] if source.behaviour else [], "evals")
-    capability = listed(spec.capability, [*DEFAULT_CAPABILITY, CHAT_FACTS] if chats else DEFAULT_CAPABILITY, "evals")
+    capability = listed(spec.capability, DEFAULT_CAPABILITY + (CHAT_COSTS if chats else ()), "evals")
     probes = listed(spec.probes, built_in("probes"), "probes")
     steered = {name.casefold() for located in target for name in located.behaviours}
     if source.behaviour:
@@ -73,8 +74,8 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
         if located.spec.budget == "chat" and not chats:
             message = f"'{located.name}' was left out, since the model has no chat template, or it is turned off."
             findings.append(Finding(kind="note", name=located.name, message=message))
-        elif located.folder == library_folder("evals") / CHAT_FACTS:
-            evals.append(_chat_facts(set_up("capability", located), source.origins))
+        elif located.folder in [library_folder("evals") / name for name in CHAT_COSTS]:
+            evals.append(_chat_cost(set_up("capability", located), source.origins))
         else:
             evals += _build(set_up("capability", located))
     for located in probes:
@@ -98,11 +99,11 @@ def assemble(recipe: Recipe, review: Review) -> tuple[list[Eval], list[Finding]]
     return evals, findings + [finding for built in evals for finding in built.findings()]
 
 
-def _chat_facts(setup: EvalSetup, origins: Origins) -> Eval:
+def _chat_cost(setup: EvalSetup, origins: Origins) -> Eval:
     """Without the questions that the vector was built on: such plain ones do turn up in people's pairs."""
-    facts, examples = with_examples(partial(load_prompts, answers="text"), setup.located, setup.seed)
-    unseen = tuple(item for item in facts.items if text_key(item.prompt) not in origins)
-    return Generation(setup, ItemSet(facts.source, unseen or facts.items), examples)
+    asked, examples = _prompts(setup.located, setup.seed)
+    unseen = tuple(item for item in asked.items if text_key(item.prompt) not in origins)
+    return Generation(setup, ItemSet(asked.source, unseen or asked.items), examples)
 
 
 def _targets(
@@ -161,6 +162,15 @@ def _known_examples(judged: Generation, evals: list[Eval], source: VectorSource)
     return max(map(KnownExamples.of, written), key=lambda known: min(known.smaller_side, ENOUGH_EXAMPLES), default=None)
 
 
+def _prompts(located: LocatedEval, seed: int) -> tuple[ItemSet[PromptItem], Prompt]:
+    """Those of a `generate` eval, and its worked examples."""
+    markings = {scorer.answer for scorer in located.spec.scorers if scorer.answer}
+    if "letter" in markings and len(markings) > 1:
+        raise InputError(f"eval '{located.name}' marks both letters and texts; give the letters their own eval")
+    answered = partial(load_prompts, answers="letter" if "letter" in markings else "text")
+    return with_examples(answered if markings else load_prompts, located, seed, load_examples=answered)
+
+
 def _build(setup: EvalSetup) -> list[Eval]:
     located, spec, seed = setup.located, setup.located.spec, setup.seed
     if spec.data is None:
@@ -168,12 +178,7 @@ def _build(setup: EvalSetup) -> list[Eval]:
     if spec.kind == "perplexity":
         return [Perplexity(setup, spec.data)]
     if spec.kind == "generate":
-        markings = {scorer.answer for scorer in spec.scorers if scorer.answer}
-        if "letter" in markings and len(markings) > 1:
-            raise InputError(f"eval '{located.name}' marks both letters and texts; give the letters their own eval")
-        answered = partial(load_prompts, answers="letter" if "letter" in markings else "text")
-        items, examples = with_examples(answered if markings else load_prompts, located, seed, load_examples=answered)
-        return [Generation(setup, items, examples)]
+        return [Generation(setup, *_prompts(located, seed))]
     if spec.kind == "choice":
         return [Choice(setup, *with_examples(partial(load_choices, prompt=spec.prompt), located, seed))]
     return [Contrast(setup, *with_examples(partial(load_contrast, prompt=spec.prompt), located, seed))]

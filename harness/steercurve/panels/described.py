@@ -5,6 +5,8 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any
 
+from more_itertools import unique_everseen
+
 from steercurve.core.items import ContrastItem, ItemSet, PromptItem
 from steercurve.core.metric import BEHAVIOUR
 from steercurve.core.requests import shared_length
@@ -12,7 +14,7 @@ from steercurve.data.heldout import Origins, text_key
 from steercurve.data.load import load_prompts
 from steercurve.data.selection import sample
 from steercurve.directions.audit import answer_label
-from steercurve.directions.instruction import QUESTIONS, Instruction
+from steercurve.directions.instruction import QUESTIONS, TEXT_QUESTIONS, Instruction
 from steercurve.engine.text import Encoder
 from steercurve.panels.judges.entailment import EntailmentJudge
 from steercurve.panels.review import Review
@@ -63,7 +65,11 @@ def answer_limit(instruction: Instruction, encoder: Encoder) -> int:
 
 
 def instruction_prompts(instruction: Instruction) -> ItemSet[PromptItem]:
-    return ItemSet("held-out questions", tuple(starmap(PromptItem, enumerate(instruction.questions.text))))
+    """A trained vector's verdict rests on its answers alone, so it gets more of the held-out questions."""
+    questions = instruction.questions.text
+    if instruction.trains_on_it:
+        questions = tuple(unique_everseen(questions + instruction.questions.contrast[:TEXT_QUESTIONS]))
+    return ItemSet("held-out questions", tuple(starmap(PromptItem, enumerate(questions))))
 
 
 def instruction_contrast(instruction: Instruction, encoder: Encoder) -> ItemSet[ContrastItem]:

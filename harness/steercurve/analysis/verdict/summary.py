@@ -151,9 +151,9 @@ def _costs(costs: Sequence[Cost], talk: Talk | None, broken: int | None, is_forc
 
 
 def _main_costs(costs: Sequence[Cost]) -> list[Cost]:
-    """The cost in chat, and the others that are over the budget or else in doubt. With none in chat, all of them."""
-    in_chat = [cost for cost in costs if cost.is_chat]
-    others = [cost for cost in costs if not cost.is_chat]
+    """The first cost in chat, and others that are over the budget or else in doubt. With none in chat, all of them."""
+    in_chat = [cost for cost in costs if cost.is_chat][:1]
+    others = [cost for cost in costs if cost not in in_chat]
     if in_chat:
         others = [cost for cost in others if cost.status == "outside"] or list(filter(_is_in_doubt, others))
     return sorted(in_chat + others, key=lambda cost: cost.status != "outside")
