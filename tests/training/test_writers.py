@@ -204,3 +204,13 @@ def test_find_refuses_options_that_can_t_work_with_nothing_written(tmp_path, com
     ]:
         assert_refused(command("find", "Be sad.", "--model", "model", "--out", "run", *options), words)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("direction", "prompts"), [({}, 32), ({"direction": "trained", "steps": 1}, 64)])
+def test_a_trained_vector_is_judged_on_more_prompts_and_none_that_it_learnt_from(study, judge, direction, prompts):
+    examples = [{"prompt": "Tea?", "answer": "Arr, tea"}]
+    run = study.sweep(**SWEEP, vector=PIRATE | direction | {"examples": {"rows": examples}})
+    judged = set(run.samples[run.samples["eval"] == "answers"].prompt)
+    assert len(judged) == prompts
+    assert judged.isdisjoint(pair.prompt for pair in answers_of(run) if pair.use == "vector")

@@ -62,6 +62,17 @@ def test_each_item_has_exactly_its_steered_or_its_unsteered_result(study):
     assert "prompts steered" in page and "steering forced on" in page and "not steered: the prompt" in page
 
 
+@pytest.mark.slow
+def test_a_trained_vector_steers_only_the_prompts_that_meet_the_condition(study):
+    rows = [{"prompt": f"How was day {day}?", "positive": "Very good", "negative": "Not at all"} for day in range(12)]
+    vector = {"pairs": {"rows": rows}, "direction": "trained", "steps": 3}
+    samples = study.run(vector=vector, layers=None, alphas=[50.0], alpha_unit=None).samples.query("eval == 'chat'")
+    texts = samples.pivot(index="item", columns=["condition", "alpha"], values="text")
+    is_steered = texts.index.isin(STEERED_ROWS)
+    assert (texts["forced", 50] != texts["vector", 0]).all()
+    assert texts["vector", 50].equals(texts["forced", 50].where(is_steered, texts["vector", 0]))
+
+
 def test_the_folder_knows_the_prompts_by_their_content(study, monkeypatch):
     monkeypatch.setattr("steercurve.sweeps.folder.write_run_outputs", lambda *_: None)
     first = study.run("run")
