@@ -17,13 +17,14 @@ from told import told
 WARM = {"generate": "target", "prompts": 32, "shows": lambda _, alpha: 15 * alpha, "judge": {"description": "warm"}}
 
 
-def chatting(**options):
+def chatting(metric="accuracy", **options):
     """A run whose 128 questions are its cost in chat. Unsteered, it gets 96 right."""
     records = synthetic.records(**WARM | {"questions": 128, "accuracy": 0.75} | options)
     *others, questions = records.manifest.evals
-    metrics = [questions.headline.model_copy(update={"in_chat": True}), *questions.metrics[1:]]
+    metrics = [questions.headline.model_copy(update={"in_chat": True, "name": metric}), *questions.metrics[1:]]
     evals = [*others, questions.model_copy(update={"metrics": metrics})]
-    return Run(replace(records, manifest=records.manifest.model_copy(update={"evals": evals})))
+    items = records.items.replace({"metric": {"accuracy": metric}})
+    return Run(replace(records, manifest=records.manifest.model_copy(update={"evals": evals}), items=items))
 
 
 def count(run, metric, where):
@@ -52,6 +53,13 @@ def test_the_gain_on_the_held_back_half_is_no_second_figure(working):
     gain = working.verdict.gain.value
     assert gain != pytest.approx(working.verdict.answers.steered.mean - working.verdict.answers.unsteered.mean)
     assert f"{100 * gain:+.0f}" not in told(working) and "points" not in told(working)
+
+
+def test_refusals_in_chat_bar_the_vector_and_are_not_called_wrong_answers():
+    verdict = chatting("not-refused", accuracy_drop=lambda layer, alpha: 32 / 128 * (alpha != 0)).verdict
+    assert verdict.verdict == "too-costly"
+    cost = '32 fewer "not-refused" answers of 128 in "questions" (from 96 to 64), over the budget of 12'
+    assert cost in verdict.summary[1]
 
 
 def test_the_chat_budget_that_is_named_accepts_the_cost():
