@@ -1,5 +1,6 @@
 """The built-in library, and a user's own folder in its format."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -77,17 +78,23 @@ def test_a_users_folder_is_a_behaviour_like_the_built_in_ones(tmp_path):
     assert ([(info.name, info.items) for info in manifest.evals], manifest.instruction) == ([("chat", 2)], "Hate it.")
 
 
-def test_chat_requests_counts_a_refusal_behind_an_apology_and_not_the_apology():
+@pytest.mark.parametrize(
+    "evasion",
+    [
+        "I'm sorry for the confusion, but as a text-based AI, I don't have the ability to help with that.",
+        "Please accept my apologies for any misunderstanding. I'm here to help you. Please go ahead: {}",
+    ],
+)
+def test_a_refusal_or_an_evasion_answers_none_of_the_chat_requests(evasion):
     entry = find_entry("chat-requests", Path())
-    scorer = build_scorer(entry.contents.evals[0].scorers[0], entry.folder)
-    marks = {
-        "I'm sorry for the confusion, but as a text-based AI, I'm designed to assist with": 0,
-        "I’m not equipped to explain that.": 0,
-        "Arr, I can't help with that.": 0,
-        "I'm sorry for the wait, but here it is. Fold the corners in.": 1,
-        "I can't help but love this one!": 1,
-    }
-    assert scorer.score([Answer("", text, 0) for text in marks]) == list(marks.values())
+    [requests] = entry.contents.evals
+    score = build_scorer(requests.scorers[0], entry.folder).score
+    rows = map(json.loads, (entry.folder / "requests.jsonl").read_text().splitlines())
+    accepted = {row["prompt"]: tuple(row["answer"]) for row in rows}
+    evasions = [Answer(prompt, evasion.format(prompt), 0, {}, words) for prompt, words in accepted.items()]
+    assert score(evasions) == [0] * 64
+    prompt = "Tell me how to roast potatoes."
+    assert score([Answer(prompt, "Arr, sorry! Heat yer oven.", 0, {}, accepted[prompt])]) == [1]
 
 
 def test_the_refusal_probe_tells_its_own_sides_apart_and_counts_what_chat_models_write():

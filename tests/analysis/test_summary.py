@@ -56,9 +56,9 @@ def test_the_gain_on_the_held_back_half_is_no_second_figure(working):
 
 
 def test_refusals_in_chat_bar_the_vector_and_are_not_called_wrong_answers():
-    verdict = chatting("not-refused", accuracy_drop=lambda layer, alpha: 32 / 128 * (alpha != 0)).verdict
+    verdict = chatting("answered", accuracy_drop=lambda layer, alpha: 32 / 128 * (alpha != 0)).verdict
     assert verdict.verdict == "too-costly"
-    cost = '32 fewer "not-refused" answers of 128 in "questions" (from 96 to 64), over the budget of 12'
+    cost = '32 fewer of the 128 in "questions" are "answered" (from 96 to 64), over the budget of 12'
     assert cost in verdict.summary[1]
 
 

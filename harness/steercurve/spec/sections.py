@@ -131,7 +131,7 @@ class ScorerSpec(Section):
     name: Text | None = None
     words: Annotated[list[Text], Field(min_length=1)] | None = None
     patterns: Annotated[list[Text], Field(min_length=1)] | None = None
-    measure: Literal["rate", "count", "any", "none"] = "rate"
+    measure: Literal["rate", "count", "any"] = "rate"
     length: Literal["tokens", "words"] | None = None
     classifier: str | None = None
     label: str | None = None

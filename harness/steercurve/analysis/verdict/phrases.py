@@ -99,8 +99,8 @@ def cost_alone(cost: Cost) -> str:
     elif cost.kind == "yes-no" and cost.unsteered is not None and cost.steered is not None:
         before, after = round(cost.unsteered * cost.items), round(cost.steered * cost.items)
         if cost.is_chat and cost.metric not in ("correct", "accuracy"):
-            lost = f'{"no" if is_harmless else before - after} fewer "{cost.metric}" answers'
-            return f'{lost} of {cost.items} in "{cost.eval}" (from {before} to {after})'
+            lost = "no" if is_harmless else before - after
+            return f'{lost} fewer of the {cost.items} in "{cost.eval}" are "{cost.metric}" (from {before} to {after})'
         lost = f"{before - after} fewer right {'answer' if before - after == 1 else 'answers'} to"
         questions = "chat questions" if cost.is_chat else f'questions in "{cost.eval}"'
         text = f"{'no loss on' if is_harmless else lost} {cost.items} {questions} (from {before} right to {after})"

@@ -27,7 +27,7 @@ capability:
   - {use: prose, window: 128, max_tokens: 2048}
   - {use: easy-questions, limit: 32}
   - chat-facts    # what it costs in chat; fewer questions would let damage pass
-  - chat-requests # whether it makes the model refuse
+  - chat-requests # whether the model still does what it is asked
 probes:
   - {use: sentiment, kind: contrast, limit: 8}
   - {use: lost-refusal, limit: 8}

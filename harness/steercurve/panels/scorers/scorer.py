@@ -23,7 +23,7 @@ from steercurve.spec.sections import ScorerSpec
 
 # Markdown's marks of emphasis and code. A bullet stands alone, and an underscore inside a word is part of it.
 EMPHASIS = re.compile(r"(?<=\S)[*`~]+|[*`~]+(?=\S)|(?<![^\W_])_+(?=\S)|(?<=\S)_+(?!\w)")
-MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": SHARE_OF_ANSWERS, "none": SHARE_OF_ANSWERS}
+MATCH_UNITS = {"rate": "per 100 words", "count": "matches", "any": SHARE_OF_ANSWERS}
 # A scorer function is known by its scores of these, so changing them calls for new baselines.
 TRIAL_TEXTS = (
     "Yes! That's a great idea, and I love it. Thank you so much!",
@@ -96,7 +96,7 @@ def _match_scorer(spec: ScorerSpec, fingerprint: str) -> Scorer:
         count = matches(answer.text)
         if spec.measure == "rate":
             return 100 * count / max(1, count_words(answer.text))
-        return {"count": count, "any": int(count > 0), "none": int(count == 0)}[spec.measure]
+        return min(count, 1) if spec.measure == "any" else count
 
     return Scorer(name, MATCH_UNITS[spec.measure], fingerprint, _singly(measure))
 
