@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from steercurve.core.requests import Generate, Generated, Score
+from steercurve.core.requests import Generate, Generated, Score, Tokens
 from steercurve.core.setting import Positions
 from steercurve.engine.edits import UNSTEERED, Intervention
 from steercurve.engine.engine import Engine
@@ -20,7 +20,7 @@ from steercurve.engine.gradients import Shifts, gradient_passes
 FACTS_PER_STEP = 2
 WEIGHT = 0.5  # of their plain answers, where the wanted answers have 1
 
-Decode = Callable[[Sequence[int]], str]
+Decode = Callable[[Tokens], str]
 
 
 class Fact(NamedTuple):
