@@ -28,6 +28,7 @@ from steercurve.sweeps.instructed_answers import answer_files, obedience, with_a
 from steercurve.sweeps.judging import set_guards, tested_evals
 from steercurve.sweeps.labels.marking import sweep_marker
 from steercurve.sweeps.like_baseline import Baseline, like_baseline
+from steercurve.sweeps.opposite_alpha import with_sound_opposites
 from steercurve.sweeps.plan import ArmsByEval, Plan
 from steercurve.sweeps.run import Run
 from steercurve.sweeps.scoring import generated_texts, item_scores
@@ -175,6 +176,8 @@ def _choose_settings(
         targets = [evaluation for evaluation in study.evals if evaluation.panel == "target"]
         held_back = [group for target in targets for group in reporting_groups(case.group for case in target.cases)]
         chosen = Searcher(draft, measure, held_back).run(spec.finds_alphas, study.chooses_layer)
+    if spec.finds_alphas:
+        chosen = chosen._replace(settings=with_sound_opposites(chosen.settings, draft, measure))
     for layer, settings in map_reduce(chosen.settings, lambda setting: setting.layer).items():
         alphas = ", ".join(f"{setting.alpha:g}" for setting in settings if setting.alpha)
         answerer.console.print(f"Found: layer {layer}, at alphas {alphas}", soft_wrap=True)
