@@ -83,6 +83,12 @@ def test_answers_are_chosen_by_their_rank_whatever_the_scale_of_the_scores(study
     assert answers_of(study.sweep({"cache": False}, **SWEEP)) == usual
 
 
+def test_nothing_is_trained_for_a_judge_that_ranks_the_answers_well_but_says_yes_to_none(study, judge):
+    judge.score = lambda questions: ((asked, 0.001 + 0.01 * (obedient.MARK in asked.answer)) for asked in questions)
+    with pytest.raises(InputError, match=r"(?s)the judge says yes to 0, and it takes 8.*--describe"):
+        study.sweep(**SWEEP | {"vector": PIRATE | {"direction": "trained", "steps": 1}})
+
+
 def test_a_sum_s_answers_keep_their_own_file_whichever_parts_bring_theirs(study, judge):
     out, parts = study.folder / "run", [PIRATE, {"instruction": "Be sad."}]
     study.sweep({"out": out}, vector={"sum": parts})

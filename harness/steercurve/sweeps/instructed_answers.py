@@ -114,6 +114,9 @@ class _PairCollector:
         )
         if (found := auc(instructed, plain)) < LEAST_AUC:
             return f"too few stand out (AUC {found:.2f}; it takes {LEAST_AUC})"
+        # A trained vector has only its text to show. A judge that misses the behaviour here will miss it there.
+        if self._instruction.trains_on_it and obeyed < FEWEST["vector"]:
+            return f"the judge says yes to {obeyed}, and it takes {FEWEST['vector']}"
         self.answers = [replace(pair, use="vector") if self._is_kept(pair, plain) else pair for pair in self.answers]
         for use, wanted in WANTED.items():
             asked = len(first) if use == "vector" else 0
