@@ -13,6 +13,7 @@ MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SMALLER = {
     "max_tokens: 2048": "max_tokens: 1024",
     "- chat-facts ": "- {use: chat-facts, limit: 32} ",
+    "- chat-requests ": "- {use: chat-requests, limit: 16} ",
     "  teacher:": "  steps: 36\n  teacher:",
 }
 
