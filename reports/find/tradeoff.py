@@ -43,7 +43,7 @@ def draw(panels, runs, behaviour):
             axes.plot(curve[cost], curve.shown, **style)
             axes.plot(broken[cost], broken.shown, **marks.DEGENERATE)
             axes.plot(chosen[cost], chosen.shown, **marks.RECOMMENDED)
-    [asked] = points(run, "prompt").itertuples()
+    [asked] = points(steercurve.Run.load(runs / behaviour), "prompt").itertuples()
     panels["chat"].plot(asked.chat, asked.shown, **ASKING)
     panels["prose"].axhline(asked.shown, **ASKING | {"marker": ""})
     panels["prose"].set_title(run.manifest.name, loc="left")

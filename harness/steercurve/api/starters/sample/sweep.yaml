@@ -23,6 +23,7 @@ capability:
   - {use: prose, window: 128, max_tokens: 1024}
   - {use: easy-questions, limit: 40}
   - chat-facts            # what it costs in chat; fewer questions would let damage pass
+  - chat-requests         # whether the model still does what it is asked
 
 # What else moves. 'steercurve list' shows the built-in probes; with no 'probes', all of them run.
 probes:
