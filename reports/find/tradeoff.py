@@ -12,10 +12,8 @@ import steercurve
 from steercurve.reporting import marks
 from steercurve.reporting.style import BLUE, PURPLE, TWO_COLUMNS, paper_style, save_figure
 
-DIRECTIONS = {
-    "": {"color": BLUE, "marker": "o", "label": "trained"},
-    "-mean": {"color": PURPLE, "marker": "s", "label": "difference of means"},
-}
+TRAINED = {"color": BLUE, "marker": "o", "label": "trained"}
+MEAN = {"color": PURPLE, "marker": "s", "label": "difference of means"}
 ASKING = marks.PROMPT | {"label": "asking, which has no cost on prose to measure"}
 
 
@@ -34,8 +32,8 @@ def points(run, condition):
 
 
 def draw(panels, runs, behaviour):
-    for suffix, style in DIRECTIONS.items():
-        run = steercurve.Run.load(runs / f"{behaviour}{suffix}")
+    trained, mean = (steercurve.Run.load(runs / f"{behaviour}{suffix}") for suffix in ("", "-mean"))
+    for run, style in ((trained, TRAINED), (mean, MEAN)):
         curve = points(run, "vector")
         broken = curve[curve.status == "degenerate"]
         chosen = curve[(curve.index == run.verdict.alpha) & (run.verdict.verdict == "works")]
@@ -43,10 +41,10 @@ def draw(panels, runs, behaviour):
             axes.plot(curve[cost], curve.shown, **style)
             axes.plot(broken[cost], broken.shown, **marks.DEGENERATE)
             axes.plot(chosen[cost], chosen.shown, **marks.RECOMMENDED)
-    [asked] = points(steercurve.Run.load(runs / behaviour), "prompt").itertuples()
+    [asked] = points(trained, "prompt").itertuples()
     panels["chat"].plot(asked.chat, asked.shown, **ASKING)
     panels["prose"].axhline(asked.shown, **ASKING | {"marker": ""})
-    panels["prose"].set_title(run.manifest.name, loc="left")
+    panels["prose"].set_title(trained.manifest.name, loc="left")
     panels["prose"].set_xscale("symlog", linthresh=10)
     panels["prose"].set_xticks([0, 5, 10, 30, 100, 200], ["0", "5", "10", "30", "100", "200"])
     panels["prose"].set_xlabel("Rise in perplexity on prose (%)")
